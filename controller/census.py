@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from controller import metrics
 from controller.kube.cache import Cache, Index
 from controller.world import World
-from policies import activity, conditions, keys
+from policies import activity, conditions, keys, pods
 from policies.deadlines import was_ready
 from policies.objects import (
     Obj,
@@ -181,14 +181,10 @@ def _is_paused(sandbox: Obj) -> bool:
     return bool(dig(sandbox, "status", "activity", "pausedBy"))
 
 
-def _is_unscheduled(sandbox: Obj) -> bool:
-    return dig(condition(sandbox, "PodScheduled"), "status") == "False"
-
-
 _FLAGS = {
     ("probes_failing", "Running sandboxes whose last probe did not succeed"): _is_failing,
     ("sandboxes_paused", "Sandboxes that a rule has paused"): _is_paused,
-    ("sandboxes_unscheduled", "Sandboxes whose pod fits on no node"): _is_unscheduled,
+    ("sandboxes_unscheduled", "Sandboxes whose pod fits on no node"): pods.is_unscheduled,
 }
 
 

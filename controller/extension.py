@@ -8,8 +8,8 @@ import time
 
 from controller.kube.kind import Kind
 from controller.world import World
-from policies import keys, ttl
-from policies.objects import Obj, annotations, condition, dig, is_deleting
+from policies import conditions, keys, ttl
+from policies.objects import Obj, annotations, is_deleting
 from policies.times import format_time
 
 
@@ -20,7 +20,7 @@ async def extend_sandbox(world: World, sandbox: Obj, claim: Obj | None) -> Obj:
         if keys.EXTEND_BY in annotations(claim) and not is_deleting(claim):
             return sandbox  # the change to the claim wakes it
         await world.claims.confirm(claim)
-    return await _settle(world, world.sandboxes, sandbox, _target(sandbox, claim))
+    return await _settle_sandbox(world, sandbox, claim)
 
 
 async def extend_claim(world: World, claim: Obj, sandbox: Obj | None) -> Obj:
@@ -30,16 +30,16 @@ async def extend_claim(world: World, claim: Obj, sandbox: Obj | None) -> Obj:
     if sandbox and not isinstance(target, ValueError):
         await world.sandboxes.confirm(sandbox)
         if keys.EXTEND_BY in annotations(sandbox):
-            sandbox = await _settle(world, world.sandboxes, sandbox, _target(sandbox, claim))
-        if "ttl" not in claim["spec"] and _status_is_behind(sandbox):
+            sandbox = await _settle_sandbox(world, sandbox, claim)
+        behind = not conditions.readiness(sandbox) and not is_deleting(sandbox)
+        if behind and "ttl" not in claim["spec"]:
             return claim  # it extends the Sandbox's expiry, and the new one wakes it
         target = await _pass_on(world, claim, sandbox, target)
     return await _settle(world, world.claims, claim, target)
 
 
-def _status_is_behind(sandbox: Obj) -> bool:
-    judged = dig(condition(sandbox, "Ready"), "observedGeneration")
-    return judged != sandbox["metadata"]["generation"] and not is_deleting(sandbox)
+async def _settle_sandbox(world: World, sandbox: Obj, claim: Obj | None) -> Obj:
+    return await _settle(world, world.sandboxes, sandbox, _target(sandbox, claim))
 
 
 async def _pass_on(world: World, claim: Obj, sandbox: Obj, target: float) -> float:

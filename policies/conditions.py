@@ -166,6 +166,12 @@ def _scheduled(children: Children) -> Condition | None:
     return Condition("PodScheduled", "Unknown", "PodSchedulingUnknown", message)
 
 
+def readiness(obj: Obj) -> Obj:
+    """Its Ready condition; empty if the controller has not seen this version of its spec."""
+    ready = condition(obj, "Ready") or {}
+    return ready if ready.get("observedGeneration", 0) >= obj["metadata"]["generation"] else {}
+
+
 def claim_ready(sandbox: Obj, pod: Obj | None) -> Condition:
     """A bound claim's Ready: its Sandbox's, and what holds its pod up, if something does."""
     stored = condition(sandbox, "Ready")
@@ -184,7 +190,7 @@ def claim_ready(sandbox: Obj, pod: Obj | None) -> Condition:
 
 def _obstacle(pod: Obj | None) -> str | None:
     scheduled = condition(pod, "PodScheduled")
-    if scheduled and scheduled["status"] == "False":
+    if scheduled and pods.is_unscheduled(pod):
         return f"waiting for a node: {scheduled.get('message') or scheduled.get('reason')}"
     return pods.pull_failure(pod)
 

@@ -1,12 +1,17 @@
 """What a Pod's status means for its Sandbox."""
 
-from policies.objects import Obj, dig, is_deleting, is_true
+from policies.objects import Obj, condition, dig, is_deleting, is_true
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
 def is_suspended(sandbox: Obj) -> bool:
     return sandbox["spec"].get("operatingMode") == "Suspended"
+
+
+def is_unscheduled(obj: Obj | None) -> bool:
+    """Whether the scheduler has given it no node. A Sandbox shows its pod's condition."""
+    return dig(condition(obj, "PodScheduled"), "status") == "False"
 
 
 def phase(pod: Obj) -> str:

@@ -94,7 +94,7 @@ def quiet_until(sandbox: Obj, found: Children, now: float) -> float | None:
     pod = found.pod
     if "status" in sandbox or not ttl.is_member(sandbox) or not pod or found.error:
         return None
-    held_up = dig(condition(pod, "PodScheduled"), "status") == "False" or pods.is_finished(pod)
+    held_up = pods.is_unscheduled(pod) or pods.is_finished(pod)
     # With an IP it can be adopted, Ready or not.
     if held_up or pods.addresses(pod) or abs(now - created(pod)) >= _QUIET_SECONDS:
         return None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from policies import conditions
-from policies.objects import Obj, condition, dig, name, owner, owns
+from policies.objects import Obj, dig, name, owner, owns
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure, checked, polls
 
@@ -59,12 +59,6 @@ def _of_sandbox(cluster: Cluster, sandbox: Obj) -> Target:
     return Target(sandbox, claim if claim and owns(claim, sandbox) else None, sandbox)
 
 
-def readiness(obj: Obj) -> Obj:
-    """Its Ready condition; empty if the controller has not seen this version of its spec."""
-    ready = condition(obj, "Ready") or {}
-    return ready if ready.get("observedGeneration", 0) >= obj["metadata"]["generation"] else {}
-
-
 def is_over(ready: Obj) -> bool:
     return ready.get("reason") in conditions.FINAL_REASONS | {"SandboxMissing"}
 
@@ -74,7 +68,7 @@ def wait_ready(cluster: Cluster, obj: Obj, timeout: int) -> Obj:
     waits_for = NO_CONTROLLER
     for turn, _ in enumerate(polls(timeout)):
         obj = cluster.reread(obj)
-        ready = readiness(obj)
+        ready = conditions.readiness(obj)
         if ready.get("status") == "True":
             return obj
         if is_over(ready):
