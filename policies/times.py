@@ -37,8 +37,12 @@ def created(obj: Obj) -> float:
 
 
 def format_time(at: float) -> str:
-    moment = datetime.fromtimestamp(min(max(math.floor(at), 0), _LAST_SECOND), UTC)
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return _format_second(min(max(math.floor(at), 0), _LAST_SECOND))
+
+
+@lru_cache(maxsize=1024)
+def _format_second(at: int) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def format_precise(at: float) -> str:

@@ -10,14 +10,13 @@ import gevent
 import orjson
 import structlog
 from flask import Flask, Response, request
-from jsonschema import Draft202012Validator
 from prometheus_client import Counter, Histogram
 from werkzeug.exceptions import BadRequest, HTTPException, RequestTimeout
 
 from policies.admission import review
 from policies.admission.request import World
 from policies.admission.review import Verdict, Write
-from policies.objects import Obj, compact
+from policies.objects import Obj, compact, dig
 from policies.schemas import KINDS
 from policies.violation import Violation
 from webhook.world import Cluster, ClusterWorld
@@ -42,25 +41,8 @@ UNCHECKED = Counter(
 BAD_REQUESTS = Counter(
     "sandkeeper_webhook_bad_requests", "Requests that were not admission reviews.", ["code"]
 )
-
-
-def _object(**required: Obj) -> Obj:
-    return {"type": "object", "required": list(required), "properties": required}
-
-
-_TEXT = {"type": "string"}
-_REQUEST = _object(
-    uid=_TEXT, kind=_object(kind=_TEXT), operation=_TEXT, userInfo=_object(username=_TEXT)
-)
-_REQUEST["properties"] |= {
-    "namespace": _TEXT,
-    "object": {"type": ["object", "null"]},
-    "oldObject": {"type": ["object", "null"]},
-}
 _HEADER = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-_REVIEW = Draft202012Validator(
-    _object(**{key: {"const": value} for key, value in _HEADER.items()}, request=_REQUEST)
-)
+_TEXT_FIELDS = (("uid",), ("kind", "kind"), ("operation",), ("userInfo", "username"))
 
 log = structlog.get_logger()
 
@@ -114,9 +96,19 @@ def _read_review() -> Obj:
             body = orjson.loads(request.get_data())
     except (orjson.JSONDecodeError, OSError) as error:
         raise BadRequest("the body is not JSON; send an AdmissionReview") from error
-    if not _REVIEW.is_valid(body):
+    if not _is_review(body):
         raise BadRequest("the body is not an admission.k8s.io/v1 AdmissionReview with a request")
     return body["request"]
+
+
+def _is_review(body: object) -> bool:
+    asked = dig(body, "request")
+    return (
+        all(dig(body, key) == value for key, value in _HEADER.items())
+        and all(isinstance(dig(asked, *path), str) for path in _TEXT_FIELDS)
+        and isinstance(asked.get("namespace", ""), str)
+        and all(isinstance(asked.get(key), dict | None) for key in ("object", "oldObject"))
+    )
 
 
 def _patience() -> float:

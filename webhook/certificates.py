@@ -52,9 +52,8 @@ class Tls:
         if pem == self._pem:
             return
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.num_tickets = (
-            0  # the API server resumes no session, and reconnects often in a burst
-        )
+        # The API server resumes no session, and reconnects often in a burst.
+        context.num_tickets = 0
         with tempfile.NamedTemporaryFile(buffering=0) as file:  # ssl reads keys only from files
             file.write(pem)
             context.load_cert_chain(file.name)
