@@ -33,8 +33,7 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 class World:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.client, self.settings = client, settings
-        # Background work leaves half of the requests in flight to claims.
-        self.pace = Pace(background_slots=max(1, settings.max_in_flight // 2))
+        self.pace = Pace(background_slots=settings.shared_in_flight)
         self.events = Events(client, self.pace, "sandkeeper")
 
         self.sandboxes = Kind(client, SANDBOXES)

@@ -58,9 +58,11 @@ class Pace:
             asked = time.monotonic()
             while self.busy:
                 now = time.monotonic()
-                if (now - asked) * _RAMP * (now - self._crowd_began - _PATIENCE) >= 1:
+                overdue = now - self._crowd_began - _PATIENCE
+                if (now - asked) * _RAMP * overdue >= 1:
                     break
-                await asyncio.sleep(_LULL)
+                in_burst = self._is_crowded(now) and overdue < 1  # waking costs it time
+                await asyncio.sleep(_BRIEF / 2 if in_burst else _LULL)
 
     def turn_done(self) -> None:
         self._slots.release()
