@@ -5,6 +5,7 @@ import math
 import time
 
 from bench.claims import with_pool
+from bench.cpu import Cpu
 from bench.floor import FLOOR_POD, FLOOR_SANDBOXES
 from bench.product import fresh_name, pod_template
 from bench.rig import Rig, Run, Seen, rig, until
@@ -43,6 +44,7 @@ async def expiry(run: Run) -> list[Row]:
     count = run.count(1000)
     last = Row(f"{count} TTLs due in one second, until the last is gone", "s", 3)
     early = Row("the same, deleted early", "sandboxes", 0, every_round=True)
+    cpu = Cpu(run, count)
     async with rig(run) as place:
         _, floor = await with_pool(place, 1)
         pods, theirs = await place.watch(PODS, FLOOR_POD), await place.watch(FLOOR_SANDBOXES)
@@ -53,18 +55,21 @@ async def expiry(run: Run) -> list[Row]:
         for _ in range(run.rounds):
             members = await floor.fill(count, pods)
             await place.quiet()
-            start = time.time()
-            await place.delete(FLOOR_SANDBOXES, members)
-            await until(lambda: not theirs.all())
+            with cpu.floor():
+                start = time.time()
+                await place.delete(FLOOR_SANDBOXES, members)
+                await until(lambda: not theirs.all())
             last.baseline.append(max(theirs.gone_at[each] for each in members) - start)
             await until(lambda: not pods.all())
 
             names, deadline = await _due_together(place, ours, count)
-            await until(lambda: not ours.all())
+            await asyncio.sleep(deadline - time.time() - 0.1)
+            with cpu.product():
+                await until(lambda: not ours.all())
             last.values.append(max(ours.gone_at[each] for each in names) - deadline)
             early.values.append(sum(ours.gone_at[each] < deadline for each in names))
             await place.wait_none(PODS, "expires")
-    return [last, early]
+    return [last, early, *cpu.rows]
 
 
 async def ready_sandboxes(place: Rig, seen: Seen, count: int, label: str) -> list[str]:

@@ -4,7 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
+from bench.cpu import Cpu
 from bench.floor import FLOOR_CLAIMS, FLOOR_SANDBOXES, Floor
 from bench.product import Product, fresh_name
 from bench.rig import Rig, Run, rig
@@ -16,14 +19,20 @@ from policies.objects import name
 _GAP = 0.2
 SMALL_POOL = 10
 
+Claim = Callable[[str], Awaitable[float]]
 
-async def spaced(claim: Callable[[str], Awaitable[float]], names: Iterable[str]) -> list[float]:
+
+async def spaced(claim: Claim, names: Iterable[str]) -> list[float]:
     latencies = []
     for each in names:
         next_at = time.monotonic() + _GAP
         latencies.append(await claim(each))
         await asyncio.sleep(next_at - time.monotonic())
     return latencies
+
+
+async def at_once(claim: Claim, names: Iterable[str]) -> list[float]:
+    return await asyncio.gather(*map(claim, names))
 
 
 def claim_names(count: int) -> list[str]:
@@ -58,28 +67,28 @@ async def _one_at_a_time(run: Run, rows: dict[int, Row]) -> None:
 
 async def burst(run: Run) -> list[Row]:
     row = Row(f"{run.count(300)} claims at once, with refill, p90", "ms", 2)
-    await _burst(run, row)
-    return [row]
+    return await _burst(run, row)
 
 
 async def burst_with_ttl(run: Run) -> list[Row]:
     row = Row(f"{run.count(300)} at once, each with a ttl, p90", "ms", 2.5)
-    await _burst(run, row, ttl={"seconds": 3600})
-    return [row]
+    return await _burst(run, row, ttl={"seconds": 3600})
 
 
-async def _burst(run: Run, row: Row, **fields: object) -> None:
+async def _burst(run: Run, row: Row, **fields: Any) -> list[Row]:
     size = run.count(300)
+    cpu = Cpu(run, size)
     async with rig(run) as place:
         product, floor = await with_pool(place, size)
         for _ in range(run.rounds):
             members, names = await floor.stock(size), claim_names(size)
             await product.wait_full(size)
             await place.quiet()
-            baseline = await asyncio.gather(*(floor.claim(each, **fields) for each in members))
+            with cpu.floor():
+                baseline = await at_once(partial(floor.claim, **fields), members)
             await place.quiet()
-            claims = (product.claim(each, "bench", **fields) for each in names)
-            measured = await asyncio.gather(*claims)
+            with cpu.product():
+                measured = await at_once(partial(product.claim, pool="bench", **fields), names)
             row.add_latencies(90, measured, baseline)
 
             await place.quiet()
@@ -87,6 +96,7 @@ async def _burst(run: Run, row: Row, **fields: object) -> None:
             await place.delete(FLOOR_CLAIMS, members)
             await place.delete(CLAIMS, [name(each) for each in product.claims.all()])
             await place.wait_none(PODS, f"!{keys.POOL}")
+    return [row, *cpu.rows]
 
 
 @asynccontextmanager
@@ -103,8 +113,8 @@ async def restart_controller(run: Run, *flags: str) -> None:
 
 async def without_annotations(run: Run) -> list[Row]:
     single = Row("one at a time, no observability annotations, p50", "ms", 1.3)
-    at_once = Row(f"{run.count(300)} at once, no observability annotations, p90", "ms", 1.3)
+    together = Row(f"{run.count(300)} at once, no observability annotations, p90", "ms", 1.3)
     async with controller_with(run, "--disable-claim-observability-annotations"):
         await _one_at_a_time(run, {50: single})
-        await _burst(run, at_once)
-    return [single, at_once]
+        burst_rows = await _burst(run, together)
+    return [single, *burst_rows]

@@ -9,8 +9,9 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from bench.claims import restart_controller, spaced, with_pool
+from bench.claims import Claim, at_once, restart_controller, spaced, with_pool
 from bench.floor import FLOOR_CLAIMS, FLOOR_SANDBOXES, Floor, content
 from bench.product import fresh_name
 from bench.rig import Rig, Run, rig
@@ -21,14 +22,22 @@ from policies import keys
 from policies.objects import Obj, name
 from policies.times import format_precise
 
-Claim = Callable[[str], Awaitable[float]]
-Send = Callable[[Claim, list[str]], Awaitable[list[float]]]
+_IN_FLIGHT = 32  # the controller's default
+
+
+class _Case(NamedTuple):
+    name: str
+    send: Callable[[Claim, list[str]], Awaitable[list[float]]]
+    size: int
+    percent: int
+    fields: Obj
+    stamps: bool
 
 
 class _Replay:
     def __init__(self, as_controller: Rig, floor: Floor, tasks: asyncio.TaskGroup) -> None:
         self._rig, self._floor, self._tasks = as_controller, floor, tasks
-        self._workers = asyncio.Semaphore(50)  # as the controller's
+        self._workers = asyncio.Semaphore(_IN_FLIGHT // 2)  # few enough that no commit queues
         self.stamps = True
 
     async def stock(self, count: int) -> list[str]:
@@ -63,23 +72,20 @@ class _Replay:
         await patch(CLAIMS, called, {"status": self._floor.claim_status}, "/status")
 
 
-async def _at_once(claim: Claim, names: list[str]) -> list[float]:
-    return await asyncio.gather(*map(claim, names))
-
-
 async def replay(run: Run) -> list[Row]:
     few, many, ttl = run.count(25), run.count(300), {"ttl": {"seconds": 3600}}
-    cases: list[tuple[str, int, int, Send, Obj, bool]] = [
-        # name, percentile, count, how they are sent, the claims' fields, annotations
-        ("one at a time, p50", 50, few, spaced, {}, True),
-        ("one at a time, no observability annotations, p50", 50, few, spaced, {}, False),
-        (f"{many} at once, p90", 90, many, _at_once, {}, True),
-        (f"{many} at once, with a ttl and so our webhook, p90", 90, many, _at_once, ttl, True),
-        (f"{many} at once, no observability annotations, p90", 90, many, _at_once, {}, False),
+    single = _Case("one at a time, p50", spaced, few, 50, fields={}, stamps=True)
+    burst = _Case(f"{many} at once, p90", at_once, many, 90, fields={}, stamps=True)
+    cases = [
+        single,
+        single._replace(name="one at a time, no observability annotations, p50", stamps=False),
+        burst,
+        burst._replace(name=f"{many} at once, with a ttl and so our webhook, p90", fields=ttl),
+        burst._replace(name=f"{many} at once, no observability annotations, p90", stamps=False),
     ]
-    rows = [Row(f"requests alone: {case[0]}", "ms", None) for case in cases]
+    rows = [Row(f"requests alone: {case.name}", "ms", None) for case in cases]
     kubeconfig = str(run.local.operator.kubeconfig("controller"))
-    async with rig(run) as place, Client(kubeconfig, max_in_flight=32) as client:
+    async with rig(run) as place, Client(kubeconfig, max_in_flight=_IN_FLIGHT) as client:
         product, floor = await with_pool(place, 1)
         await place.quiet()
         await asyncio.to_thread(run.local.processes.stop, "controller")
@@ -89,17 +95,14 @@ async def replay(run: Run) -> list[Row]:
             await place.watch(SANDBOXES)
             (await place.watch(CLAIMS)).listeners.append(bare.claim_changed)
             for _ in range(run.rounds):
-                for row, (_, percent, count, send, fields, stamps) in zip(rows, cases, strict=True):
-                    theirs, ours, bare.stamps = (
-                        await floor.stock(count),
-                        await bare.stock(count),
-                        stamps,
-                    )
+                for row, case in zip(rows, cases, strict=True):
+                    theirs, ours = await floor.stock(case.size), await bare.stock(case.size)
+                    bare.stamps = case.stamps
                     await as_controller.quiet()
-                    baseline = await send(partial(floor.claim, **fields), theirs)
+                    baseline = await case.send(partial(floor.claim, **case.fields), theirs)
                     await as_controller.quiet()
-                    measured = await send(partial(product.claim, pool="bench", **fields), ours)
-                    row.add_latencies(percent, measured, baseline)
+                    claim = partial(product.claim, pool="bench", **case.fields)
+                    row.add_latencies(case.percent, await case.send(claim, ours), baseline)
                     row.samples.clear()
                     for kind in (FLOOR_SANDBOXES, FLOOR_CLAIMS, SANDBOXES, CLAIMS):
                         await place.delete(kind, ours if kind in (SANDBOXES, CLAIMS) else theirs)

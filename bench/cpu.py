@@ -1,0 +1,55 @@
+"""Whose processes spend the CPU in a scenario. On busy cores, that is whose time it takes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from bench.rig import Run
+from bench.rows import Row
+
+_OURS = {"controller", "webhook"}
+
+
+class Cpu:
+    """Two rows, each against all that the floor's turn cost. Empty on somebody else's cluster."""
+
+    def __init__(self, run: Run, count: int) -> None:
+        self._cluster, self._count = run.cluster, count
+        self._others = Row("the same, CPU for each: Kubernetes and the benchmark", "ms", None)
+        self._ours = Row("the same, CPU for each: the controller and the webhook", "ms", None)
+        self.rows = [self._others, self._ours] if run.cluster else []
+
+    @contextmanager
+    def floor(self) -> Iterator[None]:
+        before = sum(self._spent())
+        yield
+        spent = sum(self._spent()) - before
+        self._others.baseline.append(spent)
+        self._ours.baseline.append(spent)
+
+    @contextmanager
+    def product(self) -> Iterator[None]:
+        others_before, ours_before = self._spent()
+        yield
+        others, ours = self._spent()
+        self._others.values.append(others - others_before)
+        self._ours.values.append(ours - ours_before)
+
+    def _spent(self) -> tuple[float, float]:
+        """Milliseconds so far for each object: in other processes, and in ours."""
+        if not self._cluster:
+            return 0, 0
+        processes = self._cluster.processes
+        seconds = {"benchmark": _seconds(psutil.Process())}
+        for name in processes.names():
+            if pid := processes.pid(name):
+                process = psutil.Process(pid)
+                seconds[name] = sum(map(_seconds, [process, *process.children()]))
+        ours = sum(seconds.pop(name) for name in _OURS)
+        return sum(seconds.values()) * 1000 / self._count, ours * 1000 / self._count
+
+
+def _seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
