@@ -63,7 +63,7 @@ async def expiry(run: Run) -> list[Row]:
             await until(lambda: not pods.all())
 
             names, deadline = await _due_together(place, ours, count)
-            await asyncio.sleep(deadline - time.time() - 0.1)
+            await asyncio.sleep(deadline - time.time() - 1)
             with cpu.product():
                 await until(lambda: not ours.all())
             last.values.append(max(ours.gone_at[each] for each in names) - deadline)

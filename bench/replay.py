@@ -22,7 +22,7 @@ from policies import keys
 from policies.objects import Obj, name
 from policies.times import format_precise
 
-_IN_FLIGHT = 32  # the controller's default
+_IN_FLIGHT, _WORKERS = 32, 50  # the controller's defaults
 
 
 class _Case(NamedTuple):
@@ -37,7 +37,7 @@ class _Case(NamedTuple):
 class _Replay:
     def __init__(self, as_controller: Rig, floor: Floor, tasks: asyncio.TaskGroup) -> None:
         self._rig, self._floor, self._tasks = as_controller, floor, tasks
-        self._workers = asyncio.Semaphore(_IN_FLIGHT // 2)  # few enough that no commit queues
+        self._workers = asyncio.Semaphore(_WORKERS)
         self.stamps = True
 
     async def stock(self, count: int) -> list[str]:
@@ -69,7 +69,10 @@ class _Replay:
             stamps = {keys.FIRST_OBSERVED_AT: at, keys.SANDBOX_NAME: called}
             writes.append(patch(CLAIMS, called, {"metadata": {"annotations": stamps}}))
         await asyncio.gather(*writes)
-        await patch(CLAIMS, called, {"status": self._floor.claim_status}, "/status")
+        path, status = CLAIMS.path(self._rig.namespace, called), self._floor.claim_status
+        await self._rig.run.client.request(
+            "PATCH", f"{path}/status", {"status": status}, first=True
+        )
 
 
 async def replay(run: Run) -> list[Row]:

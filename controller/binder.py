@@ -58,9 +58,6 @@ class Binder:
         self._world, self._shelf, self.label_domains = world, shelf, label_domains
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
-        # No more than leave each a request for its commit, which would else queue behind a burst.
-        requests = 3 if world.settings.claim_annotations else 2
-        self._adopting = asyncio.Semaphore(max(1, world.settings.max_in_flight // requests))
 
     def attempt(self, claim: Obj) -> Attempt:
         key = key_of(claim)
@@ -95,8 +92,7 @@ class Binder:
             self._choose(claim, pool, attempt)
         try:
             if attempt.member:
-                async with self._adopting:
-                    return await self._adopt(claim, attempt.member)
+                return await self._adopt(claim, attempt.member)
             return await self._start_cold(claim, attempt)
         except Exception as error:
             # A 429 or a 401 may be the answer to a resend, of a write that did get through.

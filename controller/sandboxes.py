@@ -34,7 +34,7 @@ class Sandboxes:
         self._world, self._shelf, self._policies = world, shelf, policies
         # Cold starts can be slow, and must leave requests in flight for warm claims. Nor may they
         # hold refills up, which would make yet more claims start cold.
-        workers = min(world.settings.sandbox_workers, world.settings.shared_in_flight)
+        workers = min(world.settings.sandbox_workers, max(1, world.settings.max_in_flight // 2))
         self.queue = Queue(
             "sandbox", self._reconcile, world.pace, workers, self._is_urgent, holds_others=False
         )

@@ -33,8 +33,3 @@ class Settings:
     evictable_members: bool
     claim_events: bool
     claim_annotations: bool
-
-    @property
-    def shared_in_flight(self) -> int:
-        """The requests in flight that other work may take from warm claims."""
-        return max(1, self.max_in_flight * 3 // 4)

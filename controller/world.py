@@ -33,11 +33,13 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 class World:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.client, self.settings = client, settings
-        self.pace = Pace(background_slots=settings.shared_in_flight)
+        # Background work leaves half of the requests in flight to claims.
+        self.pace = Pace(background_slots=max(1, settings.max_in_flight // 2))
         self.events = Events(client, self.pace, "sandkeeper")
 
         self.sandboxes = Kind(client, SANDBOXES)
-        self.claims = Kind(client, CLAIMS)
+        # Or in a burst, a claim with its Sandbox would wait for those that have none yet.
+        self.claims = Kind(client, CLAIMS, status_first=True)
         self.pools = Kind(client, POOLS)
         self.templates = Kind(client, TEMPLATES)
         self.pods = Kind(client, PODS, label=keys.NAME_HASH, trim=_trim_pod)

@@ -169,7 +169,7 @@ def _scheduled(children: Children) -> Condition | None:
 def readiness(obj: Obj) -> Obj:
     """Its Ready condition; empty if the controller has not seen this version of its spec."""
     ready = condition(obj, "Ready") or {}
-    return ready if ready.get("observedGeneration", 0) >= obj["metadata"]["generation"] else {}
+    return ready if ready.get("observedGeneration") == obj["metadata"]["generation"] else {}
 
 
 def claim_ready(sandbox: Obj, pod: Obj | None) -> Condition:

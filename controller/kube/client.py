@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
@@ -85,7 +85,7 @@ class Client:
         self._kubeconfig, self._may_write = kubeconfig, may_write
         self._credentials = credentials.load(kubeconfig)
         self._loaded_at = time.monotonic()
-        self._slots = asyncio.Semaphore(max_in_flight)
+        self._slots, self._line = asyncio.Semaphore(max_in_flight), asyncio.Lock()
         self._gap, self._burst, self._next_send = 1 / qps if qps > 0 else 0, burst, 0.0
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
@@ -107,29 +107,38 @@ class Client:
         return parsedate_to_datetime(date).timestamp(), received
 
     async def request(
-        self, method: str, path: str, body: Obj | None = None, params: Obj | None = None
+        self,
+        method: str,
+        path: str,
+        body: Obj | None = None,
+        params: Obj | None = None,
+        *,
+        first: bool = False,
     ) -> Obj:
         """Send a request, and again if it is throttled or its outcome is unknown.
 
         So every write must be safe to repeat: conditional on a version, or with a fixed name.
+        With `first`, it passes those that are waiting for a slot, all but one.
         """
         data = None if body is None else orjson.dumps(body)
         give_up = time.monotonic() + _RESEND_SECONDS
         for attempt in range(_ATTEMPTS - 1):
             try:
-                return await self._send(method, path, data, params)
+                return await self._send(method, path, data, params, first)
             except ApiError as error:
                 if not error.passing or time.monotonic() > give_up:
                     raise
                 pause = 1 if error.status == 429 else 0.05 * 3**attempt
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
-        return await self._send(method, path, data, params)
+        return await self._send(method, path, data, params, first)
 
-    async def _send(self, method: str, path: str, data: bytes | None, params: Obj | None) -> Obj:
+    async def _send(
+        self, method: str, path: str, data: bytes | None, params: Obj | None, first: bool
+    ) -> Obj:
         if self._gap:
             await self._keep_to_rate()
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        async with self._slots:
+        async with self._slot(first):
             url, options = await self._target(path, {"Content-Type": kind})
             if method != "GET" and not self._may_write():
                 raise ApiError(0, "this replica is no longer the leader")
@@ -147,6 +156,15 @@ class Client:
         if response.status >= 300:
             raise await self._refusal(response.status, reply)
         return orjson.loads(reply)
+
+    @asynccontextmanager
+    async def _slot(self, first: bool) -> AsyncIterator[None]:
+        async with nullcontext() if first else self._line:
+            await self._slots.acquire()
+        try:
+            yield
+        finally:
+            self._slots.release()
 
     async def _keep_to_rate(self) -> None:
         now = time.monotonic()

@@ -24,11 +24,16 @@ class Kind(Cache):
         resource: Resource,
         *,
         label: str = "",
+        status_first: bool = False,
         trim: Callable[[Obj], Obj] = without_bookkeeping,
     ) -> None:
-        """Only objects with `label` are cached, and only what `trim` leaves of them."""
+        """Only objects with `label` are cached, and only what `trim` leaves of them.
+
+        With `status_first`, writes of its status go ahead of other requests.
+        """
         super().__init__()
         self.client, self.resource, self.label, self._trim = client, resource, label, trim
+        self._status_first = status_first
 
     def learn(self, obj: Obj) -> Obj:
         obj = self._trim(obj)
@@ -94,9 +99,10 @@ class Kind(Cache):
                 self.remove(key_of(obj), version_of(obj))
 
     async def _write(self, method: str, obj: Obj, body: Obj, subresource: str = "") -> Obj:
-        key = key_of(obj)
+        key, first = key_of(obj), self._status_first and subresource == "/status"
+        path = self.resource.path(*key) + subresource
         try:
-            return await self.client.request(method, self.resource.path(*key) + subresource, body)
+            return await self.client.request(method, path, body, first=first)
         except (Conflict, NotFound):
             # Our copy is stale, and the watch may lag. Catch up, so that the next pass is not.
             with suppress(ApiError):

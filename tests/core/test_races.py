@@ -45,20 +45,6 @@ def test_the_two_writes_of_step_one_do_not_wait_for_each_other(api, proxy):
     api.wait_ready("SandboxClaim", "claim")
 
 
-def test_a_burst_of_adoptions_leaves_requests_for_the_commits_of_other_claims(api, proxy):
-    burst = [f"claim-{number}" for number in range(33)]  # over --max-requests-in-flight
-    api.warm_pool(len(burst))
-    api.create(pool("empty", replicas=0))
-
-    with proxy.hold(verb="patch", where=step_one) as held:
-        api.create_all(list(map(claim, burst)))
-        held.wait_hit(10)
-        api.create(claim("cold", pool="empty"))
-        api.wait_ready("SandboxClaim", "cold")
-
-    assert len({name(api.sandbox_of(each)) for each in burst}) == len(burst)
-
-
 @WARM_AND_COLD
 def test_a1_a_failed_status_write_is_retried_with_the_same_sandbox(api, proxy, replicas):
     api.warm_pool(replicas)
