@@ -44,7 +44,7 @@ async def expiry(run: Run) -> list[Row]:
     count = run.count(1000)
     last = Row(f"{count} TTLs due in one second, until the last is gone", "s", 3)
     early = Row("the same, deleted early", "sandboxes", 0, every_round=True)
-    cpu = Cpu(run, count)
+    cpu = Cpu(run, last, count)
     async with rig(run) as place:
         _, floor = await with_pool(place, 1)
         pods, theirs = await place.watch(PODS, FLOOR_POD), await place.watch(FLOOR_SANDBOXES)

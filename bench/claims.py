@@ -77,7 +77,7 @@ async def burst_with_ttl(run: Run) -> list[Row]:
 
 async def _burst(run: Run, row: Row, **fields: Any) -> list[Row]:
     size = run.count(300)
-    cpu = Cpu(run, size)
+    cpu = Cpu(run, row, size)
     async with rig(run) as place:
         product, floor = await with_pool(place, size)
         for _ in range(run.rounds):

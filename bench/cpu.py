@@ -14,10 +14,11 @@ _OURS = {"controller", "webhook"}
 class Cpu:
     """Two rows, each against all that the floor's turn cost. Empty on somebody else's cluster."""
 
-    def __init__(self, run: Run, count: int) -> None:
+    def __init__(self, run: Run, explained: Row, count: int) -> None:
+        subject = explained.name.rpartition(",")[0]
         self._cluster, self._count = run.cluster, count
-        self._others = Row("the same, CPU for each: Kubernetes and the benchmark", "ms", None)
-        self._ours = Row("the same, CPU for each: the controller and the webhook", "ms", None)
+        self._others = Row(f"{subject}: CPU for each, outside our processes", "ms", None)
+        self._ours = Row(f"{subject}: CPU for each, in the controller and webhook", "ms", None)
         self.rows = [self._others, self._ours] if run.cluster else []
 
     @contextmanager
@@ -46,7 +47,7 @@ class Cpu:
             if pid := processes.pid(name):
                 process = psutil.Process(pid)
                 seconds[name] = sum(map(_seconds, [process, *process.children()]))
-        ours = sum(seconds.pop(name) for name in _OURS)
+        ours = sum(seconds.pop(name, 0) for name in _OURS)
         return sum(seconds.values()) * 1000 / self._count, ours * 1000 / self._count
 
 
