@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 import uvloop
 
-from bench import autoscaling, bulk, claims, floor, probes, replay, report, requests, scale
+from bench import (
+    autoscaling,
+    bulk,
+    claims,
+    floor,
+    probes,
+    replay,
+    report,
+    requests,
+    scale,
+    versions,
+)
 from bench.rig import IN_FLIGHT, Run
 from bench.rows import Row
 from controller.kube.client import Client
@@ -20,6 +31,7 @@ _ANY_CLUSTER = _PORTABLE | {"burst-ttl": claims.burst_with_ttl, "expiry": bulk.e
 _SCENARIOS = _ANY_CLUSTER | {
     "no-annotations": claims.without_annotations,
     "replay": replay.replay,
+    "one-version": versions.one_version,
     "probes": probes.probes,
     "requests": requests.requests,
     "autoscaling": autoscaling.autoscaling,

@@ -20,7 +20,7 @@ from policies import keys
 from policies.objects import Obj, is_true, name, owner_reference
 
 _GROUP = "bench.sandkeeper.io"
-_CRDS = Resource(
+CRDS = Resource(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
 )
 FLOOR_SANDBOXES = Resource(f"{_GROUP}/v1", "FloorSandbox", "floorsandboxes")
@@ -57,15 +57,13 @@ async def installed(client: Client) -> AsyncIterator[None]:
     try:
         for crd in crds:
             with suppress(Conflict):  # left by a run that was killed
-                await client.request("POST", _CRDS.path(), crd)
-            while not is_true(
-                await client.request("GET", _CRDS.path("", name(crd))), "Established"
-            ):
+                await client.request("POST", CRDS.path(), crd)
+            while not is_true(await client.request("GET", CRDS.path("", name(crd))), "Established"):
                 await asyncio.sleep(0.1)
         yield
     finally:
         for crd in crds:
-            await client.request("DELETE", _CRDS.path("", name(crd)))
+            await client.request("DELETE", CRDS.path("", name(crd)))
 
 
 def content(obj: Obj) -> Obj:
