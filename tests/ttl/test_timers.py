@@ -303,6 +303,19 @@ def test_an_extended_sandbox_shows_on_its_claim_and_moves_with_it(api):
 
 
 @together
+def test_an_extended_sandbox_keeps_its_timer_under_a_longer_ttl_of_its_claim(api):
+    api.warm_pool(ttl={"seconds": HOUR})
+    bound = name(api.claim())
+    expiry = moment(wait_status(api, "Sandbox", bound, "expiryTime"), "expiryTime")
+    api.annotate("Sandbox", bound, {keys.EXTEND_BY: "100"})
+    wait_expiry(api, "SandboxClaim", "claim", expiry + 100)
+
+    api.patch("SandboxClaim", "claim", {"spec": {"ttl": {"seconds": 2 * HOUR}}})
+
+    assert moment(wait_judged(api, "SandboxClaim", "claim"), "expiryTime") == expiry + 100
+
+
+@together
 def test_a_claims_expiry_takes_its_sandbox(api):
     start(api, "SandboxClaim", ttl={"seconds": HOUR})
 
