@@ -17,6 +17,7 @@ from policies import keys
 from policies.objects import name
 
 _GAP = 0.2
+_NO_ANNOTATIONS = "--disable-claim-observability-annotations"
 SMALL_POOL = 10
 
 Claim = Callable[[str], Awaitable[float]]
@@ -111,10 +112,15 @@ async def restart_controller(run: Run, *flags: str) -> None:
     await asyncio.to_thread(run.local.operator.wait_leading, "controller")
 
 
+async def single_without_annotations(run: Run) -> Row:
+    row = Row("one at a time, no observability annotations, p50", "ms", 1.3)
+    async with controller_with(run, _NO_ANNOTATIONS):
+        await _one_at_a_time(run, {50: row})
+    return row
+
+
 async def without_annotations(run: Run) -> list[Row]:
-    single = Row("one at a time, no observability annotations, p50", "ms", 1.3)
+    single = await single_without_annotations(run)
     together = Row(f"{run.count(300)} at once, no observability annotations, p90", "ms", 1.3)
-    async with controller_with(run, "--disable-claim-observability-annotations"):
-        await _one_at_a_time(run, {50: single})
-        burst_rows = await _burst(run, together)
-    return [single, *burst_rows]
+    async with controller_with(run, _NO_ANNOTATIONS):
+        return [single, *await _burst(run, together)]

@@ -6,7 +6,7 @@ decodes each write once more: https://github.com/kubernetes/kubernetes/pull/1307
 
 import asyncio
 
-from bench.claims import burst, one_at_a_time, restart_controller
+from bench.claims import burst, restart_controller, single_without_annotations
 from bench.floor import CRDS
 from bench.rig import Run
 from bench.rows import Row
@@ -27,7 +27,7 @@ async def one_version(run: Run) -> list[Row]:
         await restart_controller(run)
 
     await install(unserved=False)
-    rows = [(await one_at_a_time(run))[0], (await burst(run))[0]]
+    rows = [(await burst(run))[0], await single_without_annotations(run)]
     await install(unserved=True)
     return [
         Row(f"no v1alpha1: {row.name}", row.unit, None, row.values, row.baseline) for row in rows
