@@ -13,7 +13,8 @@ from policies.readings import LARGEST_REPLY, Unreadable
 
 # Arguments: the timeout, the script's text, then its interpreter. All are data to this wrapper.
 # /dev/shm is writable even on a read-only root, but nothing there can be executed, which is why
-# the interpreter is named. Closing an exec stream kills nothing, hence the watchdog.
+# the interpreter is named. Closing an exec stream kills nothing, hence the watchdog. Its sleep gets
+# KILL, since a TERM that comes between fork and exec is lost.
 _WRAPPER = """
 dir=$(mktemp -d /dev/shm/probe.XXXXXX 2>/dev/null || mktemp -d) || exit 125
 trap 'rm -rf "$dir"' EXIT
@@ -25,7 +26,7 @@ if command -v setsid >/dev/null; then set -- setsid "$@"; fi
 "$@" "$dir/script" </dev/null >/dev/null 2>&1 &
 script=$!
 (
-  trap 'kill $!; wait; exit' TERM
+  trap 'kill -9 $!; wait; exit' TERM
   sleep "$seconds" &
   wait $! && { kill -9 "-$script" || kill -9 "$script"; }
 ) </dev/null >/dev/null 2>&1 &
