@@ -288,14 +288,20 @@ def test_extending_a_claim_extends_the_templates_timer(api, kubectl):
     assert status(api.get("Sandbox", bound), "expiryTime") is None
 
 
-@together
-def test_an_extended_sandbox_shows_on_its_claim_and_moves_with_it(api):
+def bound_and_extended_by_100(api):
+    """Return the Sandbox's name, and its expiry before the extension."""
     api.warm_pool(ttl={"seconds": HOUR})
     bound = name(api.claim())
     expiry = moment(wait_status(api, "Sandbox", bound, "expiryTime"), "expiryTime")
-
     api.annotate("Sandbox", bound, {keys.EXTEND_BY: "100"})
     wait_expiry(api, "SandboxClaim", "claim", expiry + 100)
+    return bound, expiry
+
+
+@together
+def test_an_extended_sandbox_shows_on_its_claim_and_moves_with_it(api):
+    bound, expiry = bound_and_extended_by_100(api)
+
     api.annotate("SandboxClaim", "claim", {keys.EXTEND_BY: "100"})
 
     wait_expiry(api, "SandboxClaim", "claim", expiry + 200)
@@ -304,11 +310,7 @@ def test_an_extended_sandbox_shows_on_its_claim_and_moves_with_it(api):
 
 @together
 def test_an_extended_sandbox_keeps_its_timer_under_a_longer_ttl_of_its_claim(api):
-    api.warm_pool(ttl={"seconds": HOUR})
-    bound = name(api.claim())
-    expiry = moment(wait_status(api, "Sandbox", bound, "expiryTime"), "expiryTime")
-    api.annotate("Sandbox", bound, {keys.EXTEND_BY: "100"})
-    wait_expiry(api, "SandboxClaim", "claim", expiry + 100)
+    _, expiry = bound_and_extended_by_100(api)
 
     api.patch("SandboxClaim", "claim", {"spec": {"ttl": {"seconds": 2 * HOUR}}})
 
