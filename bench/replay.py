@@ -69,10 +69,7 @@ class _Replay:
             stamps = {keys.FIRST_OBSERVED_AT: at, keys.SANDBOX_NAME: called}
             writes.append(patch(CLAIMS, called, {"metadata": {"annotations": stamps}}))
         await asyncio.gather(*writes)
-        path, status = CLAIMS.path(self._rig.namespace, called), self._floor.claim_status
-        await self._rig.run.client.request(
-            "PATCH", f"{path}/status", {"status": status}, first=True
-        )
+        await patch(CLAIMS, called, {"status": self._floor.claim_status}, "/status", first=True)
 
 
 async def replay(run: Run) -> list[Row]:

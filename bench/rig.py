@@ -76,9 +76,17 @@ class Rig:
         head = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
         return await self.run.client.request("POST", resource.path(self.namespace), body | head)
 
-    async def patch(self, resource: Resource, object_name: str, patch: Obj, part: str = "") -> Obj:
+    async def patch(
+        self,
+        resource: Resource,
+        object_name: str,
+        patch: Obj,
+        part: str = "",
+        *,
+        first: bool = False,
+    ) -> Obj:
         path = resource.path(self.namespace, object_name) + part
-        return await self.run.client.request("PATCH", path, patch)
+        return await self.run.client.request("PATCH", path, patch, first=first)
 
     async def get(self, resource: Resource, object_name: str) -> Obj:
         return await self.run.client.request("GET", resource.path(self.namespace, object_name))
