@@ -22,7 +22,7 @@ from bench import (
 )
 from bench.rig import IN_FLIGHT, Run
 from bench.rows import Row
-from controller.kube.client import Client
+from sandkeeper.controller.kube.client import Client
 from sandkeeper.dev.cluster import Cluster, Settings, temporary_cluster
 
 # These need only agent-sandbox's v1beta1 API.

@@ -10,10 +10,10 @@ from bench.floor import FLOOR_POD, FLOOR_SANDBOXES
 from bench.product import fresh_name, pod_template
 from bench.rig import Rig, Run, Seen, rig, until
 from bench.rows import Row
-from controller.world import PODS, POOLS, SANDBOXES
-from policies import keys
-from policies.objects import dig
-from policies.times import format_time
+from sandkeeper.controller.world import PODS, POOLS, SANDBOXES
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import dig
+from sandkeeper.policies.times import format_time
 
 
 async def fill(run: Run) -> list[Row]:

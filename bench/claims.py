@@ -12,9 +12,9 @@ from bench.floor import FLOOR_CLAIMS, FLOOR_SANDBOXES, Floor
 from bench.product import Product, fresh_name
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
-from controller.world import CLAIMS, PODS
-from policies import keys
-from policies.objects import name
+from sandkeeper.controller.world import CLAIMS, PODS
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import name
 
 _GAP = 0.2
 _NO_ANNOTATIONS = "--disable-claim-observability-annotations"

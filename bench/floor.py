@@ -13,11 +13,11 @@ from typing import Self
 
 from bench.product import Product, fresh_name
 from bench.rig import IN_FLIGHT, Rig, Seen
-from controller.kube.client import Client, Conflict
-from controller.kube.resource import Resource, merge_patch
-from controller.world import CLAIMS, PODS, SANDBOXES
-from policies import keys
-from policies.objects import Obj, is_true, name, owner_reference
+from sandkeeper.controller.kube.client import Client, Conflict
+from sandkeeper.controller.kube.resource import Resource, merge_patch
+from sandkeeper.controller.world import CLAIMS, PODS, SANDBOXES
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, is_true, name, owner_reference
 
 _GROUP = "bench.sandkeeper.io"
 CRDS = Resource(

@@ -5,8 +5,8 @@ import time
 from typing import Self
 
 from bench.rig import Rig, Seen, until
-from controller.world import CLAIMS, POOLS, TEMPLATES
-from policies.objects import Obj, dig
+from sandkeeper.controller.world import CLAIMS, POOLS, TEMPLATES
+from sandkeeper.policies.objects import Obj, dig
 
 _numbers = itertools.count()
 

@@ -16,11 +16,11 @@ from bench.floor import FLOOR_CLAIMS, FLOOR_SANDBOXES, Floor, content
 from bench.product import fresh_name
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
-from controller.kube.client import Client
-from controller.world import CLAIMS, SANDBOXES
-from policies import keys
-from policies.objects import Obj, name
-from policies.times import format_precise
+from sandkeeper.controller.kube.client import Client
+from sandkeeper.controller.world import CLAIMS, SANDBOXES
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, name
+from sandkeeper.policies.times import format_precise
 
 _IN_FLIGHT, _WORKERS = 32, 50  # the controller's defaults
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from bench.product import Product, fresh_name
 from bench.rig import Run, rig
 from bench.rows import Row
-from controller.kube.client import Client
-from policies.objects import Obj, dig
+from sandkeeper.controller.kube.client import Client
 from sandkeeper.dev.cluster import Settings, temporary_cluster
+from sandkeeper.policies.objects import Obj, dig
 
 
 async def requests(run: Run) -> list[Row]:

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from controller.kube.client import Client, NotFound
-from controller.kube.kind import Kind
-from controller.kube.resource import Resource
-from controller.kube.watch import Watch
-from controller.world import NAMESPACES, PODS
-from policies.objects import Obj, is_true, name
+from sandkeeper.controller.kube.client import Client, NotFound
+from sandkeeper.controller.kube.kind import Kind
+from sandkeeper.controller.kube.resource import Resource
+from sandkeeper.controller.kube.watch import Watch
+from sandkeeper.controller.world import NAMESPACES, PODS
 from sandkeeper.dev.cluster import Cluster
+from sandkeeper.policies.objects import Obj, is_true, name
 
 PATIENCE = 900
 IN_FLIGHT = 64  # requests of the benchmark itself

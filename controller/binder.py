@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from controller import metrics
-from controller.kube.client import ApiError, Conflict, NotFound, unless_refused
-from controller.kube.resource import Key, key_of
-from controller.shelf import Shelf
-from controller.world import World, pool_key, template_key
-from policies import binding, blueprint, claim_inputs, keys
-from policies import pool as pool_rules
-from policies.adoption import NETWORK_WAIT_SECONDS
-from policies.claim_inputs import Refusal
-from policies.conditions import error_seen
-from policies.objects import (
+from sandkeeper.controller import metrics
+from sandkeeper.controller.kube.client import ApiError, Conflict, NotFound, unless_refused
+from sandkeeper.controller.kube.resource import Key, key_of
+from sandkeeper.controller.shelf import Shelf
+from sandkeeper.controller.world import World, pool_key, template_key
+from sandkeeper.policies import binding, blueprint, claim_inputs, keys
+from sandkeeper.policies import pool as pool_rules
+from sandkeeper.policies.adoption import NETWORK_WAIT_SECONDS
+from sandkeeper.policies.claim_inputs import Refusal
+from sandkeeper.policies.conditions import error_seen
+from sandkeeper.policies.objects import (
     Obj,
     annotations,
     dig,
@@ -29,7 +29,7 @@ from policies.objects import (
     owns,
     uid,
 )
-from policies.times import created, format_precise
+from sandkeeper.policies.times import created, format_precise
 
 log = structlog.get_logger()
 

@@ -9,12 +9,12 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from controller import metrics
-from controller.kube.cache import Cache, Index
-from controller.world import World
-from policies import activity, conditions, keys, pods
-from policies.deadlines import was_ready
-from policies.objects import (
+from sandkeeper.controller import metrics
+from sandkeeper.controller.kube.cache import Cache, Index
+from sandkeeper.controller.world import World
+from sandkeeper.policies import activity, conditions, keys, pods
+from sandkeeper.policies.deadlines import was_ready
+from sandkeeper.policies.objects import (
     Obj,
     annotations,
     condition,
@@ -25,7 +25,7 @@ from policies.objects import (
     namespace,
     owner,
 )
-from policies.times import created
+from sandkeeper.policies.times import created
 
 # A series outlives its object by this long at least, so that its last count is scraped.
 _SWEEP_SECONDS = 300

@@ -4,17 +4,17 @@ import time
 
 import structlog
 
-from controller import ending, extension, metrics
-from controller.binder import Binder, Wait
-from controller.kube.client import ApiError, Conflict, NotFound, unless_refused
-from controller.kube.queue import Queue, Retry, earliest
-from controller.kube.resource import Key, key_of
-from controller.world import World, pool_key, template_key
-from policies import binding, claim_inputs, conditions, deadlines, keys
-from policies.claim_inputs import Refusal
-from policies.conditions import Condition, not_ready
-from policies.deadlines import Deadline, was_ready
-from policies.objects import (
+from sandkeeper.controller import ending, extension, metrics
+from sandkeeper.controller.binder import Binder, Wait
+from sandkeeper.controller.kube.client import ApiError, Conflict, NotFound, unless_refused
+from sandkeeper.controller.kube.queue import Queue, Retry, earliest
+from sandkeeper.controller.kube.resource import Key, key_of
+from sandkeeper.controller.world import World, pool_key, template_key
+from sandkeeper.policies import binding, claim_inputs, conditions, deadlines, keys
+from sandkeeper.policies.claim_inputs import Refusal
+from sandkeeper.policies.conditions import Condition, not_ready
+from sandkeeper.policies.deadlines import Deadline, was_ready
+from sandkeeper.policies.objects import (
     Obj,
     annotations,
     compact,
@@ -27,7 +27,7 @@ from policies.objects import (
     owns,
     uid,
 )
-from policies.times import created, format_precise, format_time, read_time
+from sandkeeper.policies.times import created, format_precise, format_time, read_time
 
 log = structlog.get_logger()
 

@@ -10,15 +10,15 @@ import time
 
 import structlog
 
-from controller import metrics
-from controller.children.reconcile import remains
-from controller.kube.kind import Kind
-from controller.kube.resource import key_of
-from controller.world import World
-from policies import keys
-from policies.deadlines import Deadline, Situation
-from policies.objects import Obj, dig, is_deleting
-from policies.times import format_time, read_time
+from sandkeeper.controller import metrics
+from sandkeeper.controller.children.reconcile import remains
+from sandkeeper.controller.kube.kind import Kind
+from sandkeeper.controller.kube.resource import key_of
+from sandkeeper.controller.world import World
+from sandkeeper.policies import keys
+from sandkeeper.policies.deadlines import Deadline, Situation
+from sandkeeper.policies.objects import Obj, dig, is_deleting
+from sandkeeper.policies.times import format_time, read_time
 
 log = structlog.get_logger()
 _LARGEST_SKEW = 30

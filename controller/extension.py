@@ -6,11 +6,11 @@ each side reads the other live, and while the claim has a request, its pass take
 
 import time
 
-from controller.kube.kind import Kind
-from controller.world import World
-from policies import conditions, keys, ttl
-from policies.objects import Obj, annotations, is_deleting
-from policies.times import format_time
+from sandkeeper.controller.kube.kind import Kind
+from sandkeeper.controller.world import World
+from sandkeeper.policies import conditions, keys, ttl
+from sandkeeper.policies.objects import Obj, annotations, is_deleting
+from sandkeeper.policies.times import format_time
 
 
 async def extend_sandbox(world: World, sandbox: Obj, claim: Obj | None) -> Obj:

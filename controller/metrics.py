@@ -11,10 +11,19 @@ from itertools import product
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
-from policies import keys, rules
-from policies.deadlines import Deadline
-from policies.objects import Obj, annotations, condition, dig, is_true, labels, name, namespace
-from policies.times import created, read_time
+from sandkeeper.policies import keys, rules
+from sandkeeper.policies.deadlines import Deadline
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    condition,
+    dig,
+    is_true,
+    labels,
+    name,
+    namespace,
+)
+from sandkeeper.policies.times import created, read_time
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 NO_TEMPLATE = "__unknown__"

@@ -9,11 +9,11 @@ blocking its owner's deletion makes the collector look that owner up by UID, and
 import asyncio
 from collections.abc import Iterator
 
-from controller.kube.kind import Kind
-from controller.kube.queue import Queue
-from controller.kube.resource import Key
-from controller.world import World
-from policies.objects import Obj, dig, is_deleting, namespace, owner, uid
+from sandkeeper.controller.kube.kind import Kind
+from sandkeeper.controller.kube.queue import Queue
+from sandkeeper.controller.kube.resource import Key
+from sandkeeper.controller.world import World
+from sandkeeper.policies.objects import Obj, dig, is_deleting, namespace, owner, uid
 
 # Nearly always the collector has done its work by then, and we send nothing.
 _PATIENCE_SECONDS = 30

@@ -6,14 +6,14 @@ import random
 import time
 from collections.abc import Awaitable
 
-from controller.kube.client import ApiError
-from controller.kube.queue import Queue, Retry, earliest
-from controller.kube.resource import Key, key_of
-from controller.world import World, hashed_name, pool_key, template_key
-from policies import autoscaling, blueprint, ceilings, conditions, keys, pods, ttl
-from policies import pool as rules
-from policies.conditions import Condition
-from policies.objects import (
+from sandkeeper.controller.kube.client import ApiError
+from sandkeeper.controller.kube.queue import Queue, Retry, earliest
+from sandkeeper.controller.kube.resource import Key, key_of
+from sandkeeper.controller.world import World, hashed_name, pool_key, template_key
+from sandkeeper.policies import autoscaling, blueprint, ceilings, conditions, keys, pods, ttl
+from sandkeeper.policies import pool as rules
+from sandkeeper.policies.conditions import Condition
+from sandkeeper.policies.objects import (
     Obj,
     compact,
     condition,
@@ -25,7 +25,7 @@ from policies.objects import (
     owner_reference,
     uid,
 )
-from policies.pool import Member
+from sandkeeper.policies.pool import Member
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # those of generateName
 # Writes in one pass. Each pass looks at the spec again, so a mistyped size stops when corrected.

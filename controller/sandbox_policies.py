@@ -3,12 +3,12 @@
 import time
 from collections import Counter
 
-from controller.kube.queue import Queue
-from controller.kube.resource import Key
-from controller.world import World
-from policies import ceilings, conditions
-from policies.conditions import Condition
-from policies.deadlines import Schedule
+from sandkeeper.controller.kube.queue import Queue
+from sandkeeper.controller.kube.resource import Key
+from sandkeeper.controller.world import World
+from sandkeeper.policies import ceilings, conditions
+from sandkeeper.policies.conditions import Condition
+from sandkeeper.policies.deadlines import Schedule
 
 
 class SandboxPolicies:

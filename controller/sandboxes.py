@@ -3,19 +3,19 @@
 import dataclasses
 import time
 
-from controller import ending, extension, metrics
-from controller.children import reconcile as children
-from controller.kube.client import unless_refused
-from controller.kube.queue import Queue, Retry, earliest
-from controller.kube.resource import Key
-from controller.probes.prober import Prober
-from controller.sandbox_policies import SandboxPolicies
-from controller.shelf import Shelf
-from controller.world import World
-from policies import activity, conditions, deadlines, keys, news, pods, pool
-from policies.conditions import Children
-from policies.deadlines import Schedule
-from policies.objects import (
+from sandkeeper.controller import ending, extension, metrics
+from sandkeeper.controller.children import reconcile as children
+from sandkeeper.controller.kube.client import unless_refused
+from sandkeeper.controller.kube.queue import Queue, Retry, earliest
+from sandkeeper.controller.kube.resource import Key
+from sandkeeper.controller.probes.prober import Prober
+from sandkeeper.controller.sandbox_policies import SandboxPolicies
+from sandkeeper.controller.shelf import Shelf
+from sandkeeper.controller.world import World
+from sandkeeper.policies import activity, conditions, deadlines, keys, news, pods, pool
+from sandkeeper.policies.conditions import Children
+from sandkeeper.policies.deadlines import Schedule
+from sandkeeper.policies.objects import (
     Obj,
     annotations,
     compact,
@@ -26,7 +26,7 @@ from policies.objects import (
     namespace,
     owner,
 )
-from policies.times import format_time
+from sandkeeper.policies.times import format_time
 
 
 class Sandboxes:

@@ -4,12 +4,12 @@ import bisect
 from collections import Counter
 from collections.abc import Callable, Hashable
 
-from controller.kube.resource import Key, key_of
-from controller.world import World
-from policies import adoption, keys, ttl
-from policies import pool as pool_rules
-from policies.adoption import Candidate
-from policies.objects import Obj, annotations, dig, labels, namespace, owner, owns, uid
+from sandkeeper.controller.kube.resource import Key, key_of
+from sandkeeper.controller.world import World
+from sandkeeper.policies import adoption, keys, ttl
+from sandkeeper.policies import pool as pool_rules
+from sandkeeper.policies.adoption import Candidate
+from sandkeeper.policies.objects import Obj, annotations, dig, labels, namespace, owner, owns, uid
 
 
 class Shelf:

@@ -6,14 +6,14 @@ off it when the template goes, and we delete it when the last Sandbox made from 
 
 from collections import Counter
 
-from controller.children import network_policy
-from controller.kube.client import ApiError, Conflict
-from controller.kube.queue import Queue, Retry
-from controller.kube.resource import Key
-from controller.world import World, hashed_name
-from policies import blueprint, ceilings, keys, rules
-from policies.deadlines import chosen_probe
-from policies.objects import (
+from sandkeeper.controller.children import network_policy
+from sandkeeper.controller.kube.client import ApiError, Conflict
+from sandkeeper.controller.kube.queue import Queue, Retry
+from sandkeeper.controller.kube.resource import Key
+from sandkeeper.controller.world import World, hashed_name
+from sandkeeper.policies import blueprint, ceilings, keys, rules
+from sandkeeper.policies.deadlines import chosen_probe
+from sandkeeper.policies.objects import (
     Obj,
     annotations,
     dig,

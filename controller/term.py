@@ -6,14 +6,14 @@ from collections.abc import Callable
 import structlog
 from prometheus_client import REGISTRY
 
-from controller import metrics
-from controller.census import Census
-from controller.kube.client import Client, NotFound
-from controller.settings import Settings
-from controller.wiring import Reconcilers
-from controller.world import CONFIG_MAPS, World
-from policies import claim_inputs
-from policies.objects import dig
+from sandkeeper.controller import metrics
+from sandkeeper.controller.census import Census
+from sandkeeper.controller.kube.client import Client, NotFound
+from sandkeeper.controller.settings import Settings
+from sandkeeper.controller.wiring import Reconcilers
+from sandkeeper.controller.world import CONFIG_MAPS, World
+from sandkeeper.policies import claim_inputs
+from sandkeeper.policies.objects import dig
 
 log = structlog.get_logger()
 

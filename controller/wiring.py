@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
-from controller.binder import Binder
-from controller.claims import Claims
-from controller.kube.kind import Kind
-from controller.kube.resource import Key, key_of
-from controller.orphans import Orphans
-from controller.pools import Pools
-from controller.sandbox_policies import SandboxPolicies
-from controller.sandboxes import Sandboxes
-from controller.shelf import Shelf
-from controller.templates import Templates
-from controller.world import World, hashed_name
-from policies import keys
-from policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
+from sandkeeper.controller.binder import Binder
+from sandkeeper.controller.claims import Claims
+from sandkeeper.controller.kube.kind import Kind
+from sandkeeper.controller.kube.resource import Key, key_of
+from sandkeeper.controller.orphans import Orphans
+from sandkeeper.controller.pools import Pools
+from sandkeeper.controller.sandbox_policies import SandboxPolicies
+from sandkeeper.controller.sandboxes import Sandboxes
+from sandkeeper.controller.shelf import Shelf
+from sandkeeper.controller.templates import Templates
+from sandkeeper.controller.world import World, hashed_name
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
 
 
 class Reconcilers:

@@ -2,17 +2,17 @@
 
 from collections.abc import Hashable
 
-from controller.kube.client import Client
-from controller.kube.events import Events
-from controller.kube.kind import Kind, without_bookkeeping
-from controller.kube.pace import Pace
-from controller.kube.resource import Resource, key_of
-from controller.kube.watch import Watch
-from controller.settings import Settings
-from policies import adoption, keys
-from policies.blueprint import Blueprint
-from policies.deadlines import Situation
-from policies.objects import Obj, dig, labels, name, namespace, owner, owns, uid
+from sandkeeper.controller.kube.client import Client
+from sandkeeper.controller.kube.events import Events
+from sandkeeper.controller.kube.kind import Kind, without_bookkeeping
+from sandkeeper.controller.kube.pace import Pace
+from sandkeeper.controller.kube.resource import Resource, key_of
+from sandkeeper.controller.kube.watch import Watch
+from sandkeeper.controller.settings import Settings
+from sandkeeper.policies import adoption, keys
+from sandkeeper.policies.blueprint import Blueprint
+from sandkeeper.policies.deadlines import Situation
+from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, owner, owns, uid
 
 _EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1"
 SANDBOXES = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")

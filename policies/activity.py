@@ -3,10 +3,10 @@
 import hashlib
 from dataclasses import dataclass
 
-from policies import keys, pods
-from policies.objects import Obj, annotations, compact, dig, is_deleting, uid
-from policies.rules import probe_intervals, probe_kind
-from policies.times import format_time, parse_time, read_time
+from sandkeeper.policies import keys, pods
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_deleting, uid
+from sandkeeper.policies.rules import probe_intervals, probe_kind
+from sandkeeper.policies.times import format_time, parse_time, read_time
 
 # An older probe proves nothing: the user may have come back since.
 FRESH_SECONDS = 30

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from policies import pods
-from policies.objects import Obj, dig, is_deleting, is_true, name, owner
-from policies.times import created
-from policies.ttl import is_member
+from sandkeeper.policies import pods
+from sandkeeper.policies.objects import Obj, dig, is_deleting, is_true, name, owner
+from sandkeeper.policies.times import created
+from sandkeeper.policies.ttl import is_member
 
 # How long a claim waits for a member to get its pod IP before it starts cold.
 NETWORK_WAIT_SECONDS = 2

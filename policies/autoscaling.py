@@ -4,8 +4,8 @@ import statistics
 from collections import deque
 from collections.abc import Iterable
 
-from policies.objects import Obj, dig
-from policies.times import created, read_time
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.times import created, read_time
 
 UNMEASURED_WARM_UP = 30
 DEFAULT_DELAY = 300

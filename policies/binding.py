@@ -3,9 +3,18 @@
 import json
 from collections.abc import Sequence
 
-from policies import blueprint, claim_inputs, keys, ttl
-from policies.objects import Obj, annotations, compact, dig, labels, name, owner_reference, uid
-from policies.times import created, format_time
+from sandkeeper.policies import blueprint, claim_inputs, keys, ttl
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    compact,
+    dig,
+    labels,
+    name,
+    owner_reference,
+    uid,
+)
+from sandkeeper.policies.times import created, format_time
 
 _PARTS = ("labels", "annotations")
 _POOL_MARKS = (

@@ -5,8 +5,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from policies import keys
-from policies.objects import (
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import (
     Obj,
     annotations,
     compact,

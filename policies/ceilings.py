@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from policies import rules, ttl
-from policies.objects import Obj, compact, dig, labels, name, uid
-from policies.selectors import match_faults, matches
-from policies.times import created, format_time, parse_time, read_time
-from policies.violation import Violation
+from sandkeeper.policies import rules, ttl
+from sandkeeper.policies.objects import Obj, compact, dig, labels, name, uid
+from sandkeeper.policies.selectors import match_faults, matches
+from sandkeeper.policies.times import created, format_time, parse_time, read_time
+from sandkeeper.policies.violation import Violation
 
 DEFAULT_GRACE = 86400
 # A tenant can make these tighter at will, by editing a `ttl` or a pod label. So the grace that

@@ -4,9 +4,9 @@ import copy
 import json
 from collections.abc import Iterator, Sequence
 
-from policies import keys
-from policies.objects import Obj, dig
-from policies.selectors import NAME_RULE, is_label_key, is_label_value
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
 
 DEFAULT_LABEL_DOMAINS = ("sandbox.users.io",)
 _RESERVED_DOMAINS = ("kubernetes.io", "k8s.io", "agents.x-k8s.io")

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from policies import pods
-from policies.objects import Obj, condition, dig, is_deleting, is_true
-from policies.times import format_time
+from sandkeeper.policies import pods
+from sandkeeper.policies.objects import Obj, condition, dig, is_deleting, is_true
+from sandkeeper.policies.times import format_time
 
 # Marks an error that no retry can cure, so that a claim can end in InvalidConfiguration.
 PERMANENT = "invalid configuration: "

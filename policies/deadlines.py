@@ -4,12 +4,21 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from policies import activity, keys, pods, rules, ttl
-from policies.activity import ProbeResult
-from policies.ceilings import Ceiling, ceilings, pod_labels
-from policies.objects import Obj, annotations, compact, condition, dig, is_true, labels, owner
-from policies.times import created, format_time, parse_time, read_time
-from policies.ttl import Timer
+from sandkeeper.policies import activity, keys, pods, rules, ttl
+from sandkeeper.policies.activity import ProbeResult
+from sandkeeper.policies.ceilings import Ceiling, ceilings, pod_labels
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    compact,
+    condition,
+    dig,
+    is_true,
+    labels,
+    owner,
+)
+from sandkeeper.policies.times import created, format_time, parse_time, read_time
+from sandkeeper.policies.ttl import Timer
 
 # Expire keeps the object and removes what runs: `shutdownPolicy: Retain`.
 Action = Literal["Pause", "Expire", "Delete", "DeleteForeground"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from policies.deadlines import Schedule
-from policies.objects import Obj, condition, dig
-from policies.times import format_time
+from sandkeeper.policies.deadlines import Schedule
+from sandkeeper.policies.objects import Obj, condition, dig
+from sandkeeper.policies.times import format_time
 
 
 def warnings(before: Obj, after: Obj, schedule: Schedule) -> Iterator[tuple[str, str]]:

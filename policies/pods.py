@@ -1,6 +1,6 @@
 """What a Pod's status means for its Sandbox."""
 
-from policies.objects import Obj, condition, dig, is_deleting, is_true
+from sandkeeper.policies.objects import Obj, condition, dig, is_deleting, is_true
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 

@@ -3,10 +3,19 @@
 import math
 from dataclasses import dataclass, field
 
-from policies import keys, pods, ttl
-from policies.conditions import PERMANENT, Children, Condition
-from policies.objects import Obj, annotations, condition, dig, is_deleting, is_true, labels, name
-from policies.times import created, read_time
+from sandkeeper.policies import keys, pods, ttl
+from sandkeeper.policies.conditions import PERMANENT, Children, Condition
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    condition,
+    dig,
+    is_deleting,
+    is_true,
+    labels,
+    name,
+)
+from sandkeeper.policies.times import created, read_time
 
 _QUIET_SECONDS = 3
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from jsonpointer import JsonPointerException, resolve_pointer
 
-from policies.activity import Reading
-from policies.objects import Obj
-from policies.times import read_time
+from sandkeeper.policies.activity import Reading
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.times import read_time
 
 LARGEST_REPLY = 1 << 20
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from policies.objects import Obj, dig
-from policies.selectors import is_catch_all, match_faults, matches
-from policies.violation import Violation
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.selectors import is_catch_all, match_faults, matches
+from sandkeeper.policies.violation import Violation
 
 PAUSE, DELETE = EFFECTS = ("pauseSandbox", "deleteSandbox")
 PROBE_KINDS = ("jupyter", "podExec", "http", "heartbeat")

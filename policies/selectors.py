@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from policies.objects import Obj, dig
-from policies.violation import Violation
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.violation import Violation
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")

@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from policies.objects import Obj
+from sandkeeper.policies.objects import Obj
 
 MAX_SECONDS = 315_360_000  # ten years
 _LAST_SECOND = 253_402_300_799  # the end of the year 9999

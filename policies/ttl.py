@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from policies import keys
-from policies.objects import Obj, annotations, compact, dig, owner
-from policies.times import created, format_time, parse_duration, read_time
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, owner
+from sandkeeper.policies.times import created, format_time, parse_duration, read_time
 
 NEVER = ("never", "disable")
 

@@ -1,1 +1,1 @@
-"""The `sandkeeper` command."""
+"""Sandkeeper: a Kubernetes operator that hands out warm sandboxes and takes back unused ones."""

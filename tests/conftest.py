@@ -2,10 +2,10 @@
 
 import pytest
 
-from policies.objects import dig, is_true, name
 from sandkeeper.dev import binaries
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.simulator.nodes import node_names, ready_node
+from sandkeeper.policies.objects import dig, is_true, name
 from tests.support import barrier, namespaces
 from tests.support.audit import Audit
 from tests.support.kube import Kube

@@ -13,13 +13,13 @@ from flask import Flask, Response, request
 from prometheus_client import Counter, Histogram
 from werkzeug.exceptions import BadRequest, HTTPException, RequestTimeout
 
-from policies.admission import review
-from policies.admission.request import World
-from policies.admission.review import Verdict, Write
-from policies.objects import Obj, compact, dig
-from policies.schemas import KINDS
-from policies.violation import Violation
-from webhook.world import Cluster, ClusterWorld
+from sandkeeper.policies.admission import review
+from sandkeeper.policies.admission.request import World
+from sandkeeper.policies.admission.review import Verdict, Write
+from sandkeeper.policies.objects import Obj, compact, dig
+from sandkeeper.policies.schemas import KINDS
+from sandkeeper.policies.violation import Violation
+from sandkeeper.webhook.world import Cluster, ClusterWorld
 
 # An update carries two objects, and the API server takes up to 3 MiB for one.
 MAX_BODY_BYTES = 7 * 1024 * 1024

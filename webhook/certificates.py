@@ -13,10 +13,10 @@ from typing import Any
 import structlog
 from prometheus_client import Gauge
 
-from policies.objects import Obj, dig
-from webhook import authority
-from webhook.authority import Identity
-from webhook.kube import Api
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.webhook import authority
+from sandkeeper.webhook.authority import Identity
+from sandkeeper.webhook.kube import Api
 
 SECRET = "sandkeeper-webhook-certs"
 # Time for every API server to learn of a new CA before it meets a certificate from it.

@@ -4,10 +4,10 @@ import re
 from urllib.parse import quote
 from urllib.request import parse_http_list
 
-from policies.admission.request import Caution
-from policies.objects import Obj, dig
-from policies.violation import Violation
-from webhook.kube import Api, ApiError
+from sandkeeper.policies.admission.request import Caution
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.violation import Violation
+from sandkeeper.webhook.kube import Api, ApiError
 
 _PREFIX = "template.spec"
 _UNKNOWN_FIELD = re.compile(rf'299 - "unknown field \\"{_PREFIX}(.*)\\""')

@@ -9,7 +9,7 @@ import orjson
 import urllib3
 from kubernetes import client, config
 
-from policies.objects import Obj
+from sandkeeper.policies.objects import Obj
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUT_SECONDS = 10

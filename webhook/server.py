@@ -8,11 +8,11 @@ import structlog
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
-from webhook.settings import Settings
+from sandkeeper.webhook.settings import Settings
 
 _OPTIONS = {
     "workers": 1,
-    "worker_class": "webhook.drain.DrainingWorker",
+    "worker_class": "sandkeeper.webhook.drain.DrainingWorker",
     "worker_connections": 4096,
     "keepalive": 120,  # over the API server's 90 s, so that it closes idle connections itself
     "timeout": 120,
@@ -35,7 +35,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(key, value)
 
     def load(self) -> Any:
-        from webhook import worker
+        from sandkeeper.webhook import worker
 
         try:
             app, self._tls = worker.start(self._settings)

@@ -7,7 +7,7 @@ from typing import Any
 
 import gevent
 
-from webhook.kube import ApiError
+from sandkeeper.webhook.kube import ApiError
 
 _MAX_ENTRIES = 2048
 

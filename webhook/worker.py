@@ -10,12 +10,12 @@ from gevent.pywsgi import WSGIServer
 from kubernetes.config import ConfigException
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from policies.schemas import KINDS, spec_schema
-from webhook.app import create_app
-from webhook.certificates import OwnCertificates, Tls, load_folder
-from webhook.kube import Api
-from webhook.settings import Settings
-from webhook.world import Cluster
+from sandkeeper.policies.schemas import KINDS, spec_schema
+from sandkeeper.webhook.app import create_app
+from sandkeeper.webhook.certificates import OwnCertificates, Tls, load_folder
+from sandkeeper.webhook.kube import Api
+from sandkeeper.webhook.settings import Settings
+from sandkeeper.webhook.world import Cluster
 
 REFRESH_SECONDS = 2
 log = structlog.get_logger()

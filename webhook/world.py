@@ -7,14 +7,14 @@ from urllib.parse import quote
 
 import orjson
 
-from policies.admission.request import Unknown, show
-from policies.claim_inputs import label_domains
-from policies.objects import Obj, compact, dig
-from policies.schemas import api_version, definition
-from policies.violation import Violation
-from webhook.dry_run import check_pod
-from webhook.kube import Api, ApiError
-from webhook.sharing import SharedCalls
+from sandkeeper.policies.admission.request import Unknown, show
+from sandkeeper.policies.claim_inputs import label_domains
+from sandkeeper.policies.objects import Obj, compact, dig
+from sandkeeper.policies.schemas import api_version, definition
+from sandkeeper.policies.violation import Violation
+from sandkeeper.webhook.dry_run import check_pod
+from sandkeeper.webhook.kube import Api, ApiError
+from sandkeeper.webhook.sharing import SharedCalls
 
 _CORE = {"Namespace": "namespaces", "ConfigMap": "configmaps"}
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from controller.settings import Settings
-from policies import keys
-from policies.objects import Obj, compact, name
+from sandkeeper.controller.settings import Settings
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, compact, name
 
 _CONTROLLER = {"app.kubernetes.io/name": "sandkeeper", "app.kubernetes.io/component": "controller"}
 _PRIVATE = {

@@ -1,10 +1,10 @@
 """Whose child is it? Identity is the owner's UID; a name or a hash only lets us adopt."""
 
-from controller.kube.client import ApiError
-from controller.kube.kind import Kind
-from policies import keys
-from policies.conditions import PERMANENT
-from policies.objects import Obj, labels, name, namespace, owner, owner_reference, owns
+from sandkeeper.controller.kube.client import ApiError
+from sandkeeper.controller.kube.kind import Kind
+from sandkeeper.policies import keys
+from sandkeeper.policies.conditions import PERMANENT
+from sandkeeper.policies.objects import Obj, labels, name, namespace, owner, owner_reference, owns
 
 
 class ChildError(Exception):

@@ -1,9 +1,19 @@
 """A Sandbox's Pod: made from its template, with its metadata kept in step."""
 
-from controller.children import ownership, volumes
-from controller.world import World
-from policies import keys
-from policies.objects import Obj, annotations, compact, dig, labels, name, namespace, owner, uid
+from sandkeeper.controller.children import ownership, volumes
+from sandkeeper.controller.world import World
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    compact,
+    dig,
+    labels,
+    name,
+    namespace,
+    owner,
+    uid,
+)
 
 _LISTS = {"labels": keys.PROPAGATED_LABELS, "annotations": keys.PROPAGATED_ANNOTATIONS}
 

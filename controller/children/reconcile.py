@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from controller.children import ownership, service, volumes
-from controller.children import pod as pod_child
-from controller.children.ownership import ChildError
-from controller.kube.client import ApiError
-from controller.kube.resource import key_of
-from controller.world import World
-from policies import pods
-from policies.conditions import PERMANENT, Children
-from policies.objects import Obj, is_deleting, is_true, owns, uid
+from sandkeeper.controller.children import ownership, service, volumes
+from sandkeeper.controller.children import pod as pod_child
+from sandkeeper.controller.children.ownership import ChildError
+from sandkeeper.controller.kube.client import ApiError
+from sandkeeper.controller.kube.resource import key_of
+from sandkeeper.controller.world import World
+from sandkeeper.policies import pods
+from sandkeeper.policies.conditions import PERMANENT, Children
+from sandkeeper.policies.objects import Obj, is_deleting, is_true, owns, uid
 
 
 async def reconcile(world: World, sandbox: Obj) -> Children:

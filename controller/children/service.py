@@ -2,12 +2,12 @@
 
 import itertools
 
-from controller.children import ownership
-from controller.children.ownership import ChildError
-from controller.kube.resource import key_of
-from controller.world import World, hashed_name
-from policies import keys
-from policies.objects import Obj, compact, dig, name, owner, owns, uid
+from sandkeeper.controller.children import ownership
+from sandkeeper.controller.children.ownership import ChildError
+from sandkeeper.controller.kube.resource import key_of
+from sandkeeper.controller.world import World, hashed_name
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, compact, dig, name, owner, owns, uid
 
 
 def ports(pod_spec: Obj) -> list[Obj]:

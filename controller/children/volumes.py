@@ -1,10 +1,10 @@
 """A Sandbox's PersistentVolumeClaims. They are made once and never deleted by us."""
 
-from controller.children import ownership
-from controller.children.ownership import ChildError
-from controller.world import World
-from policies.conditions import PERMANENT
-from policies.objects import Obj, annotations, dig, is_deleting, labels, name, namespace
+from sandkeeper.controller.children import ownership
+from sandkeeper.controller.children.ownership import ChildError
+from sandkeeper.controller.world import World
+from sandkeeper.policies.conditions import PERMANENT
+from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, labels, name, namespace
 
 
 def claim_names(sandbox: Obj) -> dict[str, str]:

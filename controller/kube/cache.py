@@ -7,7 +7,7 @@ from typing import Any
 
 import structlog
 
-from controller.kube.resource import Key, Obj, key_of, version_of
+from sandkeeper.controller.kube.resource import Key, Obj, key_of, version_of
 
 log = structlog.get_logger()
 Listener = Callable[[Obj | None, Obj | None], None]  # the old version, the new one

@@ -14,8 +14,8 @@ import orjson
 import structlog
 from prometheus_client import Counter
 
-from controller.kube import credentials
-from controller.kube.resource import Obj
+from sandkeeper.controller.kube import credentials
+from sandkeeper.controller.kube.resource import Obj
 
 log = structlog.get_logger()
 REQUESTS = Counter("rest_client_requests", "Requests to the API server", ["method", "code"])

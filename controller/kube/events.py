@@ -5,10 +5,10 @@ from collections import OrderedDict
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from controller.kube.client import ApiError, Client
-from controller.kube.pace import Pace
-from controller.kube.queue import Queue
-from controller.kube.resource import Key, Obj, Resource, key_of
+from sandkeeper.controller.kube.client import ApiError, Client
+from sandkeeper.controller.kube.pace import Pace
+from sandkeeper.controller.kube.queue import Queue
+from sandkeeper.controller.kube.resource import Key, Obj, Resource, key_of
 
 _EVENTS = Resource("v1", "Event", "events")
 _MOST_WAITING = 10_000

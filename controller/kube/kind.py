@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from controller.kube.cache import Cache
-from controller.kube.client import ApiError, Client, Conflict, NotFound
-from controller.kube.resource import Key, Obj, Resource, key_of, merge_patch, version_of
+from sandkeeper.controller.kube.cache import Cache
+from sandkeeper.controller.kube.client import ApiError, Client, Conflict, NotFound
+from sandkeeper.controller.kube.resource import Key, Obj, Resource, key_of, merge_patch, version_of
 
 
 def without_bookkeeping(obj: Obj) -> Obj:

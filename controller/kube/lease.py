@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 
 import structlog
 
-from controller.kube.client import ApiError, Client, Conflict, NotFound
-from controller.kube.resource import Key, Obj, Resource
+from sandkeeper.controller.kube.client import ApiError, Client, Conflict, NotFound
+from sandkeeper.controller.kube.resource import Key, Obj, Resource
 
 log = structlog.get_logger()
 _LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")

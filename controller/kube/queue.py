@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable
 import structlog
 from prometheus_client import Counter
 
-from controller.kube.client import ApiError, Conflict, NotFound
-from controller.kube.pace import Pace
-from controller.kube.resource import Key
+from sandkeeper.controller.kube.client import ApiError, Conflict, NotFound
+from sandkeeper.controller.kube.pace import Pace
+from sandkeeper.controller.kube.resource import Key
 
 log = structlog.get_logger()
 PASSES = Counter("sandkeeper_reconcile", "Passes, by their result", ["queue", "result"])

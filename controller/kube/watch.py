@@ -8,9 +8,9 @@ import aiohttp
 import orjson
 import structlog
 
-from controller.kube.client import ApiError, NotFound
-from controller.kube.kind import Kind
-from controller.kube.resource import Obj, key_of, version_of
+from sandkeeper.controller.kube.client import ApiError, NotFound
+from sandkeeper.controller.kube.kind import Kind
+from sandkeeper.controller.kube.resource import Obj, key_of, version_of
 
 log = structlog.get_logger()
 _PAGE = 500

@@ -2,14 +2,14 @@
 
 import asyncio
 
-from controller.kube.client import ApiError, Client
-from controller.kube.resource import key_of
-from controller.probes import pod_spec
-from controller.world import PODS
-from policies import readings
-from policies.activity import Reading
-from policies.objects import Obj, dig
-from policies.readings import LARGEST_REPLY, Unreadable
+from sandkeeper.controller.kube.client import ApiError, Client
+from sandkeeper.controller.kube.resource import key_of
+from sandkeeper.controller.probes import pod_spec
+from sandkeeper.controller.world import PODS
+from sandkeeper.policies import readings
+from sandkeeper.policies.activity import Reading
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.readings import LARGEST_REPLY, Unreadable
 
 # Arguments: the timeout, the script's text, then its interpreter. All are data to this wrapper.
 # /dev/shm is writable even on a read-only root, but nothing there can be executed, which is why

@@ -3,11 +3,11 @@
 import asyncio
 import base64
 
-from controller.kube.client import Client, NotFound
-from controller.kube.resource import key_of
-from controller.world import PODS, SECRETS
-from policies.objects import Obj, dig, namespace, uid
-from policies.readings import Unreadable
+from sandkeeper.controller.kube.client import Client, NotFound
+from sandkeeper.controller.kube.resource import key_of
+from sandkeeper.controller.world import PODS, SECRETS
+from sandkeeper.policies.objects import Obj, dig, namespace, uid
+from sandkeeper.policies.readings import Unreadable
 
 # Hundreds of probes can fall due together, and claims share the same requests in flight.
 _reads = asyncio.Semaphore(8)

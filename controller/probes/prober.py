@@ -7,15 +7,15 @@ from collections.abc import Callable
 import aiohttp
 import structlog
 
-from controller import metrics
-from controller.kube.client import ApiError
-from controller.kube.resource import Key
-from controller.probes import pod_exec, web
-from controller.world import World
-from policies import rules
-from policies.activity import ProbeResult, Reading
-from policies.objects import Obj, uid
-from policies.readings import Unreadable
+from sandkeeper.controller import metrics
+from sandkeeper.controller.kube.client import ApiError
+from sandkeeper.controller.kube.resource import Key
+from sandkeeper.controller.probes import pod_exec, web
+from sandkeeper.controller.world import World
+from sandkeeper.policies import rules
+from sandkeeper.policies.activity import ProbeResult, Reading
+from sandkeeper.policies.objects import Obj, uid
+from sandkeeper.policies.readings import Unreadable
 
 log = structlog.get_logger()
 

@@ -5,12 +5,12 @@ import time
 import aiohttp
 from yarl import URL
 
-from controller.kube.client import Client
-from controller.probes import pod_spec
-from policies import pods, readings, rules
-from policies.activity import Reading
-from policies.objects import Obj
-from policies.readings import LARGEST_REPLY, Unreadable
+from sandkeeper.controller.kube.client import Client
+from sandkeeper.controller.probes import pod_spec
+from sandkeeper.policies import pods, readings, rules
+from sandkeeper.policies.activity import Reading
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.readings import LARGEST_REPLY, Unreadable
 
 
 def session() -> aiohttp.ClientSession:

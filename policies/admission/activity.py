@@ -1,12 +1,12 @@
 """Probes and rules: what the controller also enforces, and what only a person can judge."""
 
-from policies import rules
-from policies.admission import limits
-from policies.admission.pods import containers, entries
-from policies.admission.request import Caution, Findings, Request, show
-from policies.objects import Obj, dig
-from policies.selectors import match_faults
-from policies.violation import Violation
+from sandkeeper.policies import rules
+from sandkeeper.policies.admission import limits
+from sandkeeper.policies.admission.pods import containers, entries
+from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.selectors import match_faults
+from sandkeeper.policies.violation import Violation
 
 _PROBE = "spec.activityProbe"
 _PATHS = {"http": "path", "jupyter": "basePath"}

@@ -2,13 +2,13 @@
 
 import re
 
-from policies import keys
-from policies.admission.request import Caution, Findings, Request, show
-from policies.admission.scope import LOOKS_LIKE_OURS, UNCHECKED_ANNOTATIONS
-from policies.admission.shape import closest, field_name
-from policies.objects import annotations, dig, labels
-from policies.times import read_time
-from policies.violation import Violation
+from sandkeeper.policies import keys
+from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.admission.scope import LOOKS_LIKE_OURS, UNCHECKED_ANNOTATIONS
+from sandkeeper.policies.admission.shape import closest, field_name
+from sandkeeper.policies.objects import annotations, dig, labels
+from sandkeeper.policies.times import read_time
+from sandkeeper.policies.violation import Violation
 
 _FOR_PEOPLE = (keys.EXTEND_BY, keys.NO_TTL, keys.LAST_ACTIVITY)
 _KNOWN = {value for name, value in vars(keys).items() if name.isupper()} | {*UNCHECKED_ANNOTATIONS}

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from policies import keys, rules
-from policies.objects import Obj, annotations, dig
-from policies.times import format_precise
-from policies.ttl import start_policy
+from sandkeeper.policies import keys, rules
+from sandkeeper.policies.objects import Obj, annotations, dig
+from sandkeeper.policies.times import format_precise
+from sandkeeper.policies.ttl import start_policy
 
 
 def default_patch(kind: str, obj: Obj, old: Obj | None, now: float) -> list[Obj]:

@@ -1,11 +1,11 @@
 """An object's own TTL, edits to it, and extensions."""
 
-from policies import keys, rules, ttl
-from policies.admission.annotations import annotation_field
-from policies.admission.request import Caution, Findings, Request, show
-from policies.objects import Obj, annotations, dig, owner
-from policies.times import format_time, read_time
-from policies.violation import Violation
+from sandkeeper.policies import keys, rules, ttl
+from sandkeeper.policies.admission.annotations import annotation_field
+from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.objects import Obj, annotations, dig, owner
+from sandkeeper.policies.times import format_time, read_time
+from sandkeeper.policies.violation import Violation
 
 EXTEND_BY_FIELD = annotation_field(keys.EXTEND_BY)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from policies import ceilings, rules, ttl
-from policies.admission import lifetime
-from policies.admission.request import Caution, Findings, Request, Unknown, show
-from policies.objects import Obj, dig, labels, name
-from policies.selectors import matches
-from policies.times import format_time, read_time
-from policies.violation import Violation
+from sandkeeper.policies import ceilings, rules, ttl
+from sandkeeper.policies.admission import lifetime
+from sandkeeper.policies.admission.request import Caution, Findings, Request, Unknown, show
+from sandkeeper.policies.objects import Obj, dig, labels, name
+from sandkeeper.policies.selectors import matches
+from sandkeeper.policies.times import format_time, read_time
+from sandkeeper.policies.violation import Violation
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 

@@ -2,9 +2,9 @@
 
 import re
 
-from policies.admission.request import Caution, Findings, Request, show
-from policies.objects import dig
-from policies.violation import Violation
+from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.objects import dig
+from sandkeeper.policies.violation import Violation
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _MAX_NAME = 253

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from policies.admission import review
-from policies.admission.request import Unknown, show
-from policies.admission.review import Verdict, Write
-from policies.admission.shape import closest, conform
-from policies.claim_inputs import label_domains
-from policies.objects import Obj, dig
-from policies.schemas import KINDS, api_version, definition
-from policies.violation import Violation
+from sandkeeper.policies.admission import review
+from sandkeeper.policies.admission.request import Unknown, show
+from sandkeeper.policies.admission.review import Verdict, Write
+from sandkeeper.policies.admission.shape import closest, conform
+from sandkeeper.policies.claim_inputs import label_domains
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.schemas import KINDS, api_version, definition
+from sandkeeper.policies.violation import Violation
 
 _OUR_GROUPS = re.compile(r"(?i)agents?\.(x-)?k8s\.io|sandkeeper")
 

@@ -3,13 +3,13 @@
 import re
 from itertools import product
 
-from policies import keys
-from policies.admission.request import Caution, Findings, Request, show
-from policies.admission.shape import field_name
-from policies.objects import Obj, dig
-from policies.schemas import shared
-from policies.selectors import NAME_RULE, is_label_key, is_label_value
-from policies.violation import Violation
+from sandkeeper.policies import keys
+from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.admission.shape import field_name
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.schemas import shared
+from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
+from sandkeeper.policies.violation import Violation
 
 _POD = "spec.podTemplate.spec"
 _VOLUME = re.compile(r"\.volumes\[(\d+)\](\.ephemeral\.volumeClaimTemplate)?(.*)")

@@ -1,11 +1,11 @@
 """Pools, and what a claim asks of its pool's template."""
 
-from policies import ceilings, claim_inputs
-from policies.admission.pods import containers, entries
-from policies.admission.request import Caution, Findings, Request
-from policies.admission.shape import field_name
-from policies.objects import Obj, annotations, dig
-from policies.violation import Violation
+from sandkeeper.policies import ceilings, claim_inputs
+from sandkeeper.policies.admission.pods import containers, entries
+from sandkeeper.policies.admission.request import Caution, Findings, Request
+from sandkeeper.policies.admission.shape import field_name
+from sandkeeper.policies.objects import Obj, annotations, dig
+from sandkeeper.policies.violation import Violation
 
 _UNLIKELY_SIZE = 10_000
 

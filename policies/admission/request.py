@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from policies.objects import Obj, dig
-from policies.violation import Violation
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.violation import Violation
 
 Findings = Iterator[Violation]
 _SHOWN_LENGTH = 80

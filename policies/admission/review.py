@@ -4,13 +4,21 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from policies.admission import activity, annotations, lifetime, limits, names, pods, pools
-from policies.admission.defaults import default_patch
-from policies.admission.request import Caution, Findings, Request, Unknown, World
-from policies.admission.shape import conform, size_faults
-from policies.objects import Obj, dig
-from policies.times import format_time
-from policies.violation import Violation
+from sandkeeper.policies.admission import (
+    activity,
+    annotations,
+    lifetime,
+    limits,
+    names,
+    pods,
+    pools,
+)
+from sandkeeper.policies.admission.defaults import default_patch
+from sandkeeper.policies.admission.request import Caution, Findings, Request, Unknown, World
+from sandkeeper.policies.admission.shape import conform, size_faults
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.times import format_time
+from sandkeeper.policies.violation import Violation
 
 Check = Callable[[Request], Findings]
 

@@ -2,10 +2,10 @@
 
 import json
 
-from policies import keys
-from policies.objects import Obj
-from policies.schemas import KINDS, VERSION, definition
-from policies.times import MAX_SECONDS
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.schemas import KINDS, VERSION, definition
+from sandkeeper.policies.times import MAX_SECONDS
 
 # Our prefixes and their near misses, and our best-known names under any prefix or none.
 LOOKS_LIKE_OURS = (

@@ -9,11 +9,11 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 
-from policies.admission.request import Findings, show
-from policies.objects import Obj, annotations, dig, labels
-from policies.schemas import spec_schema
-from policies.times import parse_duration, read_time
-from policies.violation import Violation
+from sandkeeper.policies.admission.request import Findings, show
+from sandkeeper.policies.objects import Obj, annotations, dig, labels
+from sandkeeper.policies.schemas import spec_schema
+from sandkeeper.policies.times import parse_duration, read_time
+from sandkeeper.policies.violation import Violation
 
 # Checking takes time for each value, and everybody else waits meanwhile.
 MAX_VALUES = 10_000

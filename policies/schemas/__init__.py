@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import yaml
 
-from policies.objects import Obj
+from sandkeeper.policies.objects import Obj
 
 VERSION = "v1beta1"
 KINDS = {

@@ -1,7 +1,7 @@
 """CustomResourceDefinitions, made from the schemas."""
 
-from policies.objects import Obj, compact
-from policies.schemas import VERSION, definition, map_children
+from sandkeeper.policies.objects import Obj, compact
+from sandkeeper.policies.schemas import VERSION, definition, map_children
 
 # Deleting a CRD deletes every object of its kind, and so every running sandbox.
 NEVER_DELETE = {

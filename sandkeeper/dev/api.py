@@ -13,9 +13,9 @@ import orjson
 import urllib3
 import yaml
 
-from policies.objects import Obj, dig
 from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.waiting import TIMEOUT, WaitTimeout, wait_for
+from sandkeeper.policies.objects import Obj, dig
 
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 

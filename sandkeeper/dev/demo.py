@@ -11,14 +11,14 @@ from rich.console import Console
 from rich.markup import escape
 from rich.status import Status
 
-from policies import keys
-from policies.objects import Obj, condition, dig, is_true, labels, name
-from policies.times import format_precise, parse_time
 from sandkeeper.dev import binaries
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.cluster import Cluster, Settings, temporary_cluster
 from sandkeeper.dev.errors import DevError
 from sandkeeper.paths import EXAMPLES
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, condition, dig, is_true, labels, name
+from sandkeeper.policies.times import format_precise, parse_time
 
 CLAIM = "SandboxClaim"
 _TTL_SECONDS = 8

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from policies.objects import Obj
+from sandkeeper.policies.objects import Obj
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from policies.objects import Obj, dig, name
 from sandkeeper.dev import binaries
 from sandkeeper.dev.api import Api, ApiError
 from sandkeeper.dev.errors import DevError
@@ -17,9 +16,10 @@ from sandkeeper.dev.loopback import free_port
 from sandkeeper.dev.processes import Processes, Program
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.paths import CHART
+from sandkeeper.policies.objects import Obj, dig, name
 
 NAMESPACE = "sandkeeper-system"
-# -P keeps a folder called "controller" in the caller's directory from shadowing ours.
+# -P keeps a folder called "sandkeeper" in the caller's directory from shadowing ours.
 SANDKEEPER = [sys.executable, "-P", "-m", "sandkeeper"]
 
 _TOKEN_SECONDS = 10 * 365 * 86400

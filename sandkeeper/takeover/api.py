@@ -8,7 +8,7 @@ from pathlib import Path
 import urllib3
 from kubernetes import client, config
 
-from policies.objects import Obj, dig, name, namespace
+from sandkeeper.policies.objects import Obj, dig, name, namespace
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 JSON = "application/json"

@@ -7,7 +7,7 @@ deletes the pod or volume. Afterwards it cannot look at all, and never deletes i
 
 from collections.abc import Iterator
 
-from policies.objects import Obj, dig
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.takeover.api import METADATA_ONLY, Api, resource_of
 
 CHILDREN = (

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 
-from policies.objects import Obj, annotations, is_true, labels, name
+from sandkeeper.policies.objects import Obj, annotations, is_true, labels, name
 from sandkeeper.takeover import checks, owners
 from sandkeeper.takeover.api import METADATA_ONLY, Api, ApiError, resource_of, storage_version
 

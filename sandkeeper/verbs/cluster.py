@@ -10,8 +10,8 @@ from pathlib import Path
 import yaml
 from kubernetes import config
 
-from policies.objects import Obj, dig, name
-from policies.schemas import KINDS, api_version, definition
+from sandkeeper.policies.objects import Obj, dig, name
+from sandkeeper.policies.schemas import KINDS, api_version, definition
 from sandkeeper.takeover.api import Api, ApiError
 from sandkeeper.verbs import text
 

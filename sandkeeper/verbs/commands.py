@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from policies.objects import Obj
-from policies.times import parse_duration
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.times import parse_duration
 from sandkeeper.verbs import text
 
 if TYPE_CHECKING:

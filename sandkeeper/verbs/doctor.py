@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from policies.objects import Obj
+from sandkeeper.policies.objects import Obj
 from sandkeeper.takeover.api import ApiError
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs import text

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
-from policies import deadlines, rules
-from policies.objects import Obj, condition, dig
-from policies.times import format_time
+from sandkeeper.policies import deadlines, rules
+from sandkeeper.policies.objects import Obj, condition, dig
+from sandkeeper.policies.times import format_time
 
 _VERBS = {"Pause": "pause", "Delete": "delete", "Expire": "stop"}
 _FIELDS = {

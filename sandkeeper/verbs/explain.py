@@ -3,9 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from policies import conditions, keys, pods, ttl
-from policies.objects import Obj, compact, condition, dig, is_true, labels, name, owner, owns, uid
-from policies.times import parse_time
+from sandkeeper.policies import conditions, keys, pods, ttl
+from sandkeeper.policies.objects import (
+    Obj,
+    compact,
+    condition,
+    dig,
+    is_true,
+    labels,
+    name,
+    owner,
+    owns,
+    uid,
+)
+from sandkeeper.policies.times import parse_time
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import POOL, Cluster
 from sandkeeper.verbs.endings import Ending, endings

@@ -1,8 +1,8 @@
 """`sandkeeper extend`. It asks by annotation, so that the webhook and the controller decide."""
 
-from policies import keys
-from policies.objects import Obj, annotations, dig
-from policies.times import read_time
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, annotations, dig
+from sandkeeper.policies.times import read_time
 from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure, polls

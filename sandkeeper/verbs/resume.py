@@ -2,9 +2,9 @@
 
 import time
 
-from policies import keys, pods
-from policies.objects import Obj, dig, is_true
-from policies.times import format_precise
+from sandkeeper.policies import keys, pods
+from sandkeeper.policies.objects import Obj, dig, is_true
+from sandkeeper.policies.times import format_precise
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
 from sandkeeper.verbs.states import state

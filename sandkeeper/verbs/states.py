@@ -1,6 +1,6 @@
 """One word for how a claim or Sandbox is doing."""
 
-from policies.objects import Obj, condition, dig, is_deleting
+from sandkeeper.policies.objects import Obj, condition, dig, is_deleting
 from sandkeeper.verbs.target import is_over
 
 _BY_REASON = {

@@ -6,8 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from policies import activity, pods, ttl
-from policies.objects import Obj, condition, dig, is_deleting, labels, name, namespace, owner, uid
+from sandkeeper.policies import activity, pods, ttl
+from sandkeeper.policies.objects import (
+    Obj,
+    condition,
+    dig,
+    is_deleting,
+    labels,
+    name,
+    namespace,
+    owner,
+    uid,
+)
 from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POOL, SANDBOX, Cluster, Failure

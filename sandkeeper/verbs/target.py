@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from policies import conditions
-from policies.objects import Obj, dig, name, owner, owns
+from sandkeeper.policies import conditions
+from sandkeeper.policies.objects import Obj, dig, name, owner, owns
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure, checked, polls
 

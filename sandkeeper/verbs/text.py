@@ -9,8 +9,8 @@ from typing import Any
 
 import typer
 
-from policies.objects import Obj, name
-from policies.times import format_time, parse_time
+from sandkeeper.policies.objects import Obj, name
+from sandkeeper.policies.times import format_time, parse_time
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _BOILERPLATE = re.compile(

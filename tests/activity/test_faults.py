@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from policies import keys
-from policies.objects import uid
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import uid
 from tests.support.builders import claim, sandbox
 from tests.support.clocks import HOUR, happened, label_namespace, moment, status, wait_status
 from tests.support.workloads import (

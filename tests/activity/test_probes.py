@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from policies import keys
-from policies.objects import name, uid
-from policies.times import format_time
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import name, uid
+from sandkeeper.policies.times import format_time
 from tests.support.builders import claim, pool, sandbox, template, volume
 from tests.support.clocks import (
     HOUR,

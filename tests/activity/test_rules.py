@@ -2,9 +2,9 @@
 
 import time
 
-from policies import keys
-from policies.objects import condition, name
-from policies.times import parse_time
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import condition, name
+from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, sandbox
 from tests.support.clocks import (
     HOUR,

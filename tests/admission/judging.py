@@ -2,10 +2,10 @@
 
 import copy
 
-from policies.admission import review
-from policies.admission.offline import Manifests
-from policies.admission.request import Unknown
-from policies.times import format_time, parse_time
+from sandkeeper.policies.admission import review
+from sandkeeper.policies.admission.offline import Manifests
+from sandkeeper.policies.admission.request import Unknown
+from sandkeeper.policies.times import format_time, parse_time
 
 NOW = parse_time("2027-01-04T12:00:00Z")
 HOUR = 3600

@@ -4,10 +4,10 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from sandkeeper.cli import app
+from sandkeeper.cli.app import app
+from sandkeeper.cli.manifests import parse
 from sandkeeper.dev.generate import ROOT
 from sandkeeper.dev.operator import SANDKEEPER
-from sandkeeper.manifests import parse
 from tests.admission.judging import by_labels
 from tests.support.builders import claim, pod, policy, sandbox
 from tests.support.tools import Tool

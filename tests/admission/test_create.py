@@ -1,6 +1,6 @@
 import pytest
 
-from policies import keys
+from sandkeeper.policies import keys
 from tests.admission.judging import HOUR, by_labels, fields, judge, later, lines, rule
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
 

@@ -7,10 +7,10 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
-from policies import keys
-from policies.admission import review
-from policies.admission.offline import Manifests, is_ours
-from policies.schemas import spec_schema
+from sandkeeper.policies import keys
+from sandkeeper.policies.admission import review
+from sandkeeper.policies.admission.offline import Manifests, is_ours
+from sandkeeper.policies.schemas import spec_schema
 from tests.admission.judging import NOW, World, by_labels, later, rule, stored, write
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from policies import ceilings, rules
-from policies.schemas import KINDS, definition, shared
-from policies.schemas.crds import crd
 from sandkeeper.dev.generate import ROOT, generated_files
+from sandkeeper.policies import ceilings, rules
+from sandkeeper.policies.schemas import KINDS, definition, shared
+from sandkeeper.policies.schemas.crds import crd
 
 
 def test_no_generated_file_is_stale():

@@ -1,9 +1,9 @@
 import pytest
 
-from policies import keys
-from policies.admission import review
-from policies.objects import owner_reference
-from policies.times import format_precise
+from sandkeeper.policies import keys
+from sandkeeper.policies.admission import review
+from sandkeeper.policies.objects import owner_reference
+from sandkeeper.policies.times import format_precise
 from tests.admission.judging import HOUR, NOW, World, fields, judge, later, lines, stored, write
 from tests.support.builders import claim, policy, pool, sandbox, template, volume
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from policies.objects import condition, dig, name
+from sandkeeper.policies.objects import condition, dig, name
 from tests.chart.rendering import (
     NAMESPACE,
     everything,

@@ -7,8 +7,8 @@ import pytest
 import yaml
 from lupa.lua51 import LuaRuntime
 
-from policies.objects import dig, is_true, name
 from sandkeeper.paths import EXAMPLES
+from sandkeeper.policies.objects import dig, is_true, name
 from tests.chart.rendering import NAMESPACE, everything, of_kind, one, render
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, steer, volume
 from tests.support.builders import template as sandbox_template

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from policies.objects import name
 from sandkeeper.dev import binaries
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.cluster import Settings, temporary_cluster
@@ -13,6 +12,7 @@ from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.simulator.pods import BEHAVIOR
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.paths import CHART
+from sandkeeper.policies.objects import name
 from tests.chart.rendering import EVERYTHING, NAMESPACE, everything, of_kind, render
 from tests.support.builders import claim, sandbox
 from tests.support.tools import Tool

@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.objects import name
 from sandkeeper.dev.api import ApiError
+from sandkeeper.policies.objects import name
 from tests.chart.rendering import of_kind, one, pod_spec, render
 from tests.support.builders import claim, pod_template, sandbox, volume
 

@@ -1,6 +1,6 @@
 """Steps and readings that the tests of this folder share."""
 
-from policies.objects import condition, dig, is_true, labels, name, owner, owns, uid
+from sandkeeper.policies.objects import condition, dig, is_true, labels, name, owner, owns, uid
 from tests.support.builders import pod_template, pool, template
 
 A = "agents.x-k8s.io/"

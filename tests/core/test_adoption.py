@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from policies.objects import annotations, is_deleting, is_true, labels, name, owner, uid
-from policies.times import created
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import annotations, is_deleting, is_true, labels, name, owner, uid
+from sandkeeper.policies.times import created
 from tests.core.steps import (
     A,
     bind,

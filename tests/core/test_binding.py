@@ -2,9 +2,9 @@
 
 import pytest
 
-from policies.keys import name_hash
-from policies.objects import annotations, condition, dig, is_true, labels, name, uid
-from policies.times import created, parse_time
+from sandkeeper.policies.keys import name_hash
+from sandkeeper.policies.objects import annotations, condition, dig, is_true, labels, name, uid
+from sandkeeper.policies.times import created, parse_time
 from tests.core.steps import (
     SAFE_TO_EVICT,
     A,

@@ -2,9 +2,9 @@
 
 import pytest
 
-from policies.keys import name_hash
-from policies.objects import annotations, condition, dig, labels, name, uid
 from sandkeeper.dev.api import ApiError
+from sandkeeper.policies.keys import name_hash
+from sandkeeper.policies.objects import annotations, condition, dig, labels, name, uid
 from tests.core.steps import A, edit, reference, said, wait_message
 from tests.support.builders import claim, pod_template, pool, sandbox, template, volume
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.objects import annotations, is_true, labels, name
 from sandkeeper.dev.operator import NAMESPACE
+from sandkeeper.policies.objects import annotations, is_true, labels, name
 from tests.core.steps import SAFE_TO_EVICT, edit, launch_type, members, owned_by, said
 from tests.support.builders import claim, pod_template, volume
 

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from policies.objects import condition, is_deleting, name
-from policies.times import format_time, parse_time
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import condition, is_deleting, name
+from sandkeeper.policies.times import format_time, parse_time
 from tests.core.steps import edit, members, said
 from tests.support.builders import claim, pod_template, sandbox, steer
 

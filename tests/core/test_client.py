@@ -2,10 +2,10 @@
 
 import asyncio
 
-from controller.kube.client import Client
-from controller.kube.kind import Kind
-from controller.kube.resource import key_of
-from controller.world import NAMESPACES
+from sandkeeper.controller.kube.client import Client
+from sandkeeper.controller.kube.kind import Kind
+from sandkeeper.controller.kube.resource import key_of
+from sandkeeper.controller.world import NAMESPACES
 
 
 def test_a_status_that_goes_first_passes_the_requests_that_wait(api, cluster):

@@ -6,9 +6,9 @@ from k8s_agent_sandbox.exceptions import SandboxClaimFailedError, SandboxWarmPoo
 from k8s_agent_sandbox.models import SandboxInClusterConnectionConfig
 from kubernetes.config import new_client_from_config
 
-from policies.keys import name_hash
-from policies.objects import labels, name
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.keys import name_hash
+from sandkeeper.policies.objects import labels, name
 from tests.core.steps import A, members
 from tests.support.builders import pod_template, pool, template
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.keys import name_hash
-from policies.objects import labels, owns, uid
+from sandkeeper.policies.keys import name_hash
+from sandkeeper.policies.objects import labels, owns, uid
 from tests.core.steps import A, core, said, stranger, wait_message
 from tests.support.builders import pod, sandbox, volume
 

@@ -4,9 +4,9 @@ import asyncio
 
 from structlog.testing import capture_logs
 
-from controller import main
-from controller.kube.watch import Watch
-from sandkeeper.controller import settings_from
+from sandkeeper.cli.controller import settings_from
+from sandkeeper.controller import main
+from sandkeeper.controller.kube.watch import Watch
 from sandkeeper.dev.waiting import wait_for
 from tests.support.builders import sandbox
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.objects import annotations, name
-from sandkeeper.controller import parse, settings_from
+from sandkeeper.cli.controller import parse, settings_from
+from sandkeeper.policies.objects import annotations, name
 from tests.core.steps import SAFE_TO_EVICT, A
 from tests.support.builders import claim, pool, sandbox, template
 

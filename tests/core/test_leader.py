@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
-from controller.kube.client import ApiError, Client
-from controller.kube.lease import Lease
-from policies.objects import name
+from sandkeeper.controller.kube.client import ApiError, Client
+from sandkeeper.controller.kube.lease import Lease
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import name
 from tests.core.steps import owned_by
 from tests.support.builders import claim
 from tests.support.operator import LEASE

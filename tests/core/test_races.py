@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.objects import condition, is_true, labels, name, owner, uid
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import condition, is_true, labels, name, owner, uid
 from tests.core.steps import (
     A,
     edit,

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from policies.objects import annotations, is_true, name, owner, uid
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import annotations, is_true, name, owner, uid
 from tests.core.steps import A, launch_type, members, placed_pool
 from tests.support.builders import claim
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.keys import name_hash
-from policies.objects import annotations, condition, dig, is_true, labels, owns, uid
+from sandkeeper.policies.keys import name_hash
+from sandkeeper.policies.objects import annotations, condition, dig, is_true, labels, owns, uid
 from tests.core.steps import A, all_said, core, edit, make_unready, reference, said, wait_message
 from tests.support.builders import claim, pod, pod_template, sandbox, steer, volume
 

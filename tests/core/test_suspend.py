@@ -2,8 +2,8 @@
 
 import time
 
-from policies.objects import condition, is_deleting, is_true, uid
-from policies.times import format_time, parse_time
+from sandkeeper.policies.objects import condition, is_deleting, is_true, uid
+from sandkeeper.policies.times import format_time, parse_time
 from tests.core.steps import all_said, edit, said
 from tests.support.builders import pod_template, sandbox, steer, volume
 

@@ -1,7 +1,7 @@
 """A template's secure defaults and its NetworkPolicy."""
 
-from policies.keys import name_hash
-from policies.objects import labels, owns, uid
+from sandkeeper.policies.keys import name_hash
+from sandkeeper.policies.objects import labels, owns, uid
 from tests.core.steps import A, edit, reference
 from tests.support.builders import pod_template, steer, template
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.objects import name, uid
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import name, uid
 from tests.core.steps import said
 from tests.support.builders import claim, pod_template, sandbox
 

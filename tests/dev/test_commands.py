@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from policies.objects import is_true, name
 from sandkeeper.dev import control_plane
 from sandkeeper.dev.cluster import Cluster, Settings
 from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import is_true, name
 from tests.support.builders import pod
 from tests.support.tools import Tool
 

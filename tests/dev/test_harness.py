@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.objects import name
 from sandkeeper.dev.api import ApiError
+from sandkeeper.policies.objects import name
 from tests.support import namespaces
 from tests.support.builders import claim, sandbox
 

@@ -23,7 +23,10 @@ def git_url(tmp_path):
     """Commit the work tree elsewhere, so that uncommitted changes are tested too."""
     repository = tmp_path / "repository"
     shutil.copytree(
-        CHECKOUT, repository, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache")
+        CHECKOUT,
+        repository,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache"),
     )
     git = Tool("git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com")
     git("init")

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from policies.objects import dig, is_true, name
 from sandkeeper.dev.simulator.pods import STOP_SECONDS
+from sandkeeper.policies.objects import dig, is_true, name
 from tests.support.builders import pod, steer, volume
 
 

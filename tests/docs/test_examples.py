@@ -6,9 +6,9 @@ judged alone, since a dry run stores nothing.
 
 from concurrent.futures import ThreadPoolExecutor
 
-from policies.objects import dig, labels
+from sandkeeper.cli.manifests import Unreadable, parse
 from sandkeeper.dev.api import ApiError
-from sandkeeper.manifests import Unreadable, parse
+from sandkeeper.policies.objects import dig, labels
 from tests.chart.rendering import template
 from tests.docs.pages import PAGES, ROOT, Excerpt, yaml_blocks
 

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from policies.objects import condition, dig, name
 from sandkeeper.dev.loopback import fetch
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.paths import CHART
+from sandkeeper.policies.objects import condition, dig, name
 from tests.metrics.prometheus import RULES, scraping
 from tests.support import namespaces
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, steer, template

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller import metrics
-from controller.census import Census
-from controller.kube.cache import Cache
-from policies.deadlines import Deadline
-from policies.objects import namespace
-from policies.times import parse_time
+from sandkeeper.controller import metrics
+from sandkeeper.controller.census import Census
+from sandkeeper.controller.kube.cache import Cache
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.deadlines import Deadline
+from sandkeeper.policies.objects import namespace
+from sandkeeper.policies.times import parse_time
 from tests.support.builders import policy, pool, sandbox, template
 
 HOME = "series"

@@ -5,9 +5,9 @@ import math
 
 import pytest
 
-from policies import keys, readings, rules
-from policies.activity import ProbeResult, Reading, should_wake
-from policies.times import format_time
+from sandkeeper.policies import keys, readings, rules
+from sandkeeper.policies.activity import ProbeResult, Reading, should_wake
+from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
 

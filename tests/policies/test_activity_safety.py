@@ -3,8 +3,8 @@
 import random
 from collections import Counter
 
-from policies import keys
-from policies.activity import FRESH_SECONDS, ProbeResult, Reading
+from sandkeeper.policies import keys
+from sandkeeper.policies.activity import FRESH_SECONDS, ProbeResult, Reading
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
 

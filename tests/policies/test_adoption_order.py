@@ -5,7 +5,14 @@ from collections import Counter
 
 import pytest
 
-from policies.adoption import Candidate, Node, candidate, choose, is_healthy, occupied_node
+from sandkeeper.policies.adoption import (
+    Candidate,
+    Node,
+    candidate,
+    choose,
+    is_healthy,
+    occupied_node,
+)
 
 NODES = {"idle": Node(True, 0), "busy": Node(True, 5), "sick": Node(False, 0)}
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}

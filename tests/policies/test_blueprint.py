@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from policies import binding, blueprint, keys
-from policies.blueprint import Blueprint
-from policies.objects import annotations, labels
+from sandkeeper.policies import binding, blueprint, keys
+from sandkeeper.policies.blueprint import Blueprint
+from sandkeeper.policies.objects import annotations, labels
 from tests.support.builders import claim, pod_template, pool, template, volume
 
 NOW = 1_800_000_000

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from controller.kube.cache import Cache
-from controller.kube.resource import merge_patch, version_of
+from sandkeeper.controller.kube.cache import Cache
+from sandkeeper.controller.kube.resource import merge_patch, version_of
 
 KEY = "n", "a"
 

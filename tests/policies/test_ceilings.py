@@ -2,9 +2,9 @@
 
 import pytest
 
-from policies import keys, news
-from policies.selectors import matches
-from policies.times import format_time
+from sandkeeper.policies import keys, news
+from sandkeeper.policies.selectors import matches
+from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story
 from tests.support.workloads import rule
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies import claim_inputs
-from policies.claim_inputs import DEFAULT_LABEL_DOMAINS, Refusal
+from sandkeeper.policies import claim_inputs
+from sandkeeper.policies.claim_inputs import DEFAULT_LABEL_DOMAINS, Refusal
 from tests.support.builders import claim, template, volume
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies import conditions
-from policies.conditions import PERMANENT, Children, not_ready
+from sandkeeper.policies import conditions
+from sandkeeper.policies.conditions import PERMANENT, Children, not_ready
 from tests.support.builders import sandbox
 
 UP = {"phase": "Running", "podIPs": [{"ip": "10.0.0.1"}]}

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.kube import pace as module
-from controller.kube.pace import Pace
+from sandkeeper.controller.kube import pace as module
+from sandkeeper.controller.kube.pace import Pace
 
 
 @pytest.fixture

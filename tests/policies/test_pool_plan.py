@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from policies import autoscaling
-from policies.objects import name
-from policies.pool import Member, plan
-from policies.times import format_time
+from sandkeeper.policies import autoscaling
+from sandkeeper.policies.objects import name
+from sandkeeper.policies.pool import Member, plan
+from sandkeeper.policies.times import format_time
 
 NOW = 1_800_000_000
 HOUR, DAY = 3600, 86400

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from controller.kube.client import ApiError, Conflict
-from controller.kube.pace import Pace
-from controller.kube.queue import Queue, Retry
+from sandkeeper.controller.kube.client import ApiError, Conflict
+from sandkeeper.controller.kube.pace import Pace
+from sandkeeper.controller.kube.queue import Queue, Retry
 
 A, B = ("n", "a"), ("n", "b")
 

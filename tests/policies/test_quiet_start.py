@@ -2,9 +2,9 @@
 
 import pytest
 
-from policies.conditions import Children
-from policies.pool import quiet_until
-from policies.times import format_time
+from sandkeeper.policies.conditions import Children
+from sandkeeper.policies.pool import quiet_until
+from sandkeeper.policies.times import format_time
 from tests.support.stories import running_pod
 
 NOW = 1_800_000_000

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from controller.children.service import ports
+from sandkeeper.controller.children.service import ports
 
 
 def container(*declared, **more):

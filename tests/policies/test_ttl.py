@@ -2,9 +2,9 @@
 
 import pytest
 
-from policies import keys, ttl
-from policies.deadlines import claim_schedule
-from policies.times import format_time, parse_duration, read_time
+from sandkeeper.policies import keys, ttl
+from sandkeeper.policies.deadlines import claim_schedule
+from sandkeeper.policies.times import format_time, parse_duration, read_time
 from tests.support.builders import claim
 from tests.support.stories import START, Story, stored
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from jsonpointer import set_pointer
 
-from policies import keys, ttl
-from policies.admission.defaults import default_patch
-from policies.objects import compact
-from policies.times import format_time
+from sandkeeper.policies import keys, ttl
+from sandkeeper.policies.admission.defaults import default_patch
+from sandkeeper.policies.objects import compact
+from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story, running_pod
 
 POLICIES = ("onCreate", "onReady", "onEnable", "onEnable", "never", "disable")

@@ -1,4 +1,4 @@
-from policies.objects import dig
+from sandkeeper.policies.objects import dig
 from tests.support.builders import claim, pod_template, pool, steer, template
 from tests.support.pools import resize, wait_members
 

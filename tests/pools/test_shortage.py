@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from policies.objects import condition, dig, name, uid
-from policies.times import created
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import condition, dig, name, uid
+from sandkeeper.policies.times import created
 from tests.support.builders import pod_template, policy, pool, steer, template
 from tests.support.pools import members, resize, wait_members, wait_ready_replicas
 

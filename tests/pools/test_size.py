@@ -1,7 +1,7 @@
 """Filling, refilling and shrinking a pool."""
 
-from policies import keys
-from policies.objects import annotations, dig, labels, name, owner, uid
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, dig, labels, name, owner, uid
 from tests.support.builders import claim, pod_template, pool, sandbox, steer, template
 from tests.support.pools import members, resize, wait_members, wait_ready_replicas
 

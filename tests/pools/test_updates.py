@@ -1,7 +1,7 @@
 """What becomes of members when their template changes."""
 
-from policies import keys
-from policies.objects import annotations, dig, is_true, labels, name, uid
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, dig, is_true, labels, name, uid
 from tests.support.builders import pod_template, steer
 from tests.support.pools import members, wait_members
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from cryptography import x509
 
-from policies import keys
-from policies.objects import name, owner_reference, uid
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import name, owner_reference, uid
 from tests.real.site import pod_template, with_volume
 from tests.support import builders
 from tests.takeover import old_crds, stand_in

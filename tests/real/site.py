@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from policies.objects import dig, is_deleting, is_true, name, uid
 from sandkeeper import paths
 from sandkeeper.dev import binaries
 from sandkeeper.dev.real import release
+from sandkeeper.policies.objects import dig, is_deleting, is_true, name, uid
 from tests.support import builders
 from tests.support.kube import Kube
 from tests.support.tools import Tool

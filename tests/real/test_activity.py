@@ -2,8 +2,8 @@
 
 import pytest
 
-from policies.objects import annotations, dig, is_true, uid
-from policies.times import parse_time
+from sandkeeper.policies.objects import annotations, dig, is_true, uid
+from sandkeeper.policies.times import parse_time
 from tests.real.site import with_volume
 from tests.support import builders
 

@@ -6,10 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from kubernetes.utils import parse_quantity
 
-from policies import keys
-from policies.objects import condition, dig, is_deleting, is_true, labels, name, owner, uid
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.real import images
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import (
+    condition,
+    dig,
+    is_deleting,
+    is_true,
+    labels,
+    name,
+    owner,
+    uid,
+)
 from tests.real.site import VALUES, footprint, pod_template, with_volume
 from tests.support import builders
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from policies import keys
-from policies.objects import annotations, dig, is_deleting, is_true, labels, name, uid
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, dig, is_deleting, is_true, labels, name, uid
 from tests.real import old_world
 from tests.real.site import footprint
 from tests.support import builders

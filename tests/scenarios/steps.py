@@ -1,9 +1,9 @@
 """Reading the files in examples/, and what several of the stories look at."""
 
-from policies.objects import condition, dig, is_true, name, uid
+from sandkeeper.cli.manifests import parse
 from sandkeeper.dev.operator import NAMESPACE
-from sandkeeper.manifests import parse
 from sandkeeper.paths import EXAMPLES
+from sandkeeper.policies.objects import condition, dig, is_true, name, uid
 
 CLAIM, POOL = "SandboxClaim", "SandboxWarmPool"
 

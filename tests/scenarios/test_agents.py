@@ -10,9 +10,9 @@ Not checked here:
 
 import pytest
 
-from policies import keys
-from policies.objects import annotations, condition, dig, labels, name
-from policies.times import created
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, condition, dig, labels, name
+from sandkeeper.policies.times import created
 from tests.scenarios.steps import (
     CLAIM,
     POOL,

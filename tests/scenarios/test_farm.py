@@ -8,10 +8,10 @@ Not checked here:
 
 import pytest
 
-from policies import keys
-from policies.objects import condition, name, uid
-from policies.times import created
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import condition, name, uid
+from sandkeeper.policies.times import created
 from tests.scenarios.steps import CLAIM, POOL, example, named, wait_saying
 from tests.support.builders import steer
 from tests.support.clocks import moment, status, wait_status

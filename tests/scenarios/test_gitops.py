@@ -19,11 +19,11 @@ from k8s_agent_sandbox import SandboxClient
 from k8s_agent_sandbox.models import SandboxInClusterConnectionConfig
 from kubernetes.config import new_client_from_config
 
-from policies import keys
-from policies.objects import annotations, name
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.paths import EXAMPLES
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, name
 from tests.chart.rendering import of_kind, one, pod_spec, render
 from tests.scenarios.steps import CLAIM, POOL, example, serve
 from tests.support import builders

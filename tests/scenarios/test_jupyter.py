@@ -15,10 +15,10 @@ import time
 
 import pytest
 
-from policies import keys
-from policies.objects import dig, labels, name, uid
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import dig, labels, name, uid
 from tests.scenarios.steps import (
     CLAIM,
     POOL,

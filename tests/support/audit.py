@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import orjson
 
-from policies.objects import dig
-from policies.times import parse_time
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import dig
+from sandkeeper.policies.times import parse_time
 
 CONTROLLER = f"system:serviceaccount:{NAMESPACE}:sandkeeper-controller"
 WEBHOOK = f"system:serviceaccount:{NAMESPACE}:sandkeeper-webhook"

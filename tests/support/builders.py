@@ -3,8 +3,8 @@
 Keyword arguments are fields of `spec`, spelt as in YAML. None removes a field.
 """
 
-from policies.objects import compact
 from sandkeeper.dev.simulator.pods import BEHAVIOR, START_SECONDS, STOP_SECONDS
+from sandkeeper.policies.objects import compact
 
 AGENTS = "agents.x-k8s.io/v1beta1"
 EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1"

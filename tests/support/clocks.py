@@ -3,8 +3,8 @@
 import re
 import time
 
-from policies.objects import dig, name
-from policies.times import format_time, parse_time
+from sandkeeper.policies.objects import dig, name
+from sandkeeper.policies.times import format_time, parse_time
 from tests.support import builders
 
 HOUR = 3600

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 import orjson
 import urllib3
 
-from policies.objects import condition, dig, is_true, name
 from sandkeeper.dev.api import Api
 from sandkeeper.dev.simulator import pods
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import condition, dig, is_true, name
 from tests.support import builders
 from tests.support.audit import CONTROLLER
 

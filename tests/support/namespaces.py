@@ -6,9 +6,9 @@ what would keep the cluster busy, or count in another test, is removed.
 
 from contextlib import suppress
 
-from policies.objects import dig, name
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import dig, name
 
 # Owners come before what they would make again.
 _KINDS = (

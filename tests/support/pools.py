@@ -1,7 +1,7 @@
 """Looking at a pool's members."""
 
-from policies import keys
-from policies.objects import dig, is_true, uid
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import dig, is_true, uid
 
 
 def _selector(pool):

@@ -2,10 +2,10 @@
 
 import copy
 
-from policies import keys
-from policies.deadlines import Situation, sandbox_schedule
-from policies.objects import owner_reference
-from policies.times import format_time
+from sandkeeper.policies import keys
+from sandkeeper.policies.deadlines import Situation, sandbox_schedule
+from sandkeeper.policies.objects import owner_reference
+from sandkeeper.policies.times import format_time
 from tests.support import builders
 
 START = 1_800_000_000

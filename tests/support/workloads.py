@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from policies.objects import is_deleting, uid
-from policies.times import format_time
 from sandkeeper.dev.simulator.pods import any_ip
+from sandkeeper.policies.objects import is_deleting, uid
+from sandkeeper.policies.times import format_time
 from tests.support.builders import pod_template, sandbox, steer
 from tests.support.clocks import moment, status
 

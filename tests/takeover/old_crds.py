@@ -7,9 +7,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from policies.objects import is_true, name
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import is_true, name
 
 CRD = "CustomResourceDefinition"
 AGENTS, EXTENSIONS = "agents.x-k8s.io", "extensions.agents.x-k8s.io"

@@ -7,11 +7,11 @@ import yaml
 from cryptography import x509
 from typer.testing import CliRunner
 
-from policies.objects import annotations, dig, name, owner_reference, uid
 from sandkeeper import paths
-from sandkeeper.cli import app
+from sandkeeper.cli.app import app
 from sandkeeper.dev import binaries
 from sandkeeper.dev.cluster import Settings, temporary_cluster
+from sandkeeper.policies.objects import annotations, dig, name, owner_reference, uid
 from sandkeeper.takeover import api as takeover_api
 from sandkeeper.takeover.checks import chart_crds
 from tests.support import builders

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from policies import keys
-from policies.objects import annotations, condition, dig, is_true, name
-from policies.times import format_time, parse_time
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, condition, dig, is_true, name
+from sandkeeper.policies.times import format_time, parse_time
 from tests.support.builders import claim
 from tests.support.clocks import edit, moment
 

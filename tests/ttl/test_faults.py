@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from policies import keys
-from policies.objects import name, uid
-from policies.times import created
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import name, uid
+from sandkeeper.policies.times import created
 from tests.support.builders import claim, sandbox
 from tests.support.clocks import (
     HOUR,

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from policies import keys
-from policies.objects import condition, name
-from policies.times import created, format_time
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import condition, name
+from sandkeeper.policies.times import created, format_time
 from tests.support.builders import claim, pod_template, policy, sandbox
 from tests.support.clocks import (
     HOUR,

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from policies import keys
-from policies.objects import annotations, condition, is_deleting, name
-from policies.times import created, format_time
 from sandkeeper.dev.api import ApiError
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, condition, is_deleting, name
+from sandkeeper.policies.times import created, format_time
 from tests.support.builders import claim, pod_template, sandbox, steer, volume
 from tests.support.clocks import (
     HOUR,

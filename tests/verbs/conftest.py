@@ -5,7 +5,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from sandkeeper.cli import app
+from sandkeeper.cli.app import app
 from sandkeeper.dev.waiting import wait_for
 
 _numbers = itertools.count()

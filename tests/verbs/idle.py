@@ -3,7 +3,7 @@
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from policies.objects import dig, is_true
+from sandkeeper.policies.objects import dig, is_true
 
 _PORT = 7071
 _LONG_AGO = "2020-01-01T00:00:00Z"

@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from policies import keys
-from policies.objects import annotations, dig, is_true, name, uid
-from policies.times import parse_time
 from sandkeeper.dev.operator import SANDKEEPER
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, dig, is_true, name, uid
+from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, steer
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 

@@ -3,8 +3,8 @@ from ipaddress import ip_address
 import pytest
 from cryptography import x509
 
-from policies.objects import condition, dig
 from sandkeeper.dev.cluster import Settings, temporary_cluster
+from sandkeeper.policies.objects import condition, dig
 from tests.support import builders
 from tests.support.audit import WRITES
 from tests.support.kube import Kube

@@ -1,7 +1,7 @@
 import pytest
 
-from policies.objects import condition, dig, name
-from policies.times import parse_time
+from sandkeeper.policies.objects import condition, dig, name
+from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, pod_template, policy, sandbox, steer
 from tests.verbs.idle import PAUSE, PROBE
 

@@ -3,9 +3,9 @@ import os
 import signal
 import subprocess
 
-from policies.objects import condition, dig
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import condition, dig
 from tests.support.builders import claim, pod, policy, pool, sandbox
 from tests.verbs.idle import PAUSE
 

@@ -9,9 +9,9 @@ from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.loopback import answers
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.webhook import authority
+from sandkeeper.webhook.certificates import SECRET
 from tests.support.builders import claim
-from webhook import authority
-from webhook.certificates import SECRET
 
 HOSTS = ["127.0.0.1"]
 NOW = datetime(2027, 1, 4, tzinfo=UTC)

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from policies import keys
-from policies.objects import annotations, dig
-from policies.times import parse_time
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, dig
+from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
 
 APPLY = ("apply", "-f", "-")

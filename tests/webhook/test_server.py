@@ -6,15 +6,15 @@ from contextlib import ExitStack
 
 import pytest
 
-from policies import keys
-from policies.objects import dig
-from policies.schemas import KINDS
-from policies.schemas.crds import crd
 from sandkeeper.dev.api import Api, ApiError
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import dig
+from sandkeeper.policies.schemas import KINDS
+from sandkeeper.policies.schemas.crds import crd
+from sandkeeper.webhook.app import MAX_BODY_BYTES, MAX_LINES
 from tests.support.audit import WEBHOOK
 from tests.support.builders import claim, pod, policy, pool, sandbox, template, volume
-from webhook.app import MAX_BODY_BYTES, MAX_LINES
 
 REVIEWS = "sandkeeper_webhook_reviews_total"
 

@@ -2,11 +2,11 @@
 
 import sys
 
-from policies.objects import dig, name
 from sandkeeper.dev.api import Api
 from sandkeeper.dev.layout import Layout
 from sandkeeper.dev.processes import Processes, Program
 from sandkeeper.dev.simulator.nodes import node_names
+from sandkeeper.policies.objects import dig, name
 
 
 def start(layout: Layout, processes: Processes, nodes: int) -> None:

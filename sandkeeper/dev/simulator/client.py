@@ -9,8 +9,8 @@ from typing import Self
 import aiohttp
 import orjson
 
-from policies.objects import Obj
 from sandkeeper.dev.api import Access
+from sandkeeper.policies.objects import Obj
 
 _WRITES_IN_FLIGHT = 16
 _RETRY_SECONDS = 0.5

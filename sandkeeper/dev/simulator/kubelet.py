@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from policies.objects import Obj, dig, is_deleting, name, namespace, uid
 from sandkeeper.dev.simulator import pods
 from sandkeeper.dev.simulator.client import Client
+from sandkeeper.policies.objects import Obj, dig, is_deleting, name, namespace, uid
 
 
 @dataclass

@@ -3,10 +3,10 @@
 import asyncio
 import time
 
-from policies.objects import Obj
-from policies.times import format_precise, format_time
 from sandkeeper.dev.binaries import KUBERNETES_VERSION
 from sandkeeper.dev.simulator.client import Client
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.times import format_precise, format_time
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _RENEW_SECONDS = 10

@@ -4,8 +4,8 @@ import math
 import random
 import time
 
-from policies.objects import Obj, annotations, dig
-from policies.times import format_time
+from sandkeeper.policies.objects import Obj, annotations, dig
+from sandkeeper.policies.times import format_time
 
 BEHAVIOR = "dev.sandkeeper.io/behavior"
 START_SECONDS = "dev.sandkeeper.io/start-seconds"

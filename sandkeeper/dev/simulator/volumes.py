@@ -2,8 +2,8 @@
 
 import asyncio
 
-from policies.objects import Obj, annotations, dig, name, namespace, uid
 from sandkeeper.dev.simulator.client import Client
+from sandkeeper.policies.objects import Obj, annotations, dig, name, namespace, uid
 
 _PROVISIONER = "dev.sandkeeper.io"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"

@@ -7,7 +7,7 @@ import re
 
 from kubernetes import client
 
-from policies.objects import Obj
+from sandkeeper.policies.objects import Obj
 
 _SCALARS: dict[str, Obj] = {
     "str": {"type": "string"},

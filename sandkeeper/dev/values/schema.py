@@ -5,10 +5,10 @@ from copy import deepcopy
 
 import yaml
 
-from policies.objects import Obj
-from policies.schemas import map_children, spec_schema
 from sandkeeper.dev.values import pod_spec
 from sandkeeper.paths import CHART
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.schemas import map_children, spec_schema
 
 # The CRDs' defaults are not Helm's, and their formats are Kubernetes' own.
 _NOT_FOR_HELM = ("default", "format", "title", "writeOnly", "x-fix", "x-implied")

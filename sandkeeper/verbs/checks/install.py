@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 import yaml
 from packaging.version import Version
 
-from controller.settings import LEASE
-from policies import pods
-from policies.objects import Obj, condition, dig, is_true, name, namespace
-from policies.schemas import api_version
 from sandkeeper import paths
+from sandkeeper.controller.settings import LEASE
+from sandkeeper.policies import pods
+from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
+from sandkeeper.policies.schemas import api_version
 from sandkeeper.takeover import checks
 from sandkeeper.takeover.api import ApiError, storage_version
 from sandkeeper.takeover.checks import Finding

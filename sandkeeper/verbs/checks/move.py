@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from policies.objects import Obj, annotations, dig, name, namespace
+from sandkeeper.policies.objects import Obj, annotations, dig, name, namespace
 from sandkeeper.takeover import checks, owners
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs.cluster import Cluster

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator
 
-from policies import activity
-from policies.objects import Obj, condition, dig, name, namespace
-from policies.times import created, read_time
+from sandkeeper.policies import activity
+from sandkeeper.policies.objects import Obj, condition, dig, name, namespace
+from sandkeeper.policies.times import created, read_time
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs.cluster import CLAIM, POLICY, POOL, SANDBOX, Cluster
 from sandkeeper.verbs.states import state

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from policies.objects import Obj, dig
-from policies.violation import Violation
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.violation import Violation
 
 
 class Output(StrEnum):
@@ -38,7 +38,7 @@ def check(
     output: Annotated[Output, typer.Option("--output", "-o", help="The format.")] = Output.text,
 ) -> None:
     """Check manifests by the webhook's rules, with no cluster. Exits 1 on a fault."""
-    from policies.admission.offline import Manifests, is_ours
+    from sandkeeper.policies.admission.offline import Manifests, is_ours
 
     found, unreadable = _read(filename, recursive)
     manifests = Manifests([obj for _, obj in found], namespace)
@@ -70,7 +70,7 @@ def check(
 
 def _read(paths: list[Path], recursive: bool) -> tuple[list[tuple[str, Obj]], list[Obj]]:
     """Each object with its file, and the files that could not be read."""
-    from sandkeeper.manifests import MAX_BYTES, Unreadable, files_in, parse
+    from sandkeeper.cli.manifests import MAX_BYTES, Unreadable, files_in, parse
 
     found, unreadable = [], []
     for path in (each for given in paths for each in files_in(given, recursive=recursive)):

@@ -42,7 +42,7 @@ def webhook(
     ] = None,
 ) -> None:
     """Run the admission webhook."""
-    from webhook.server import serve
-    from webhook.settings import Settings
+    from sandkeeper.webhook.server import serve
+    from sandkeeper.webhook.settings import Settings
 
     serve(Settings(bind, http_bind, kubeconfig, namespace, host or [], cert_dir))

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from policies.objects import Obj
+from sandkeeper.policies.objects import Obj
 
 MAX_BYTES = 32 * 1024 * 1024
 _MAX_VALUES = 5_000_000  # YAML aliases can make a small file stand for any number

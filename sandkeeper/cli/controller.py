@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from controller.settings import Settings
+from sandkeeper.controller.settings import Settings
 
 # Accepted with a warning: they tune parts of agent-sandbox that have no counterpart here.
 _IGNORED = re.compile(
@@ -140,7 +140,7 @@ def settings_from(words: list[str]) -> tuple[Settings, str]:
 
     from kubernetes.config import ConfigException
 
-    from controller.kube import credentials
+    from sandkeeper.controller.kube import credentials
 
     try:
         credentials.load(flags["kubeconfig"])
@@ -162,6 +162,6 @@ def controller(context: typer.Context) -> None:
     """Run the controller."""
     settings, log_level = settings_from(context.args)
 
-    from controller import main
+    from sandkeeper.controller import main
 
     main.run(settings, log_level)

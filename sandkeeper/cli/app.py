@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from sandkeeper import dev_verbs
-from sandkeeper.check import check
-from sandkeeper.controller import controller
-from sandkeeper.crds import crds
+from sandkeeper.cli import dev
+from sandkeeper.cli.check import check
+from sandkeeper.cli.controller import controller
+from sandkeeper.cli.crds import crds
+from sandkeeper.cli.webhook import webhook
 from sandkeeper.verbs import commands
-from sandkeeper.webhook import webhook
 
 app = typer.Typer(
     help="Warm sandboxes on Kubernetes.",
@@ -33,7 +33,7 @@ app.command(
 )(controller)
 app.command()(webhook)
 app.command()(crds)
-app.add_typer(dev_verbs.app, name="dev")
+app.add_typer(dev.app, name="dev")
 
 
 def _show_version(asked: bool) -> None:
