@@ -22,8 +22,8 @@ from bench import (
 )
 from bench.rig import IN_FLIGHT, Run
 from bench.rows import Row
-from sandkeeper.controller.kube.client import Client
 from sandkeeper.dev.cluster import Cluster, Settings, temporary_cluster
+from sandkeeper.kube.client import Client
 
 # These need only agent-sandbox's v1beta1 API.
 _PORTABLE = {"single": claims.one_at_a_time, "burst": claims.burst, "fill": bulk.fill}

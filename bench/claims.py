@@ -12,7 +12,7 @@ from bench.floor import FLOOR_CLAIMS, FLOOR_SANDBOXES, Floor
 from bench.product import Product, fresh_name
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
-from sandkeeper.controller.world import CLAIMS, PODS
+from sandkeeper.controller.cluster import CLAIMS, PODS
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import name
 

@@ -5,7 +5,7 @@ import time
 from typing import Self
 
 from bench.rig import Rig, Seen, until
-from sandkeeper.controller.world import CLAIMS, POOLS, TEMPLATES
+from sandkeeper.controller.cluster import CLAIMS, POOLS, TEMPLATES
 from sandkeeper.policies.objects import Obj, dig
 
 _numbers = itertools.count()

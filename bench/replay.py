@@ -16,8 +16,8 @@ from bench.floor import FLOOR_CLAIMS, FLOOR_SANDBOXES, Floor, content
 from bench.product import fresh_name
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
-from sandkeeper.controller.kube.client import Client
-from sandkeeper.controller.world import CLAIMS, SANDBOXES
+from sandkeeper.controller.cluster import CLAIMS, SANDBOXES
+from sandkeeper.kube.client import Client
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, name
 from sandkeeper.policies.times import format_precise

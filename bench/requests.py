@@ -7,8 +7,8 @@ from dataclasses import replace
 from bench.product import Product, fresh_name
 from bench.rig import Run, rig
 from bench.rows import Row
-from sandkeeper.controller.kube.client import Client
 from sandkeeper.dev.cluster import Settings, temporary_cluster
+from sandkeeper.kube.client import Client
 from sandkeeper.policies.objects import Obj, dig
 
 

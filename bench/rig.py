@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from sandkeeper.controller.kube.client import Client, NotFound
-from sandkeeper.controller.kube.kind import Kind
-from sandkeeper.controller.kube.resource import Resource
-from sandkeeper.controller.kube.watch import Watch
-from sandkeeper.controller.world import NAMESPACES, PODS
+from sandkeeper.controller.cluster import NAMESPACES, PODS
 from sandkeeper.dev.cluster import Cluster
+from sandkeeper.kube.client import Client, NotFound
+from sandkeeper.kube.resource import Resource
+from sandkeeper.kube.store import Kind
+from sandkeeper.kube.watch import Watch
 from sandkeeper.policies.objects import Obj, is_true, name
 
 PATIENCE = 900

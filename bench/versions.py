@@ -10,7 +10,7 @@ from bench.claims import burst, restart_controller, single_without_annotations
 from bench.floor import CRDS
 from bench.rig import Run
 from bench.rows import Row
-from sandkeeper.controller.world import CLAIMS, POOLS, SANDBOXES, TEMPLATES
+from sandkeeper.controller.cluster import CLAIMS, POOLS, SANDBOXES, TEMPLATES
 
 
 async def one_version(run: Run) -> list[Row]:

@@ -13,9 +13,9 @@ import uvloop
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from sandkeeper.controller.kube.lease import Lease
+from sandkeeper.controller.manager import lead
 from sandkeeper.controller.settings import LEASE, Settings
-from sandkeeper.controller.term import lead
+from sandkeeper.kube.lease import Lease
 
 log = structlog.get_logger()
 

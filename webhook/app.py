@@ -19,7 +19,7 @@ from sandkeeper.policies.admission.review import Verdict, Write
 from sandkeeper.policies.objects import Obj, compact, dig
 from sandkeeper.policies.schemas import KINDS
 from sandkeeper.policies.violation import Violation
-from sandkeeper.webhook.world import Cluster, ClusterWorld
+from sandkeeper.webhook.lookups import Cluster, ClusterWorld
 
 # An update carries two objects, and the API server takes up to 3 MiB for one.
 MAX_BODY_BYTES = 7 * 1024 * 1024

@@ -14,8 +14,8 @@ from sandkeeper.policies.schemas import KINDS, spec_schema
 from sandkeeper.webhook.app import create_app
 from sandkeeper.webhook.certificates import OwnCertificates, Tls, load_folder
 from sandkeeper.webhook.kube import Api
+from sandkeeper.webhook.lookups import Cluster
 from sandkeeper.webhook.settings import Settings
-from sandkeeper.webhook.world import Cluster
 
 REFRESH_SECONDS = 2
 log = structlog.get_logger()

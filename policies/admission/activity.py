@@ -1,6 +1,6 @@
 """Probes and rules: what the controller also enforces, and what only a person can judge."""
 
-from sandkeeper.policies import rules
+from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission import limits
 from sandkeeper.policies.admission.pods import containers, entries
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sandkeeper.policies import keys, rules
+from sandkeeper.policies import keys
+from sandkeeper.policies.activity import rules
+from sandkeeper.policies.lifetime.ttl import start_policy
 from sandkeeper.policies.objects import Obj, annotations, dig
 from sandkeeper.policies.times import format_precise
-from sandkeeper.policies.ttl import start_policy
 
 
 def default_patch(kind: str, obj: Obj, old: Obj | None, now: float) -> list[Obj]:

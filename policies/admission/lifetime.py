@@ -1,8 +1,10 @@
 """An object's own TTL, edits to it, and extensions."""
 
-from sandkeeper.policies import keys, rules, ttl
+from sandkeeper.policies import keys
+from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission.annotations import annotation_field
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import Obj, annotations, dig, owner
 from sandkeeper.policies.times import format_time, read_time
 from sandkeeper.policies.violation import Violation

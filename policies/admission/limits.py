@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from sandkeeper.policies import ceilings, rules, ttl
+from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission import lifetime
 from sandkeeper.policies.admission.request import Caution, Findings, Request, Unknown, show
+from sandkeeper.policies.lifetime import ttl
+from sandkeeper.policies.lifetime.limits import Ceiling, is_audit, pod_labels
 from sandkeeper.policies.objects import Obj, dig, labels, name
 from sandkeeper.policies.selectors import matches
 from sandkeeper.policies.times import format_time, read_time
@@ -38,7 +40,7 @@ def requested_lifetime(request: Request) -> Findings:
         allows = f"the {most} that policy {show(name(policy))} allows"
         if not lifetime.has_timer(request.obj):
             problem = f"no timer of its own runs, but it lives no longer than {allows}"
-            if not ceilings.is_audit(policy):
+            if not is_audit(policy):
                 yield Caution("spec.ttl", problem, "nothing opts out of maxSeconds")
         elif "shutdownAt" in given:
             at = read_time(given["shutdownAt"]) or 0
@@ -59,7 +61,7 @@ def volumes_at_stake(request: Request) -> Findings:
     if not request.spec.get("volumeClaimTemplates"):
         return
     for policy in holding(request):
-        if not ceilings.is_audit(policy) and _deletes(request, policy):
+        if not is_audit(policy) and _deletes(request, policy):
             problem = f"policy {show(name(policy))} deletes Sandboxes here, and these volumes too"
             fix = "to keep the data, mount a PersistentVolumeClaim that you made yourself"
             yield Caution("spec.volumeClaimTemplates", problem, fix)
@@ -85,7 +87,7 @@ def _beyond(request: Request, policy: Obj, at: float, field: str) -> Findings:
     latest = (ttl.birth(sandbox) if sandbox else request.now) + most
     for terms in dig(sandbox, "status", "policies", default=()):
         if terms.get("name") == name(policy):
-            latest = max(latest, ceilings.Ceiling(policy, terms).not_before)
+            latest = max(latest, Ceiling(policy, terms).not_before)
     if at > latest:
         allows = f"the {most} seconds that policy {show(name(policy))} allows"
         problem = f"an expiry at {format_time(at)} is past {allows}"
@@ -94,7 +96,7 @@ def _beyond(request: Request, policy: Obj, at: float, field: str) -> Findings:
 
 
 def _by_mode(policy: Obj, fault: Violation) -> Violation:
-    if ceilings.is_audit(policy):
+    if is_audit(policy):
         return Caution(fault.field, f"{fault.problem} once it is enforced", fault.fix)
     return fault
 
@@ -132,10 +134,10 @@ def _sandbox(request: Request) -> Obj | None:
 def _pod_labels(request: Request) -> dict[str, str] | None:
     """The labels of the pod once it is claimed; None for a claim with no template yet."""
     if sandbox := _sandbox(request):
-        return ceilings.pod_labels(sandbox)
+        return pod_labels(sandbox)
     template = request.template() if request.kind == "SandboxClaim" else request.obj
     if template is None:
         return None
     on_claim = dig(template, "spec", "claimedPodMetadata", "labels", default={})
     of_claim = dig(request.spec, "additionalPodMetadata", "labels", default={})
-    return ceilings.pod_labels(template) | on_claim | of_claim
+    return pod_labels(template) | on_claim | of_claim

@@ -8,7 +8,7 @@ from sandkeeper.policies.admission import review
 from sandkeeper.policies.admission.request import Unknown, show
 from sandkeeper.policies.admission.review import Verdict, Write
 from sandkeeper.policies.admission.shape import closest, conform
-from sandkeeper.policies.claim_inputs import label_domains
+from sandkeeper.policies.claims.inputs import label_domains
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.schemas import KINDS, api_version, definition
 from sandkeeper.policies.violation import Violation

@@ -1,9 +1,10 @@
 """Pools, and what a claim asks of its pool's template."""
 
-from sandkeeper.policies import ceilings, claim_inputs
 from sandkeeper.policies.admission.pods import containers, entries
 from sandkeeper.policies.admission.request import Caution, Findings, Request
 from sandkeeper.policies.admission.shape import field_name
+from sandkeeper.policies.claims import inputs
+from sandkeeper.policies.lifetime.limits import pod_labels
 from sandkeeper.policies.objects import Obj, annotations, dig
 from sandkeeper.policies.violation import Violation
 
@@ -29,7 +30,7 @@ def size(request: Request) -> Findings:
 def claim_metadata(request: Request) -> Findings:
     if request.spec.get("additionalPodMetadata"):
         domains = request.world.label_domains()
-        for part, key, detail in claim_inputs.metadata_faults(request.obj, domains):
+        for part, key, detail in inputs.metadata_faults(request.obj, domains):
             field = field_name(["spec", "additionalPodMetadata", f"{part}s", key])
             yield Violation(field, "is not allowed", detail)
 
@@ -37,22 +38,22 @@ def claim_metadata(request: Request) -> Findings:
 def claim_fits_template(request: Request) -> Findings:
     """Only warnings: the same sync may be about to change the template."""
     claim = request.obj
-    if not claim_inputs.forces_cold_start(claim) and "additionalPodMetadata" not in request.spec:
+    if not inputs.forces_cold_start(claim) and "additionalPodMetadata" not in request.spec:
         return
     template = request.template()
     if template is None:
         return
     pod = template["spec"]["podTemplate"]
-    given = {"labels": ceilings.pod_labels(template), "annotations": annotations(pod)}
+    given = {"labels": pod_labels(template), "annotations": annotations(pod)}
     attempts = {
-        "additionalPodMetadata": lambda: claim_inputs.with_claim_metadata(given, claim),
-        "env": lambda: claim_inputs.with_env(_environments(pod["spec"]), claim, template),
-        "volumeClaimTemplates": lambda: claim_inputs.merged_volumes(claim, template),
+        "additionalPodMetadata": lambda: inputs.with_claim_metadata(given, claim),
+        "env": lambda: inputs.with_env(_environments(pod["spec"]), claim, template),
+        "volumeClaimTemplates": lambda: inputs.merged_volumes(claim, template),
     }
     for key, attempt in attempts.items():
         try:
             attempt()  # type: ignore[no-untyped-call]
-        except claim_inputs.Refusal as refusal:
+        except inputs.Refusal as refusal:
             yield Caution(f"spec.{key}", f"the claim will end as {refusal.reason}", refusal.message)
 
 

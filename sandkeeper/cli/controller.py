@@ -140,7 +140,7 @@ def settings_from(words: list[str]) -> tuple[Settings, str]:
 
     from kubernetes.config import ConfigException
 
-    from sandkeeper.controller.kube import credentials
+    from sandkeeper.kube import credentials
 
     try:
         credentials.load(flags["kubeconfig"])

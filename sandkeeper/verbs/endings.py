@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
-from sandkeeper.policies import deadlines, rules
+from sandkeeper.policies.activity import rules
+from sandkeeper.policies.lifetime.sandbox import Deadline, claim_schedule, shutdown_time
 from sandkeeper.policies.objects import Obj, condition, dig
 from sandkeeper.policies.times import format_time
 
@@ -70,10 +71,10 @@ def _idle(obj: Obj | None) -> Iterator[Ending]:
 
 def _fixed(claim: Obj | None, sandbox: Obj | None) -> Iterator[Ending]:
     """agent-sandbox's deadlines and the wait for Ready, which status does not repeat."""
-    found = deadlines.claim_schedule(claim, sandbox, time.time()).deadlines if claim else []
-    if sandbox and (at := deadlines.shutdown_time(sandbox["spec"])):
+    found = claim_schedule(claim, sandbox, time.time()).deadlines if claim else []
+    if sandbox and (at := shutdown_time(sandbox["spec"])):
         deletes = sandbox["spec"].get("shutdownPolicy") == "Delete"
-        found.append(deadlines.Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
+        found.append(Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
     expired = dig(condition(claim or sandbox, "Ready"), "reason", default="").endswith("Expired")
     for each in found:
         if each.cause != "TTL" and not (expired and each.action == "Expire"):

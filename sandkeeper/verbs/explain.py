@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from sandkeeper.policies import conditions, keys, pods, ttl
+from sandkeeper.policies import conditions, keys, pods
+from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import (
     Obj,
     compact,

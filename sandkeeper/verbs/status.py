@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from sandkeeper.policies import activity, pods, ttl
+from sandkeeper.policies import pods
+from sandkeeper.policies.activity.clock import is_failing
+from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import (
     Obj,
     condition,
@@ -52,7 +54,7 @@ def gather(cluster: Cluster, everywhere: bool) -> Obj:
             sorted(Counter(state(claim or one or {}) for claim, one in pairs).items())
         ),
         "probesFailing": sum(
-            activity.is_failing(dig(s, "status", "activity", default={})) for s in found[SANDBOX]
+            is_failing(dig(s, "status", "activity", default={})) for s in found[SANDBOX]
         ),
         "nodes": _nodes(found[SANDBOX], found["Pod"]),
         "balloons": _balloons(found["Pod"]),

@@ -3,7 +3,7 @@
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from sandkeeper.controller.probes.pod_exec import command
+from sandkeeper.controller.activity.pod_exec import command
 
 
 def test_a_script_that_ends_at_once_never_waits_for_its_watchdog():

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from sandkeeper.dev.generate import ROOT, generated_files
-from sandkeeper.policies import ceilings, rules
+from sandkeeper.policies.activity import rules
+from sandkeeper.policies.lifetime.limits import DEFAULT_GRACE
 from sandkeeper.policies.schemas import KINDS, definition, shared
 from sandkeeper.policies.schemas.crds import crd
 
@@ -25,6 +26,6 @@ def test_the_documented_defaults_are_those_in_use():
     grace = definition("SandboxPolicy")["spec"]["properties"]["graceSeconds"]["default"]
 
     assert tuple(intervals) == rules.probe_intervals({})
-    assert grace == ceilings.DEFAULT_GRACE
+    assert grace == DEFAULT_GRACE
     for kind, timeout in rules.DEFAULT_TIMEOUTS.items():
         assert probe[kind]["properties"]["timeoutSeconds"]["x-implied"] == timeout

@@ -6,8 +6,8 @@ from structlog.testing import capture_logs
 
 from sandkeeper.cli.controller import settings_from
 from sandkeeper.controller import main
-from sandkeeper.controller.kube.watch import Watch
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.kube.watch import Watch
 from tests.support.builders import sandbox
 
 

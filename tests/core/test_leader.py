@@ -5,10 +5,10 @@ import threading
 
 import pytest
 
-from sandkeeper.controller.kube.client import ApiError, Client
-from sandkeeper.controller.kube.lease import Lease
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.kube.client import ApiError, Client
+from sandkeeper.kube.lease import Lease
 from sandkeeper.policies.objects import name
 from tests.core.steps import owned_by
 from tests.support.builders import claim

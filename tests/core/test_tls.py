@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from sandkeeper.controller.kube.client import ApiError, Client
+from sandkeeper.kube.client import ApiError, Client
 
 
 def certificate(path, name, extension, issuer=None):

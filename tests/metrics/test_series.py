@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandkeeper.controller import metrics
-from sandkeeper.controller.census import Census
-from sandkeeper.controller.kube.cache import Cache
+from sandkeeper.controller.metrics import counters
+from sandkeeper.controller.metrics.collector import Census
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.deadlines import Deadline
+from sandkeeper.kube.cache import Cache
+from sandkeeper.policies.lifetime.sandbox import Deadline
 from sandkeeper.policies.objects import namespace
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import policy, pool, sandbox, template
@@ -32,7 +32,7 @@ def world():
     ):
         cache.put(obj | {"metadata": obj["metadata"] | {"resourceVersion": "1"}})
     yield caches
-    for family in metrics.PER_OBJECT:
+    for family in counters.PER_OBJECT:
         family.clear()
 
 
@@ -43,7 +43,7 @@ def served(census, label, value):
 
 
 def expire():
-    metrics.ended(HOME, Deadline(0, "Delete", "TTL", "Policy/policy"))
+    counters.ended(HOME, Deadline(0, "Delete", "TTL", "Policy/policy"))
 
 
 @pytest.mark.parametrize(

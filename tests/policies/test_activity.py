@@ -5,8 +5,9 @@ import math
 
 import pytest
 
-from sandkeeper.policies import keys, readings, rules
-from sandkeeper.policies.activity import ProbeResult, Reading, should_wake
+from sandkeeper.policies import keys
+from sandkeeper.policies.activity import replies, rules
+from sandkeeper.policies.activity.clock import ProbeResult, Reading, should_wake
 from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
@@ -47,7 +48,7 @@ def begun(*listed, probe=PROBE):
     ],
 )
 def test_replies(http, reply, reading):
-    assert readings.http_reply(json.dumps(reply).encode(), http, NOW) == reading
+    assert replies.http_reply(json.dumps(reply).encode(), http, NOW) == reading
 
 
 @pytest.mark.parametrize(
@@ -68,12 +69,12 @@ def test_replies(http, reply, reading):
     ],
 )
 def test_unclear_replies(http, body):
-    with pytest.raises(readings.Unreadable):
-        readings.http_reply(body.encode(), http, NOW)
+    with pytest.raises(replies.Unreadable):
+        replies.http_reply(body.encode(), http, NOW)
 
 
 def test_a_script_that_writes_nothing_means_active():
-    assert readings.script_output(b" \n") == Reading(math.inf)
+    assert replies.script_output(b" \n") == Reading(math.inf)
 
 
 @pytest.mark.parametrize(
@@ -83,9 +84,9 @@ def test_jupyter(states, busy):
     kernels = json.dumps([{"execution_state": state} for state in states]).encode()
     status = json.dumps({"last_activity": format_time(7)}).encode()
 
-    assert readings.jupyter_replies(status, kernels) == Reading(7, busy)
-    with pytest.raises(readings.Unreadable):
-        readings.jupyter_replies(status, b"null")
+    assert replies.jupyter_replies(status, kernels) == Reading(7, busy)
+    with pytest.raises(replies.Unreadable):
+        replies.jupyter_replies(status, b"null")
 
 
 @pytest.mark.parametrize(

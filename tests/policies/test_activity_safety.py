@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.activity import FRESH_SECONDS, ProbeResult, Reading
+from sandkeeper.policies.activity.clock import FRESH_SECONDS, ProbeResult, Reading
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from sandkeeper.policies.adoption import (
+from sandkeeper.policies.claims.adoption import (
     Candidate,
     Node,
     candidate,

@@ -5,9 +5,15 @@ import random
 
 import pytest
 
-from sandkeeper.policies import binding, blueprint, keys
-from sandkeeper.policies.blueprint import Blueprint
+from sandkeeper.policies import keys
+from sandkeeper.policies.claims import binding
 from sandkeeper.policies.objects import annotations, labels
+from sandkeeper.policies.pools.template import (
+    Blueprint,
+    new_member,
+    secure_pod_spec,
+    template_from_member,
+)
 from tests.support.builders import claim, pod_template, pool, template, volume
 
 NOW = 1_800_000_000
@@ -22,7 +28,7 @@ def stored(obj):
 
 
 def member_of(given):
-    return stored(blueprint.member(stored(pool()), given, "abcde", evictable=True))
+    return stored(new_member(stored(pool()), given, "abcde", evictable=True))
 
 
 @pytest.mark.parametrize(
@@ -47,7 +53,7 @@ def member_of(given):
 def test_secure_defaults(fields, pod, added):
     given = pod_template(**pod)
 
-    spec = blueprint.pod_spec(template(podTemplate=given, **fields))
+    spec = secure_pod_spec(template(podTemplate=given, **fields))
 
     assert spec == {"automountServiceAccountToken": False} | given["spec"] | added
 
@@ -67,7 +73,7 @@ def test_members_are_spread_unless_the_template_places_them(pod, spread):
 
     spec = member_of(given)["spec"]["podTemplate"]["spec"]
 
-    assert (spec != blueprint.pod_spec(given)) is spread
+    assert (spec != secure_pod_spec(given)) is spread
 
 
 def limited(cpu="500m", memory="1Gi", **options):
@@ -144,7 +150,7 @@ def test_a11_warm_equals_cold_with_or_without_the_template(seed):
     inputs = copy.deepcopy([given, asking, member])
 
     warm = binding.bound(member, asking, given, NOW)
-    orphaned = binding.bound(member, asking, blueprint.template_of(member), NOW)
+    orphaned = binding.bound(member, asking, template_from_member(member), NOW)
     cold = binding.cold_sandbox(asking, given, NOW)
 
     assert [given, asking, member] == inputs  # they belong to the cache

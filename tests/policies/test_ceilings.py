@@ -2,7 +2,8 @@
 
 import pytest
 
-from sandkeeper.policies import keys, news
+from sandkeeper.policies import keys
+from sandkeeper.policies.sandboxes import events
 from sandkeeper.policies.selectors import matches
 from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story
@@ -96,7 +97,7 @@ def test_an_edit_to_a_policy(before, after, deletion):
     was = {"status": story.status}
 
     spec |= after
-    warnings = list(news.warnings(was, {"status": (plan := story.judge(100)).status}, plan))
+    warnings = list(events.warnings(was, {"status": (plan := story.judge(100)).status}, plan))
 
     assert story.deletion(200) == deletion
     date = f"Policy/policy now applies, and may delete it from {format_time(START + deletion)}"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sandkeeper.policies import claim_inputs
-from sandkeeper.policies.claim_inputs import DEFAULT_LABEL_DOMAINS, Refusal
+from sandkeeper.policies.claims import inputs
+from sandkeeper.policies.claims.inputs import DEFAULT_LABEL_DOMAINS, Refusal
 from tests.support.builders import claim, template, volume
 
 
@@ -30,7 +30,7 @@ from tests.support.builders import claim, template, volume
 def test_metadata(part, key, value, fault):
     asking = claim(additionalPodMetadata={part: {key: value}})
 
-    faults = list(claim_inputs.metadata_faults(asking, DEFAULT_LABEL_DOMAINS))
+    faults = list(inputs.metadata_faults(asking, DEFAULT_LABEL_DOMAINS))
 
     assert [fault in detail for _, _, detail in faults] == ([True] if fault else [])
 
@@ -44,7 +44,7 @@ def test_metadata(part, key, value, fault):
     ],
 )
 def test_label_domains(setting, domains):
-    assert claim_inputs.label_domains(setting) == domains
+    assert inputs.label_domains(setting) == domains
 
 
 def variable(name, value="new", **more):
@@ -61,7 +61,7 @@ def inject(policy, *env):
         "initContainers": [{"name": "init"}],
     }
     before = str(spec)
-    result = claim_inputs.with_env(spec, claim(env=env), template(envVarsInjectionPolicy=policy))
+    result = inputs.with_env(spec, claim(env=env), template(envVarsInjectionPolicy=policy))
     assert str(spec) == before  # it belongs to the cache
     return {
         container["name"]: " ".join(
@@ -118,7 +118,7 @@ def merge(policy, *names):
         volumeClaimTemplates=[volume("a"), volume("b")], volumeClaimTemplatesPolicy=policy
     )
     asking = claim(volumeClaimTemplates=[volume(name, "9Gi") for name in names])
-    return claim_inputs.merged_volumes(asking, given)
+    return inputs.merged_volumes(asking, given)
 
 
 def test_volumes_are_appended_or_replaced_in_place():

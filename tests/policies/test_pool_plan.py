@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from sandkeeper.policies import autoscaling
 from sandkeeper.policies.objects import name
-from sandkeeper.policies.pool import Member, plan
+from sandkeeper.policies.pools import autoscaling
+from sandkeeper.policies.pools.plan import Member, plan
 from sandkeeper.policies.times import format_time
 
 NOW = 1_800_000_000

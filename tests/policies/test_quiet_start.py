@@ -3,7 +3,7 @@
 import pytest
 
 from sandkeeper.policies.conditions import Children
-from sandkeeper.policies.pool import quiet_until
+from sandkeeper.policies.pools.plan import quiet_until
 from sandkeeper.policies.times import format_time
 from tests.support.stories import running_pod
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from sandkeeper.controller.children.service import ports
+from sandkeeper.controller.sandboxes.service import ports
 
 
 def container(*declared, **more):

@@ -2,8 +2,9 @@
 
 import pytest
 
-from sandkeeper.policies import keys, ttl
-from sandkeeper.policies.deadlines import claim_schedule
+from sandkeeper.policies import keys
+from sandkeeper.policies.lifetime import ttl
+from sandkeeper.policies.lifetime.sandbox import claim_schedule
 from sandkeeper.policies.times import format_time, parse_duration, read_time
 from tests.support.builders import claim
 from tests.support.stories import START, Story, stored

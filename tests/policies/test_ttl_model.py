@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 from jsonpointer import set_pointer
 
-from sandkeeper.policies import keys, ttl
+from sandkeeper.policies import keys
 from sandkeeper.policies.admission.defaults import default_patch
+from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import compact
 from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story, running_pod

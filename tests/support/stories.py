@@ -3,7 +3,7 @@
 import copy
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.deadlines import Situation, sandbox_schedule
+from sandkeeper.policies.lifetime.sandbox import Situation, sandbox_schedule
 from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.times import format_time
 from tests.support import builders

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from sandkeeper.policies import activity
+from sandkeeper.policies.activity.clock import is_failing
 from sandkeeper.policies.objects import Obj, condition, dig, name, namespace
 from sandkeeper.policies.times import created, read_time
 from sandkeeper.takeover.checks import Finding
@@ -54,7 +54,7 @@ def claims(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
 def probes(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
     for sandbox in _listed(cluster, SANDBOX, everywhere):
         clock = dig(sandbox, "status", "activity", default={})
-        if activity.is_failing(clock):
+        if is_failing(clock):
             problem = f"its probe fails, so no idle rule acts: {clock['lastProbe'].get('message')}"
             yield _warning(sandbox, problem, "correct the activityProbe, or the workload's answer")
         if "message" in clock:

@@ -1,0 +1,1 @@
+"""Runs the probes that ask a workload whether it is in use."""

@@ -1,0 +1,1 @@
+"""Binds each claim to a Sandbox, and reports that in its status."""

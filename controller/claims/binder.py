@@ -1,0 +1,231 @@
+"""Step 1 of serving a claim: move a warm member to it, or create a Sandbox for it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+
+import structlog
+
+from sandkeeper.controller.cluster import World, pool_key, template_key
+from sandkeeper.controller.metrics import counters
+from sandkeeper.controller.pools.available import Shelf
+from sandkeeper.kube.client import ApiError, Conflict, NotFound, unless_refused
+from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.policies import keys
+from sandkeeper.policies.claims import binding, inputs
+from sandkeeper.policies.claims.adoption import NETWORK_WAIT_SECONDS
+from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.conditions import error_seen
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    dig,
+    is_deleting,
+    labels,
+    name,
+    namespace,
+    owner,
+    owns,
+    uid,
+)
+from sandkeeper.policies.pools.plan import strategy
+from sandkeeper.policies.pools.template import template_from_member
+from sandkeeper.policies.times import created, format_precise
+
+log = structlog.get_logger()
+
+
+class Wait(Exception):
+    """Members are about to get their IPs. Nothing has been written."""
+
+    def __init__(self, until: float) -> None:
+        self.until = until
+
+
+@dataclass
+class Attempt:
+    """What we remember of a claim from first seeing it until it is bound."""
+
+    uid: str
+    seen_at: float = field(default_factory=time.time)
+    # A write whose outcome is unknown must be settled before anything else is tried.
+    member: Obj | None = None
+    cold_reason: str | None = None
+    waits_for: str | None = None  # a pool's UID
+
+
+class Binder:
+    def __init__(self, world: World, shelf: Shelf, label_domains: tuple[str, ...]) -> None:
+        self._world, self._shelf, self.label_domains = world, shelf, label_domains
+        self._attempts: dict[Key, Attempt] = {}
+        self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
+
+    def attempt(self, claim: Obj) -> Attempt:
+        key = key_of(claim)
+        if key not in self._attempts or self._attempts[key].uid != uid(claim):
+            self.forget(key)
+            self._attempts[key] = Attempt(uid(claim))
+        return self._attempts[key]
+
+    def forget(self, key: Key) -> None:
+        if attempt := self._attempts.pop(key, None):
+            self._stop_waiting(key, attempt)
+            self._release(attempt)
+
+    def next_waiting(self, pool_uid: str) -> Key | None:
+        """The claim that has waited longest for a member of this pool."""
+        key = next(iter(self._waiting.get(pool_uid, ())), None)
+        if key:
+            self._stop_waiting(key, self._attempts[key])
+        return key
+
+    async def bind(self, claim: Obj) -> tuple[Obj, Obj]:
+        """Return the claim and its Sandbox. Raises Refusal or Wait."""
+        world, attempt = self._world, self.attempt(claim)
+        self._stop_waiting(key_of(claim), attempt)
+        inputs.check_metadata(claim, self.label_domains)
+        if not attempt.member and not attempt.cold_reason:
+            pool = self._pool(claim)
+            if strategy(pool) == "Recreate":
+                # It promises never to hand out an old member, and the template's watch may lag.
+                await world.templates.read(template_key(pool))
+            self._check_name(claim, world.sandboxes.get(key_of(claim)))
+            self._choose(claim, pool, attempt)
+        try:
+            if attempt.member:
+                return await self._adopt(claim, attempt.member)
+            return await self._start_cold(claim, attempt)
+        except Exception as error:
+            # A 429 or a 401 may be the answer to a resend, of a write that did get through.
+            if not (isinstance(error, ApiError) and error.passing):
+                self._release(attempt)
+            raise
+
+    def _choose(self, claim: Obj, pool: Obj, attempt: Attempt) -> None:
+        """Choose and reserve. With no `await` in here, no two claims can take one member."""
+        if inputs.forces_cold_start(claim):
+            attempt.cold_reason = "Env" if claim["spec"].get("env") else "Volumes"
+            return
+        hint = annotations(claim).get(keys.SANDBOX_NAME) or labels(claim).get(keys.SANDBOX_NAME, "")
+        member, coming = self._world.sandboxes.get((namespace(claim), hint)), False
+        if not (member and self._shelf.offers(pool, member)):
+            member, coming = self._shelf.best(pool)
+        if member:
+            self._shelf.reserve(member)
+            attempt.member = member
+            return
+        now, patience = time.time(), min(created(claim), attempt.seen_at) + NETWORK_WAIT_SECONDS
+        if coming and now < patience:
+            attempt.waits_for = uid(pool)
+            self._waiting.setdefault(uid(pool), {})[key_of(claim)] = None
+            raise Wait(min(patience, now + 0.5))
+        if coming:
+            log.info("warm_candidates_network_pending", claim="/".join(key_of(claim)))
+        attempt.cold_reason = "NetworkPending" if coming else "PoolEmpty"
+
+    async def _adopt(self, claim: Obj, member: Obj) -> tuple[Obj, Obj]:
+        world = self._world
+        # The member's own template: the pool may point at another by now.
+        origin = annotations(member).get(keys.TEMPLATE_REF) or template_key(self._pool(claim))[1]
+        template = world.templates.get((namespace(member), origin))
+        if template is None and claim["spec"].get("additionalPodMetadata"):
+            raise _no_template(origin)
+        wanted = binding.bound(member, claim, template or template_from_member(member), time.time())
+        claim, sandbox = await self._beside_stamps(
+            claim, name(member), self._transfer(claim, member, wanted)
+        )
+        counters.claim_bound(claim, sandbox, "")
+        self._record(claim, "SandboxAdopted", f'Adopted warm pool Sandbox "{name(sandbox)}"')
+        return claim, sandbox
+
+    async def _transfer(self, claim: Obj, member: Obj, wanted: Obj) -> Obj:
+        try:
+            return await self._world.sandboxes.update(member, wanted)
+        except (Conflict, NotFound):
+            # We may have lost to our own earlier write, whose reply never came.
+            live = await self._world.sandboxes.read(key_of(member))
+            if live and owns(claim, live):
+                return live
+            raise
+
+    async def _start_cold(self, claim: Obj, attempt: Attempt) -> tuple[Obj, Obj]:
+        wanted = binding.cold_sandbox(claim, self._template(self._pool(claim)), time.time())
+        claim, sandbox = await self._beside_stamps(
+            claim, None, self._world.sandboxes.create(wanted)
+        )
+        if not owns(claim, sandbox):
+            self._check_name(claim, sandbox)
+            waits = error_seen(f'the previous Sandbox "{name(sandbox)}" is still being deleted')
+            raise Refusal(waits.reason, waits.message)
+        counters.claim_bound(claim, sandbox, attempt.cold_reason or "")
+        self._record(claim, "SandboxProvisioned", f'Created Sandbox "{name(sandbox)}"')
+        return claim, sandbox
+
+    async def _beside_stamps(
+        self, claim: Obj, member_name: str | None, write: Awaitable[Obj]
+    ) -> tuple[Obj, Obj]:
+        sandbox, stamped = await asyncio.gather(
+            write, self.stamp(claim, member_name), return_exceptions=True
+        )
+        if isinstance(sandbox, BaseException):
+            raise sandbox
+        # A failed stamp must not undo the binding. It is sent again before Ready.
+        return claim if isinstance(stamped, BaseException) else stamped, sandbox
+
+    async def stamp(self, claim: Obj, member_name: str | None) -> Obj:
+        """Give the claim the annotations that agent-sandbox's clients expect by Ready."""
+        has = annotations(claim)
+        if not self._world.settings.claim_annotations or (
+            keys.FIRST_OBSERVED_AT in has and has.get(keys.SANDBOX_NAME) == member_name
+        ):
+            return claim
+        seen_at = has.get(keys.FIRST_OBSERVED_AT) or format_precise(self.attempt(claim).seen_at)
+        stamps = {keys.FIRST_OBSERVED_AT: seen_at, keys.SANDBOX_NAME: member_name}
+        stamped = claim
+        with unless_refused():
+            stamped = await self._world.claims.set_metadata(claim, {"annotations": stamps})
+        # The commit will be conditional on this reply, so it must hold nothing that we missed.
+        if any(stamped.get(part) != claim.get(part) for part in ("spec", "status")):
+            raise Conflict(409, "the claim has changed")
+        return stamped
+
+    def _pool(self, claim: Obj) -> Obj:
+        pool = self._world.pools.get(pool_key(claim))
+        if pool is None or is_deleting(pool):
+            raise Refusal("WarmPoolNotFound", f'SandboxWarmPool "{pool_key(claim)[1]}" not found')
+        return pool
+
+    def _template(self, pool: Obj) -> Obj:
+        template = self._world.template_of(pool)
+        if template is None:
+            raise _no_template(template_key(pool)[1])
+        return template
+
+    def _check_name(self, claim: Obj, namesake: Obj | None) -> None:
+        """Refuse if a Sandbox of the claim's name is another's, and is there to stay."""
+        if namesake is None or is_deleting(namesake):
+            return
+        if dig(owner(namesake, "SandboxClaim"), "name") != name(claim):
+            problem = f'Sandbox "{name(claim)}" exists and is not owned by this claim'
+            raise Refusal("InvalidConfiguration", f"metadata.name: {problem}; choose another name")
+
+    def _release(self, attempt: Attempt) -> None:
+        member, attempt.member, attempt.cold_reason = attempt.member, None, None
+        if member:
+            self._shelf.release(key_of(member))
+
+    def _stop_waiting(self, key: Key, attempt: Attempt) -> None:
+        if pool_uid := attempt.waits_for:
+            attempt.waits_for = None
+            del self._waiting[pool_uid][key]
+            if not self._waiting[pool_uid]:
+                del self._waiting[pool_uid]
+
+    def _record(self, claim: Obj, reason: str, message: str) -> None:
+        if self._world.settings.claim_events:
+            self._world.events.record(claim, reason, message)
+
+
+def _no_template(template_name: str) -> Refusal:
+    return Refusal("TemplateNotFound", f'SandboxTemplate "{template_name}" not found')

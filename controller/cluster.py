@@ -1,0 +1,171 @@
+"""What the controller knows of the cluster: a cache for each kind, and its indexes."""
+
+from collections.abc import Hashable
+
+from sandkeeper.controller.settings import Settings
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.events import Events
+from sandkeeper.kube.priority import Pace
+from sandkeeper.kube.resource import Resource, key_of
+from sandkeeper.kube.store import Kind, without_bookkeeping
+from sandkeeper.kube.watch import Watch
+from sandkeeper.policies import keys
+from sandkeeper.policies.claims import adoption
+from sandkeeper.policies.lifetime.sandbox import Situation
+from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, owner, owns, uid
+from sandkeeper.policies.pools.template import Blueprint
+
+_EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1"
+SANDBOXES = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
+CLAIMS = Resource(_EXTENSIONS, "SandboxClaim", "sandboxclaims")
+POOLS = Resource(_EXTENSIONS, "SandboxWarmPool", "sandboxwarmpools")
+TEMPLATES = Resource(_EXTENSIONS, "SandboxTemplate", "sandboxtemplates")
+POLICIES = Resource("sandkeeper.io/v1beta1", "SandboxPolicy", "sandboxpolicies", namespaced=False)
+PODS = Resource("v1", "Pod", "pods")
+SERVICES = Resource("v1", "Service", "services")
+VOLUMES = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+SECRETS = Resource("v1", "Secret", "secrets")
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+
+
+class World:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.client, self.settings = client, settings
+        # Background work leaves half of the requests in flight to claims.
+        self.pace = Pace(background_slots=max(1, settings.max_in_flight // 2))
+        self.events = Events(client, self.pace, "sandkeeper")
+
+        self.sandboxes = Kind(client, SANDBOXES)
+        # Or in a burst, a claim with its Sandbox would wait for those that have none yet.
+        self.claims = Kind(client, CLAIMS, status_first=True)
+        self.pools = Kind(client, POOLS)
+        self.templates = Kind(client, TEMPLATES)
+        self.pods = Kind(client, PODS, label=keys.NAME_HASH, trim=_trim_pod)
+        self.services = Kind(client, SERVICES, label=keys.NAME_HASH, trim=_trim_service)
+        self.volumes = Kind(client, VOLUMES, label=keys.NAME_HASH, trim=_metadata_only)
+        self.network_policies = Kind(client, NETWORK_POLICIES, label=keys.TEMPLATE_REF_HASH)
+        self.nodes = Kind(client, NODES, trim=_trim_node)
+        self.policies = Kind(client, POLICIES, trim=_with_edit_times)
+        self.namespaces = Kind(client, NAMESPACES, trim=_with_edit_times)
+
+        self.pods_by_owner = self.pods.index(_owner_uid)
+        self.services_by_owner = self.services.index(_owner_uid)
+        self.volumes_by_owner = self.volumes.index(_owner_uid)
+        self.sandboxes_by_owner = self.sandboxes.index(_owner_uid)
+        self.sandboxes_by_namespace = self.sandboxes.index(namespace)
+        self.sandboxes_by_hash = self.sandboxes.index(hashed_name)
+        self.claimed_by_node = self.sandboxes.index(adoption.occupied_node)
+        self.strays_by_pool_hash = self.sandboxes.index(_stray_of)
+        self.unbound_claims_by_namespace = self.claims.index(_namespace_if_unbound)
+        self.pools_by_namespace = self.pools.index(namespace)
+        self.templates_by_namespace = self.templates.index(namespace)
+
+        kinds = [self.sandboxes, self.pods, self.services, self.volumes]
+        if settings.extensions:
+            kinds += [self.claims, self.pools, self.templates, self.network_policies]
+        scopes = settings.watch_namespaces or ("",)
+        self.watches = [Watch(kind, scope) for kind in kinds for scope in scopes]
+        self.watches += [Watch(kind) for kind in (self.nodes, self.policies, self.namespaces)]
+        self._heartbeat_watches = [
+            w for w in self.watches if w.kind in (self.sandboxes, self.claims)
+        ]
+
+        self._blueprints: dict[str, Blueprint] = {}
+        self.templates.listeners.append(self._forget_blueprint)
+
+    def pod_of(self, sandbox: Obj) -> Obj | None:
+        return next(iter(self.pods_by_owner[uid(sandbox)]), None)
+
+    def claim_of(self, sandbox: Obj) -> Obj | None:
+        ref = owner(sandbox, "SandboxClaim")
+        claim = ref and self.claims.get((namespace(sandbox), ref["name"]))
+        return claim if claim and owns(claim, sandbox) else None
+
+    def template_of(self, pool: Obj) -> Obj | None:
+        return self.templates.get(template_key(pool))
+
+    def blueprint(self, template: Obj) -> Blueprint:
+        known = self._blueprints.get(uid(template))
+        if known is None or known.template is not template:
+            known = self._blueprints[uid(template)] = Blueprint(template)
+        return known
+
+    def _forget_blueprint(self, old: Obj | None, _new: Obj | None) -> None:
+        if old:
+            self._blueprints.pop(uid(old), None)
+
+    def situation(self, sandbox: Obj, pod: Obj | None, claim: Obj | None) -> Situation | None:
+        """None until the watch brings the Sandbox's namespace."""
+        found = self.namespaces.get(("", namespace(sandbox)))
+        if found is None:
+            return None
+        since = max(watch.interrupted_at for watch in self._heartbeat_watches)
+        return Situation(sandbox, pod, claim, found, list(self.policies.all()), since)
+
+
+def template_key(pool: Obj) -> tuple[str, str]:
+    return namespace(pool), pool["spec"]["sandboxTemplateRef"]["name"]
+
+
+def pool_key(claim: Obj) -> tuple[str, str]:
+    return namespace(claim), claim["spec"]["warmPoolRef"]["name"]
+
+
+def hashed_name(obj: Obj) -> Hashable:
+    return namespace(obj), keys.name_hash(name(obj))
+
+
+def _owner_uid(obj: Obj) -> str | None:
+    return dig(owner(obj), "uid")
+
+
+def _stray_of(sandbox: Obj) -> Hashable:
+    pool_hash = labels(sandbox).get(keys.POOL)
+    return (namespace(sandbox), pool_hash) if pool_hash and not owner(sandbox) else None
+
+
+def _namespace_if_unbound(claim: Obj) -> str | None:
+    return None if dig(claim, "status", "sandbox", "name") else key_of(claim)[0]
+
+
+def _only(fields: Obj, *wanted: str) -> Obj:
+    return {key: fields[key] for key in wanted if key in fields}
+
+
+def _metadata_only(obj: Obj) -> Obj:
+    return _only(without_bookkeeping(obj), "metadata")
+
+
+def _trim_pod(pod: Obj) -> Obj:
+    given = pod.get("status", {})
+    status = _only(given, "phase", "podIPs")
+    read = ("Ready", "PodScheduled")
+    status["conditions"] = [c for c in given.get("conditions", ()) if c["type"] in read]
+    for key in ("initContainerStatuses", "containerStatuses"):
+        if waiting := [_only(c, "state") for c in given.get(key, ()) if dig(c, "state", "waiting")]:
+            status[key] = waiting
+    spec = _only(pod["spec"], "nodeName", "hostNetwork")
+    return _metadata_only(pod) | {"spec": spec, "status": status}
+
+
+def _trim_service(service: Obj) -> Obj:
+    spec = _only(service["spec"], "clusterIP", "selector", "ports")
+    return _metadata_only(service) | {"spec": spec}
+
+
+def _trim_node(node: Obj) -> Obj:
+    conditions = dig(node, "status", "conditions", default=())
+    return {
+        "metadata": _only(node["metadata"], "name", "uid", "resourceVersion"),
+        "spec": _only(node.get("spec", {}), "unschedulable"),
+        "status": {"conditions": [c for c in conditions if c["type"] == "Ready"]},
+    }
+
+
+def _with_edit_times(obj: Obj) -> Obj:
+    edits = [_only(e, "time", "subresource") for e in obj["metadata"].get("managedFields", ())]
+    without_bookkeeping(obj)["metadata"]["managedFields"] = edits
+    return obj

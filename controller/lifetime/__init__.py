@@ -1,0 +1,1 @@
+"""Carries out extensions, pauses and deletions."""

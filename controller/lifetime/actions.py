@@ -1,0 +1,156 @@
+"""Carries out deadlines. This is the only code that ends or pauses a sandbox that is in use.
+
+The cache only suggests. Whatever a deadline depends on is either read live and found unchanged, or
+is the object written, under a precondition on the version that was judged. Any difference raises
+Conflict, and the next pass judges again.
+"""
+
+import asyncio
+import time
+
+import structlog
+
+from sandkeeper.controller.cluster import World
+from sandkeeper.controller.metrics import counters
+from sandkeeper.controller.sandboxes.children import remains
+from sandkeeper.kube.resource import key_of
+from sandkeeper.kube.store import Kind
+from sandkeeper.policies import keys
+from sandkeeper.policies.lifetime.sandbox import Deadline, Situation
+from sandkeeper.policies.objects import Obj, dig, is_deleting
+from sandkeeper.policies.times import format_time, read_time
+
+log = structlog.get_logger()
+_LARGEST_SKEW = 30
+
+
+async def wait_for_server(kind: Kind, obj: Obj, at: float) -> float | None:
+    """None if the API server agrees that `at` has passed; otherwise when to ask again."""
+    date, received = kind.client.server_time()
+    if date < at or time.time() - received > 5:
+        await kind.confirm(obj)
+        date, received = kind.client.server_time()
+    counters.CLOCK_SKEW.set(received - date)
+    if abs(received - date) > _LARGEST_SKEW + 1:  # Date drops its fraction
+        log.warning("deletions wait: our clock is off", ahead_by_seconds=round(received - date))
+        return time.time() + 6
+    return None if date >= at else time.time() + max(0.05, at - date - 1)
+
+
+def shortly(deadline: Deadline, now: float) -> float:
+    """When to look again at a deadline that has to wait: the longer overdue, the less often."""
+    return now + min(max(now - deadline.at, 0.05), 6)
+
+
+async def end_sandbox(world: World, situation: Situation, deadline: Deadline) -> float | None:
+    """Return when to try again, if it has to wait."""
+    sandbox, claim = situation.sandbox, situation.claim
+    if deadline.action == "Expire":
+        return await _strip(world, sandbox, deadline)
+    if later := await wait_for_server(world.sandboxes, sandbox, deadline.at):
+        return later
+    await _confirm_grounds(world, situation, deadline)
+    if deadline.proven_until is not None and deadline.proven_until < time.time():
+        return time.time()  # the reads took so long that the user may be back
+
+    if deadline.action == "Pause":
+        if claim:
+            await world.claims.confirm(claim)
+        marked = {"annotations": {keys.PAUSED_BY: deadline.origin}}
+        await world.sandboxes.patch(
+            sandbox, {"metadata": marked, "spec": {"operatingMode": "Suspended"}}
+        )
+    elif claim and not is_deleting(claim) and deadline.cause != "ShutdownTime":
+        shown = read_time(dig(claim, "status", "expiryTime"))
+        if deadline.cause == "TTL" and shown and shown > time.time():
+            return time.time() + 1  # nothing goes before the time that its own status shows
+        await world.sandboxes.confirm(sandbox)
+        # Garbage collection does the rest.
+        await world.claims.delete(claim, _propagation(deadline, claim, sandbox))
+    else:
+        await world.sandboxes.delete(sandbox, _propagation(deadline, sandbox))
+    told = [sandbox, claim] if claim else [sandbox]
+    _announce(world, told, deadline, dig(sandbox, "status", "activity", "lastActivity"))
+    return None
+
+
+def _propagation(deadline: Deadline, *going: Obj | None) -> str:
+    """In the background, anybody's finalizer would keep the pod running past its deadline."""
+    held = any(dig(obj, "metadata", "finalizers") for obj in going)
+    foreground = held and deadline.cause in ("TTL", "Idle")
+    return "Foreground" if foreground or deadline.action == "DeleteForeground" else "Background"
+
+
+async def _confirm_grounds(world: World, situation: Situation, deadline: Deadline) -> None:
+    sources = {deadline.source}
+    if deadline.cause == "Idle":  # any of them may have lent its probe
+        held = dig(situation.sandbox, "status", "policies", default=())
+        sources |= {f"Policy/{terms['name']}" for terms in held}
+    reads = [
+        world.policies.confirm(policy, "generation")
+        for policy in situation.policies
+        if f"Policy/{policy['metadata']['name']}" in sources
+    ]
+    if reads or deadline.cause == "Idle":
+        reads.append(world.namespaces.confirm(situation.namespace))
+    if deadline.cause == "Idle" and situation.pod:
+        reads.append(world.pods.confirm(situation.pod))
+    await asyncio.gather(*reads)
+
+
+async def _strip(world: World, sandbox: Obj, deadline: Deadline) -> float | None:
+    running, service = remains(world, sandbox)
+    if not running and not service:
+        return None
+    if later := await wait_for_server(world.sandboxes, sandbox, deadline.at):
+        return later
+    await world.sandboxes.confirm(sandbox)
+    if service:
+        await world.services.delete(service)
+    for pod in running:
+        await world.pods.delete(pod)
+    _announce(world, [sandbox], deadline)
+    return None
+
+
+async def end_claim(
+    world: World, claim: Obj, sandbox: Obj | None, deadline: Deadline
+) -> float | None:
+    """Return when to try again, if it has to wait."""
+    if deadline.action == "Expire" and (sandbox is None or is_deleting(sandbox)):
+        return None
+    if later := await wait_for_server(world.claims, claim, deadline.at):
+        return later
+    if deadline.action == "Expire" and sandbox:
+        await world.claims.confirm(claim)
+        await world.sandboxes.delete(sandbox)
+    else:
+        if sandbox and deadline.cause == "Finished":
+            await world.sandboxes.confirm(sandbox)
+        await world.claims.delete(claim, _propagation(deadline, claim, sandbox))
+    _announce(world, [claim], deadline)
+    return None
+
+
+def _announce(
+    world: World, told: list[Obj], deadline: Deadline, idle_since: str | None = None
+) -> None:
+    at, paused = format_time(deadline.at), deadline.action == "Pause"
+    namespace, name = key_of(told[0])
+    counters.ended(namespace, deadline)
+    log.info("deadline met", kind=told[0]["kind"], object=f"{namespace}/{name}", **vars(deadline))
+    if deadline.cause == "Idle":
+        reason = "Paused" if paused else "DeletedIdle"
+        message = (
+            f"{'Paused' if paused else 'Deleted'} by {deadline.origin}: idle since {idle_since}"
+        )
+    elif deadline.cause == "TTL":
+        reason, message = "TTLExpired", f"Deleted: the TTL from {deadline.source} ended at {at}"
+    elif told[0]["kind"] == "Sandbox":
+        reason, message = "SandboxExpired", f"Expired: spec.shutdownTime was {at}"
+    elif deadline.action != "Expire" and world.settings.claim_events:
+        reason, message = "ClaimExpired", f"Deleting Claim (ShutdownPolicy={deadline.action})"
+    else:
+        return
+    for obj in told:
+        world.events.record(obj, reason, message)

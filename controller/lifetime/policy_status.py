@@ -1,0 +1,55 @@
+"""The SandboxPolicy reconciler. Sandboxes enforce policies; this counts them for its status."""
+
+import time
+from collections import Counter
+
+from sandkeeper.controller.cluster import World
+from sandkeeper.kube.queue import Queue
+from sandkeeper.kube.resource import Key
+from sandkeeper.policies import conditions
+from sandkeeper.policies.conditions import Condition
+from sandkeeper.policies.lifetime.limits import is_audit, policy_faults
+from sandkeeper.policies.lifetime.sandbox import Schedule
+
+
+class SandboxPolicies:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        # For each Sandbox, (policy name, "matched" or "overdue"); and their totals.
+        self._marks: dict[Key, frozenset[tuple[str, str]]] = {}
+        self._totals: Counter[tuple[str, str]] = Counter()
+        self.queue = Queue("policy", self._reconcile, world.pace, workers=1)
+
+    def observe(self, key: Key, schedule: Schedule | None) -> None:
+        """Take note of a Sandbox's latest schedule. None: it is gone."""
+        marks = set()
+        if schedule:
+            overdue = schedule.overdue_sources(time.time())
+            for terms in schedule.status.get("policies", ()):
+                marks.add((terms["name"], "matched"))
+                if f"Policy/{terms['name']}" in overdue:
+                    marks.add((terms["name"], "overdue"))
+        before = self._marks.pop(key, frozenset())
+        if marks:
+            self._marks[key] = frozenset(marks)
+        for mark in marks ^ before:
+            self._totals[mark] += 1 if mark in marks else -1
+            self.queue.gather(("", mark[0]), 1)
+
+    async def _reconcile(self, key: Key) -> None:
+        policy = self._world.policies.get(key)
+        if policy is None:
+            return
+        if faults := "; ".join(map(str, policy_faults(policy))):
+            ready = conditions.not_ready("InvalidConfiguration", faults)
+        elif is_audit(policy):
+            ready = Condition("Ready", "True", "Auditing", "It reports, and changes nothing")
+        else:
+            ready = Condition("Ready", "True", "Enforcing", "It is enforced")
+        status = {
+            "matched": self._totals[key[1], "matched"],
+            "overdue": self._totals[key[1], "overdue"],
+            "observedGeneration": policy["metadata"]["generation"],
+            "conditions": conditions.stamped([ready], policy, time.time()),
+        }
+        await self._world.policies.set_status(policy, status)

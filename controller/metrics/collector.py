@@ -1,0 +1,203 @@
+"""Metrics that count what exists, read from the cache at each scrape; and the end of series."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sandkeeper.controller.cluster import World
+from sandkeeper.controller.metrics import counters
+from sandkeeper.kube.cache import Cache, Index
+from sandkeeper.policies import conditions, keys, pods
+from sandkeeper.policies.activity.clock import is_failing
+from sandkeeper.policies.lifetime.sandbox import was_ready
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    condition,
+    dig,
+    is_true,
+    labels,
+    name,
+    namespace,
+    owner,
+)
+from sandkeeper.policies.times import created
+
+# A series outlives its object by this long at least, so that its last count is scraped.
+_SWEEP_SECONDS = 300
+_SANDBOX_LABELS = (
+    "launch_type",
+    "sandbox_template",
+    "namespace",
+    "ready_condition",
+    "expired",
+    "owned_by",
+    "created_by",
+)
+
+
+class Census(Collector):
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._orphans: set[tuple[str, tuple[str, ...], float]] = set()
+        # Indexes keep the counts, or each scrape would hold claims up while it read every object.
+        sandboxes = world.sandboxes
+        self._classes = sandboxes.index(_class)
+        self._flagged = {gauge: _passing(sandboxes, test) for gauge, test in _FLAGS.items()}
+        self._probed = _passing(sandboxes, lambda each: dig(each, "status", "activity"))
+        self._endings = sandboxes.index(lambda each: tuple(counters.announced(each)) or None)
+        self._claims = world.claims.index(namespace)
+        self._waiting = _passing(world.claims, _is_waiting)
+
+    def collect(self) -> Iterator[Metric]:
+        world = self._world
+        pools = world.pools.all()
+        by_namespace = world.sandboxes_by_namespace, world.pools_by_namespace, self._claims
+        in_use = {where for index in by_namespace for where in index.sizes()}
+        yield _gauge("agent_sandboxes", "Sandboxes", _SANDBOX_LABELS, self._classes.sizes())
+        for (metric, text), found in self._flagged.items():
+            values = {(where,): len(found[where]) for where in in_use}
+            yield _gauge(f"sandkeeper_{metric}", text, ["namespace"], values)
+        yield from _claim_gauges(self._waiting, in_use, time.time())
+        yield from _pool_gauges(pools)
+        yield _gauge(
+            "sandkeeper_policy_sandboxes",
+            "The sandboxes of a policy: matched and overdue",
+            ["policy", "state"],
+            {
+                (name(policy), state): dig(policy, "status", state, default=0)
+                for policy in world.policies.all()
+                for state in ("matched", "overdue")
+            },
+        )
+        counters.expect_claims(pools)
+        counters.expect_pods(world.templates.all())
+        counters.expect_endings(in_use, chain.from_iterable(self._endings.sizes()))
+        counters.expect_probes(self._probed.sizes())
+        for family in counters.PER_OBJECT:
+            yield from family.collect()
+
+    async def keep_sweeping(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            self.sweep()
+
+    def sweep(self) -> None:
+        """Drop the series that name a deleted object, and have not moved since the last sweep."""
+        templates = set(map(name, self._world.templates.all()))
+        before, self._orphans = self._orphans, set()
+        for family in counters.PER_OBJECT:
+            for sample in (each for found in family.collect() for each in found.samples):
+                is_count = sample.name.endswith(("_total", "_count"))
+                if is_count and not self._exists(sample.labels, templates):
+                    orphan = sample.name, tuple(sample.labels.values()), sample.value
+                    self._orphans.add(orphan)
+                    if orphan in before:
+                        family.remove(*sample.labels.values())
+
+    def _exists(self, series: Mapping[str, str], templates: Collection[str]) -> bool:
+        """Whether every object that these labels name is still there."""
+        world, where = self._world, series.get("namespace")
+        template = series.get("template") or series.get("sandbox_template")
+        if where is None:
+            return template in templates
+        named = [
+            (world.namespaces, "", where),
+            (world.pools, where, series.get("pool") or series.get("warmpool_name")),
+            (world.templates, where, None if template == counters.NO_TEMPLATE else template),
+            (world.policies, "", series.get("source", "").partition("Policy/")[2]),
+        ]
+        return all(kind.get((scope, called)) for kind, scope, called in named if called)
+
+
+def _passing(cache: Cache, test: Callable[[Obj], object]) -> Index:
+    """By namespace, the objects that pass the test."""
+    return cache.index(lambda obj: namespace(obj) if test(obj) else None)
+
+
+def _claim_gauges(waiting: Index, in_use: set[str], now: float) -> Iterator[Metric]:
+    waits = {where: [max(0, now - created(claim)) for claim in waiting[where]] for where in in_use}
+    yield _gauge(
+        "sandkeeper_claims_waiting",
+        "Claims that have not been Ready yet, and still can be",
+        ["namespace"],
+        {(where,): len(found) for where, found in waits.items()},
+    )
+    yield _gauge(
+        "sandkeeper_claim_longest_wait_seconds",
+        "The age of the oldest waiting claim",
+        ["namespace"],
+        {(where,): max(found, default=0) for where, found in waits.items()},
+    )
+
+
+def _pool_gauges(pools: Collection[Obj]) -> Iterator[Metric]:
+    yield _gauge(
+        "sandkeeper_pool_members",
+        "A pool's members: desired, total and ready",
+        ["namespace", "pool", "state"],
+        {(namespace(p), name(p), state): n for p in pools for state, n in _depth(p).items()},
+    )
+    yield _gauge(
+        "sandkeeper_pool_degraded",
+        "1 while a pool is short for this reason",
+        ["namespace", "pool", "reason"],
+        {(namespace(p), name(p), c["reason"]): 1 for p in pools if (c := condition(p, "Degraded"))},
+    )
+
+
+def _gauge(
+    metric: str, text: str, label_names: Iterable[str], values: Mapping[Any, float]
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(metric, text, labels=list(label_names))
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return family
+
+
+def _class(sandbox: Obj) -> tuple[str, ...]:
+    ready = condition(sandbox, "Ready") or {}
+    owner_kind = dig(owner(sandbox), "kind")
+    return (
+        "warm" if labels(sandbox).get(keys.LAUNCH_TYPE) == "warm" else "cold",
+        annotations(sandbox).get(keys.TEMPLATE_REF, "unknown"),
+        namespace(sandbox),
+        str(ready.get("status") == "True").lower(),
+        str(ready.get("reason") == "SandboxExpired").lower(),
+        owner_kind if owner_kind in ("SandboxClaim", "SandboxWarmPool") else "None",
+        keys.creator(labels(sandbox).get(keys.CREATED_BY, "")),
+    )
+
+
+def _is_failing(sandbox: Obj) -> bool:
+    return is_failing(dig(sandbox, "status", "activity", default={}))
+
+
+def _is_paused(sandbox: Obj) -> bool:
+    return bool(dig(sandbox, "status", "activity", "pausedBy"))
+
+
+_FLAGS = {
+    ("probes_failing", "Running sandboxes whose last probe did not succeed"): _is_failing,
+    ("sandboxes_paused", "Sandboxes that a rule has paused"): _is_paused,
+    ("sandboxes_unscheduled", "Sandboxes whose pod fits on no node"): pods.is_unscheduled,
+}
+
+
+def _is_waiting(claim: Obj) -> bool:
+    final = dig(condition(claim, "Ready"), "reason") in conditions.FINAL_REASONS
+    return not (final or was_ready(claim) or is_true(claim, "Ready"))
+
+
+def _depth(pool: Obj) -> dict[str, int]:
+    status = pool.get("status", {})
+    return {
+        "desired": status.get("desiredReplicas", pool["spec"].get("replicas", 1)),
+        "total": status.get("replicas", 0),
+        "ready": status.get("readyReplicas", 0),
+    }

@@ -1,0 +1,235 @@
+"""Metrics that count what happens. `agent_sandbox_*` names and labels are protocol.
+
+Those labelled by an object's name are in no registry: the census serves and ends them.
+"""
+
+import platform
+import time
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from itertools import product
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.activity import rules
+from sandkeeper.policies.lifetime.sandbox import Deadline
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    condition,
+    dig,
+    is_true,
+    labels,
+    name,
+    namespace,
+)
+from sandkeeper.policies.times import created, read_time
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+NO_TEMPLATE = "__unknown__"
+_SLOW_MS = (2500, 5000, 10000, 30000, 60000, 120000, 240000)
+_CLAIM_MS = (100, 250, 500, 750, 1000, 1250, 1500, 2000, *_SLOW_MS)
+_CREATION_MS = (50, 100, 250, 500, 1000, *_SLOW_MS, 300000, 600000)
+_CLAIM_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_POD_SECONDS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600)
+_COLD_REASONS = ("PoolEmpty", "NetworkPending", "Env", "Volumes")
+_LAUNCH = ["launch_type", "sandbox_template"]
+
+_SINCE_ANNOTATION = {
+    key: Histogram(
+        f"agent_sandbox_{stem}_latency_ms",
+        f"From {key} to Ready",
+        _LAUNCH,
+        buckets=_CLAIM_MS,
+        registry=None,
+    )
+    for key, stem in (
+        (keys.WEBHOOK_OBSERVED_AT, "claim_startup"),
+        (keys.FIRST_OBSERVED_AT, "claim_controller_startup"),
+        (keys.CLIENT_REQUESTED_AT, "client_claim_startup"),
+    )
+}
+_CREATION = Histogram(
+    "agent_sandbox_creation_latency_ms",
+    "From a Sandbox's creation to its being Ready, sampled for each claim",
+    [*_LAUNCH, "namespace"],
+    buckets=_CREATION_MS,
+    registry=None,
+)
+_BINDINGS = Counter(
+    "agent_sandbox_claim_creation",
+    "Claims bound",
+    [*_LAUNCH, "namespace", "warmpool_name", "pod_condition", "created_by"],
+    registry=None,
+)
+Gauge(
+    "agent_sandbox_build_info",
+    "The controller's version",
+    ["git_version", "git_commit", "build_date", "go_version", "compiler", "platform"],
+).labels(
+    version("sandkeeper"),
+    "unknown",
+    "unknown",
+    "none",
+    platform.python_implementation(),
+    f"{platform.system().lower()}/{platform.machine()}",
+).set(1)
+
+_CLAIMS = Counter(
+    "sandkeeper_claims",
+    f"Claims bound. A cold one's reason is one of {', '.join(_COLD_REASONS)}",
+    ["namespace", "pool", "launch_type", "reason"],
+    registry=None,
+)
+_CLAIM_READY = Histogram(
+    "sandkeeper_claim_ready_seconds",
+    "From the controller's first sight of a claim to its being Ready",
+    ["namespace", "pool", "launch_type"],
+    buckets=_CLAIM_SECONDS,
+    registry=None,
+)
+_NODE_WAIT, _START_UP = (
+    Histogram(
+        f"sandkeeper_pod_{stem}_seconds",
+        text,
+        ["namespace", "template"],
+        buckets=_POD_SECONDS,
+        registry=None,
+    )
+    for stem, text in (
+        ("node_wait", "From a pod's creation to its having a node"),
+        ("startup", "From a pod's having a node to its being Ready"),
+    )
+)
+_EXPIRIES = Counter(
+    "sandkeeper_expiries",
+    "Deadlines met. Delete removes the Sandbox or claim; Expire keeps it, with nothing running",
+    ["namespace", "action", "cause", "source", "rule"],
+    registry=None,
+)
+_PAUSES = Counter(
+    "sandkeeper_pauses", "Idle sandboxes paused", ["namespace", "source", "rule"], registry=None
+)
+PROBES = Counter(
+    "sandkeeper_probes", "Activity probes", ["namespace", "probe", "result"], registry=None
+)
+PER_OBJECT: tuple[Counter | Histogram, ...] = (
+    *_SINCE_ANNOTATION.values(),
+    _CREATION,
+    _BINDINGS,
+    _CLAIMS,
+    _CLAIM_READY,
+    _NODE_WAIT,
+    _START_UP,
+    _EXPIRIES,
+    _PAUSES,
+    PROBES,
+)
+
+LEADER = Gauge("sandkeeper_leader", "1 on the replica that acts")
+CLOCK_SKEW = Gauge(
+    "sandkeeper_clock_skew_seconds", "Our clock less the API server's, at the last deadline"
+)
+WORK_PENDING = Gauge("sandkeeper_work_pending", "Passes and Events that are queued or running")
+
+
+def _launch(sandbox: Obj) -> tuple[str, str]:
+    template = annotations(sandbox).get(keys.TEMPLATE_REF, NO_TEMPLATE)
+    return "warm" if labels(sandbox).get(keys.LAUNCH_TYPE) == "warm" else "cold", template
+
+
+def claim_bound(claim: Obj, sandbox: Obj, cold_reason: str) -> None:
+    launch, pool = _launch(sandbox), claim["spec"]["warmPoolRef"]["name"]
+    ready = "ready" if is_true(sandbox, "Ready") else "not_ready"
+    creator = keys.creator(labels(claim).get(keys.CREATED_BY, ""))
+    _BINDINGS.labels(*launch, namespace(claim), pool, ready, creator).inc()
+    _CLAIMS.labels(namespace(claim), pool, launch[0], cold_reason).inc()
+
+
+def claim_ready(claim: Obj, sandbox: Obj, seen_at: float) -> None:
+    now, launch = time.time(), _launch(sandbox)
+    for key, histogram in _SINCE_ANNOTATION.items():
+        if (since := read_time(annotations(claim).get(key))) and since <= now:
+            histogram.labels(*launch).observe((now - since) * 1000)
+    ready = read_time(dig(sandbox, "status", "firstReadyTime")) or now
+    _CREATION.labels(*launch, namespace(claim)).observe(max(0, ready - created(sandbox)) * 1000)
+    seen_at = read_time(annotations(claim).get(keys.FIRST_OBSERVED_AT)) or seen_at
+    pool = claim["spec"]["warmPoolRef"]["name"]
+    _CLAIM_READY.labels(namespace(claim), pool, launch[0]).observe(max(0, now - seen_at))
+
+
+def pod_started(before: Obj, sandbox: Obj, pod: Obj) -> None:
+    """Sample the pod if this change of status is its start, be it the first or a resume."""
+    if is_true(before, "Ready") or not is_true(sandbox, "Ready"):
+        return
+    down_since = read_time(dig(condition(before, "Ready"), "lastTransitionTime")) or 0
+    if dig(before, "status", "firstReadyTime") and created(pod) < down_since:
+        return  # the same pod, back from a failed readiness probe
+    placed, ready = (
+        read_time(dig(condition(pod, kind), "lastTransitionTime"))
+        for kind in ("PodScheduled", "Ready")
+    )
+    if placed and ready:
+        where = namespace(sandbox), _launch(sandbox)[1]
+        _NODE_WAIT.labels(*where).observe(max(0, placed - created(pod)))
+        _START_UP.labels(*where).observe(max(0, ready - placed))
+
+
+def ended(where: str, deadline: Deadline) -> None:
+    _ending(where, deadline.action, deadline.cause, deadline.source, deadline.rule).inc()
+
+
+def _ending(where: str, action: str, cause: str, source: str, rule: int | None = None) -> Counter:
+    position = "" if rule is None else rule
+    if action == "Pause":
+        return _PAUSES.labels(where, source, position)
+    return _EXPIRIES.labels(where, action.removesuffix("Foreground"), cause, source, position)
+
+
+# rate() needs two samples, so it misses whatever a series is born with. What follows starts series
+# at 0, ahead of the first thing that they count.
+
+
+def expect_claims(pools: Iterable[Obj]) -> None:
+    for pool in pools:
+        where = namespace(pool), name(pool)
+        for launch, reason in [("warm", ""), *(("cold", each) for each in _COLD_REASONS)]:
+            _CLAIMS.labels(*where, launch, reason)
+            _CLAIM_READY.labels(*where, launch)
+
+
+def expect_pods(templates: Iterable[Obj]) -> None:
+    for template in templates:
+        _NODE_WAIT.labels(namespace(template), name(template))
+        _START_UP.labels(namespace(template), name(template))
+
+
+Ending = tuple[str, str, str, str, int | None]  # namespace, action, cause, source, rule
+
+
+def expect_endings(namespaces: Iterable[str], announced: Iterable[Ending]) -> None:
+    for where in namespaces:
+        for source in ("Spec", "Template"):
+            _ending(where, "Delete", "TTL", source)
+        for cause in ("ShutdownTime", "Finished", "ReadyTimeout"):
+            _ending(where, "Expire", cause, "Spec")
+            _ending(where, "Delete", cause, "Spec")
+    for ending in announced:
+        _ending(*ending)
+
+
+def announced(sandbox: Obj) -> Iterator[Ending]:
+    """The deadlines in its status, which name the policies and rules that could count next."""
+    where, status = namespace(sandbox), sandbox.get("status", {})
+    if source := dig(status, "ttl", "source"):
+        yield where, "Delete", "TTL", source, None
+    for effect, rule in dig(status, "activity", "rules", default={}).items():
+        action = "Pause" if effect == rules.PAUSE else "Delete"
+        yield where, action, "Idle", rule.get("source", "Spec"), rule.get("rule")
+
+
+def expect_probes(namespaces: Iterable[str]) -> None:
+    asked = (kind for kind in rules.PROBE_KINDS if kind != "heartbeat")
+    for series in product(namespaces, asked, ("Success", "Failure", "Timeout")):
+        PROBES.labels(*series)

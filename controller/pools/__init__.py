@@ -1,0 +1,1 @@
+"""Keeps pools full, and keeps each template's NetworkPolicy."""

@@ -1,0 +1,157 @@
+"""The SandboxTemplate reconciler: its label, and the NetworkPolicy of its sandboxes.
+
+Besides the template, the policy has its namespace as an owner. That keeps the garbage collector
+off it when the template goes, and we delete it when the last Sandbox made from it has gone too.
+"""
+
+from collections import Counter
+
+from sandkeeper.controller.cluster import World, hashed_name
+from sandkeeper.kube.client import ApiError, Conflict
+from sandkeeper.kube.queue import Queue, Retry
+from sandkeeper.kube.resource import Key
+from sandkeeper.policies import keys
+from sandkeeper.policies.activity import rules
+from sandkeeper.policies.lifetime.limits import matching_policies, pod_labels
+from sandkeeper.policies.lifetime.sandbox import chosen_probe
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    dig,
+    is_deleting,
+    labels,
+    namespace,
+    owner,
+    owner_reference,
+    owns,
+    uid,
+)
+from sandkeeper.policies.pools import network_policy
+from sandkeeper.policies.pools.template import is_managed
+
+_PROBED_BY_POLICY = ""  # stands for the port of a Sandbox with no probe of its own
+
+
+class Templates:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        # By template, how many of its Sandboxes are probed on each port (None: on no port).
+        self._ports: dict[Key, Counter[int | str | None]] = {}
+        # Urgent, so that a template's NetworkPolicy is there before its pods are.
+        workers = world.settings.template_workers
+        self.queue = Queue("template", self._reconcile, world.pace, workers, lambda key: True)
+
+    def sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
+        before, after = _use(old), _use(new)
+        if before == after:
+            return
+        for use, step in ((after, 1), (before, -1)):
+            if use:
+                key, port = use
+                ports = self._ports.setdefault(key, Counter())
+                ports[port] += step
+                if ports[port] == max(step, 0):  # its first use, or its last
+                    self.queue.add(key)
+                if not ports[port]:
+                    del ports[port]
+                if not ports:
+                    del self._ports[key]
+
+    async def _reconcile(self, key: Key) -> None:
+        world = self._world
+        template, home = world.templates.get(key), world.namespaces.get(("", key[0]))
+        if home is None or is_deleting(home):
+            return
+        policy_key = key[0], f"{key[1]}-network-policy"
+        policy = world.network_policies.get(policy_key)
+        if template is None or is_deleting(template):
+            if policy and _is_kept(policy, home) and key not in self._ports:
+                await self._retire(key, policy)
+            return
+
+        label = {keys.TEMPLATE_REF_HASH: keys.name_hash(key[1])}
+        if not label.items() <= labels(template).items():
+            template = await world.templates.set_metadata(template, {"labels": label})
+        policy = policy or await world.network_policies.read(policy_key)
+        foreign = policy and not (owns(template, policy) or _is_kept(policy, home))
+        if not is_managed(template):
+            if policy and not foreign:
+                await world.templates.confirm(template)
+                await world.network_policies.delete(policy)
+            return
+        if foreign:
+            message = (
+                f'NetworkPolicy "{policy_key[1]}" is not this template\'s, so it is left alone'
+            )
+            world.events.record(template, "NetworkPolicyNotOwned", message, warning=True)
+            raise Retry(None)  # without our label it is not watched, so we would not see it go
+        try:
+            await self._ensure(key, template, home, policy)
+        except ApiError as error:
+            if error.refused:
+                # A template has no status, and its pods run whether or not they are isolated.
+                world.events.record(template, "NetworkPolicyRefused", str(error), warning=True)
+            raise
+
+    async def _ensure(self, key: Key, template: Obj, home: Obj, policy: Obj | None) -> None:
+        world = self._world
+        twins = [
+            t
+            for t in world.templates_by_namespace[key[0]]
+            if hashed_name(t) == hashed_name(template)
+        ]
+        narrowed = dig(policy, "spec", "podSelector", "matchLabels", keys.TEMPLATE_ID)
+        ports = self._probe_ports(key, template, home)
+        spec = network_policy.spec(
+            template, ports, world.settings, collides=len(twins) > 1 or bool(narrowed)
+        )
+        metadata = dig(policy, "metadata", default={}) | {
+            "name": f"{key[1]}-network-policy",
+            "namespace": key[0],
+            "labels": labels(policy) | {keys.TEMPLATE_REF_HASH: keys.name_hash(key[1])},
+            "ownerReferences": [owner_reference(template), owner_reference(home, controller=False)],
+        }
+        wanted = {"metadata": metadata, "spec": spec}
+        if policy:
+            await world.network_policies.update(policy, policy | wanted)
+        elif not owns(template, await world.network_policies.create(wanted)):
+            raise Conflict(409, "somebody else has just made a NetworkPolicy of that name")
+
+    def _probe_ports(self, key: Key, template: Obj, home: Obj) -> set[int | str]:
+        ports = {_own_port(template), *self._ports.get(key, ())}
+        if _PROBED_BY_POLICY in ports:
+            claimed = dig(template, "spec", "claimedPodMetadata", "labels", default={})
+            of_pod = pod_labels(template) | claimed
+            matching = matching_policies(self._world.policies.all(), labels(home), of_pod)
+            if probe := chosen_probe({}, matching)[0]:
+                ports.add(rules.probe_port(probe))
+        return {port for port in ports if port}
+
+    async def _retire(self, key: Key, policy: Obj) -> None:
+        """Pods outlive their Sandboxes by their grace period, and stay isolated until they end."""
+        world = self._world
+        selector = policy["spec"]["podSelector"].get("matchLabels", {})
+        query = {"labelSelector": ",".join(map("=".join, selector.items())), "limit": 1}
+        left = await world.client.request("GET", world.pods.resource.path(key[0]), params=query)
+        if left["items"]:
+            raise Retry(None)
+        await world.network_policies.delete(policy)
+
+
+def _own_port(obj: Obj) -> int | str | None:
+    probe = obj["spec"].get("activityProbe")
+    return rules.probe_port(probe) if probe else _PROBED_BY_POLICY
+
+
+def _use(sandbox: Obj | None) -> tuple[Key, int | str | None] | None:
+    template_name = annotations(sandbox).get(keys.TEMPLATE_REF)
+    if sandbox is None or not template_name:
+        return None
+    return (namespace(sandbox), template_name), _own_port(sandbox)
+
+
+def _is_kept(policy: Obj, home: Obj) -> bool:
+    """Whether we made it, perhaps for an earlier template of the same name."""
+    held = any(ref["uid"] == uid(home) for ref in policy["metadata"].get("ownerReferences", ()))
+    ours = owner(policy) is None or owner(policy, "SandboxTemplate") is not None
+    return held and ours and keys.TEMPLATE_REF_HASH in labels(policy)

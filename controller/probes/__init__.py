@@ -1,1 +1,0 @@
-"""Activity probes: asking a workload whether it is in use."""

@@ -1,0 +1,1 @@
+"""Keeps each Sandbox's Pod, Service and volumes, and reports them in its status."""

@@ -1,0 +1,81 @@
+"""Points Kubernetes' garbage collector at the deletions that it has missed.
+
+An owner that is deleted and made again while the collector is not watching, as after a restart of
+the API server, looks to it like an edit. The old one's dependents would then run for ever, with no
+deadline, and keep their names from the new one. We delete none of them: a dependent that stops
+blocking its owner's deletion makes the collector look that owner up by UID, and act as usual.
+"""
+
+import asyncio
+from collections.abc import Iterator
+
+from sandkeeper.controller.cluster import World
+from sandkeeper.kube.queue import Queue
+from sandkeeper.kube.resource import Key
+from sandkeeper.kube.store import Kind
+from sandkeeper.policies.objects import Obj, dig, is_deleting, namespace, owner, uid
+
+# Nearly always the collector has done its work by then, and we send nothing.
+_PATIENCE_SECONDS = 30
+
+
+class Orphans:
+    """The queue's keys are a namespace and the UID of an owner that seems to be gone."""
+
+    def __init__(self, world: World) -> None:
+        self.queue = Queue("orphan", self._reconcile, world.pace, workers=1)
+        self._owners = {"Sandbox": world.sandboxes}
+        if world.settings.extensions:
+            self._owners |= {"SandboxClaim": world.claims, "SandboxWarmPool": world.pools}
+        self._dependents = {
+            world.sandboxes: world.sandboxes_by_owner,
+            world.pods: world.pods_by_owner,
+            world.services: world.services_by_owner,
+            world.volumes: world.volumes_by_owner,
+        }
+        for kind in self._owners.values():
+            kind.listeners.append(self._owner_changed)
+        for kind in self._dependents:
+            kind.listeners.append(self._dependent_changed)
+
+    def _owner_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if old and (new is None or uid(new) != uid(old)):
+            self._look_later((namespace(old), uid(old)))
+
+    def _dependent_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if new and owner(new) != (old and owner(old)) and (ref := self._lost_owner(new)):
+            self._look_later((namespace(new), ref["uid"]))
+
+    def _look_later(self, key: Key) -> None:
+        def look() -> None:
+            if any(self._orphans(key)):
+                self.queue.add(key)
+
+        asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, look)
+
+    def _lost_owner(self, dependent: Obj) -> Obj | None:
+        """Its reference to an owner of one of our kinds, if the cache lacks that owner."""
+        for kind, cache in self._owners.items():
+            if ref := owner(dependent, kind):
+                cached = cache.get((namespace(dependent), ref["name"]))
+                return None if cached and uid(cached) == ref["uid"] else ref
+        return None
+
+    def _orphans(self, key: Key) -> Iterator[tuple[Kind, Obj, Obj]]:
+        for kind, by_owner in self._dependents.items():
+            for dependent in by_owner[key[1]]:
+                if not is_deleting(dependent) and (ref := self._lost_owner(dependent)):
+                    yield kind, dependent, ref
+
+    async def _reconcile(self, key: Key) -> None:
+        # One dependent is enough: the collector then takes all of that owner's.
+        if not (found := next(self._orphans(key), None)):
+            return
+        kind, dependent, ref = found
+        live = await self._owners[ref["kind"]].read((key[0], ref["name"]))
+        if ref.get("blockOwnerDeletion") and dig(live, "metadata", "uid") != ref["uid"]:
+            references = [
+                each | {"blockOwnerDeletion": False} if each is ref else each
+                for each in dependent["metadata"]["ownerReferences"]
+            ]
+            await kind.patch(dependent, {"metadata": {"ownerReferences": references}})

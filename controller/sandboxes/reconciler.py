@@ -1,0 +1,177 @@
+"""The Sandbox reconciler: children, status, then deadlines."""
+
+import dataclasses
+import time
+
+from sandkeeper.controller.activity.prober import Prober
+from sandkeeper.controller.cluster import World
+from sandkeeper.controller.lifetime import actions, extend
+from sandkeeper.controller.lifetime.policy_status import SandboxPolicies
+from sandkeeper.controller.metrics import counters
+from sandkeeper.controller.pools.available import Shelf
+from sandkeeper.controller.sandboxes import children as children
+from sandkeeper.kube.client import unless_refused
+from sandkeeper.kube.queue import Queue, Retry, earliest
+from sandkeeper.kube.resource import Key
+from sandkeeper.policies import conditions, keys, pods
+from sandkeeper.policies.activity.clock import should_wake
+from sandkeeper.policies.conditions import Children
+from sandkeeper.policies.lifetime.sandbox import (
+    Schedule,
+    sandbox_schedule,
+    shutdown_time,
+    was_ready,
+)
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    compact,
+    condition,
+    dig,
+    is_deleting,
+    name,
+    namespace,
+    owner,
+)
+from sandkeeper.policies.pools.plan import quiet_until
+from sandkeeper.policies.sandboxes import events
+from sandkeeper.policies.times import format_time
+
+
+class Sandboxes:
+    def __init__(self, world: World, shelf: Shelf, policies: SandboxPolicies) -> None:
+        self._world, self._shelf, self._policies = world, shelf, policies
+        # Cold starts can be slow, and must leave requests in flight for warm claims. Nor may they
+        # hold refills up, which would make yet more claims start cold.
+        workers = min(world.settings.sandbox_workers, max(1, world.settings.max_in_flight // 2))
+        self.queue = Queue(
+            "sandbox", self._reconcile, world.pace, workers, self._is_urgent, holds_others=False
+        )
+        self.prober = Prober(world, finished=self.queue.add)
+
+    def _is_urgent(self, key: Key) -> bool:
+        """While a claim waits for it."""
+        sandbox = self._world.sandboxes.get(key)
+        claim = sandbox and self._world.claim_of(sandbox)
+        return bool(claim and not was_ready(claim) and not self._shelf.is_reserved(key))
+
+    async def _reconcile(self, key: Key) -> float | None:
+        world = self._world
+        sandbox = world.sandboxes.get(key)
+        if sandbox is None or is_deleting(sandbox):
+            self.prober.forget(key)
+            self._policies.observe(key, None)
+            return None
+        claim = world.claim_of(sandbox)
+        unknown_claim = owner(sandbox, "SandboxClaim") and not claim and world.settings.extensions
+        # Any other finalizer can keep a deleted claim for ever, and deadlines must hold meanwhile.
+        collected = (
+            claim
+            and is_deleting(claim)
+            and "foregroundDeletion" in claim["metadata"].get("finalizers", ())
+        )
+        # Each of these wakes the Sandbox when it changes.
+        if unknown_claim or collected or self._shelf.is_reserved(key):
+            return None
+
+        sandbox = await extend.extend_sandbox(world, sandbox, claim)
+        sandbox = await self._wake(sandbox, claim)
+        found = (
+            None if await self._has_expired(sandbox) else await children.reconcile(world, sandbox)
+        )
+        if found:
+            sandbox = await self._name_pod(sandbox, found)
+            if later := quiet_until(sandbox, found, time.time()):
+                return later
+        wake_at = await self._report_and_enforce(key, sandbox, claim, found)
+        if found and found.needs_retry:
+            raise Retry(wake_at)
+        return wake_at
+
+    async def _report_and_enforce(
+        self, key: Key, before: Obj, claim: Obj | None, found: Children | None
+    ) -> float | None:
+        world, now, pod = self._world, time.time(), found.pod if found else None
+        status = self._status(before, found, now)
+        situation = world.situation(
+            before | {"status": before.get("status", {}) | status}, pod, claim
+        )
+        if situation is None:
+            return None
+        probed = self.prober.result(key)
+        unseen = not dig(before, "status", "conditions")
+        schedule = sandbox_schedule(situation, now, probed, unseen=unseen)
+        if found is None and "ttl" not in schedule.status:
+            status, schedule.status = {"conditions": status["conditions"]}, {}
+        sandbox = await world.sandboxes.set_status(before, compact(status) | schedule.status)
+        self.prober.recorded(key, probed)
+        self._policies.observe(key, schedule)
+        self._tell(before, sandbox, pod, schedule)
+
+        if keys.PAUSED_BY in annotations(sandbox) and not pods.is_suspended(sandbox):
+            # Only now that status has the new run, or a crash could lose the resume.
+            unmarked = {"metadata": {"annotations": {keys.PAUSED_BY: None}}}
+            sandbox = await world.sandboxes.patch(sandbox, unmarked)
+            world.events.record(sandbox, "Resumed", "Resumed, with a full new idle period")
+        later = None
+        due = schedule.due(now)
+        if due and due.cause == "ShutdownTime" and found:
+            later = actions.shortly(due, now)  # Ready turns SandboxExpired first
+        elif due:
+            judged = dataclasses.replace(situation, sandbox=sandbox)
+            later = await actions.end_sandbox(world, judged, due)
+        elif pod and schedule.probe and schedule.probe_at:
+            if schedule.probe_at <= now:
+                self.prober.start(key, schedule.probe, pod)
+            else:
+                later = schedule.probe_at
+        return earliest(later, schedule.next_wake(now))
+
+    async def _wake(self, sandbox: Obj, claim: Obj | None) -> Obj:
+        if not should_wake(sandbox, claim):
+            return sandbox
+        return await self._world.sandboxes.patch(sandbox, {"spec": {"operatingMode": "Running"}})
+
+    async def _has_expired(self, sandbox: Obj) -> bool:
+        at = shutdown_time(sandbox["spec"])
+        if at is None or at > time.time():
+            return False
+        reported = dig(condition(sandbox, "Ready"), "reason") == "SandboxExpired"
+        return reported or not await actions.wait_for_server(self._world.sandboxes, sandbox, at)
+
+    async def _name_pod(self, sandbox: Obj, found: Children) -> Obj:
+        pod_name = found.pod and name(found.pod)
+        if found.pod_count > 1 or annotations(sandbox).get(keys.POD_NAME) == pod_name:
+            return sandbox
+        patch = {"metadata": {"annotations": {keys.POD_NAME: pod_name}}}
+        with unless_refused():
+            return await self._world.sandboxes.patch(sandbox, patch)
+        return sandbox
+
+    def _status(self, sandbox: Obj, found: Children | None, now: float) -> Obj:
+        """Status apart from the clocks. `found` is None once `shutdownTime` has passed."""
+        first_ready = dig(sandbox, "status", "firstReadyTime")
+        if found is None:
+            stored = conditions.stamped(conditions.expired_conditions(sandbox), sandbox, now)
+            return {"conditions": stored, "firstReadyTime": first_ready}
+        stored = conditions.stamped(conditions.sandbox_conditions(sandbox, found), sandbox, now)
+        seen = found.pod or found.foreign_pod or dig(sandbox, "status", "selector")
+        domain = f"{namespace(sandbox)}.svc.{self._world.settings.cluster_domain}"
+        ready = stored[0]["status"] == "True"
+        return {
+            "conditions": stored,
+            "firstReadyTime": first_ready or (format_time(now) if ready else None),
+            "selector": f"{keys.NAME_HASH}={keys.name_hash(name(sandbox))}" if seen else None,
+            "podIPs": pods.addresses(found.pod),
+            "nodeName": dig(found.pod, "spec", "nodeName"),
+            "service": found.service and name(found.service),
+            "serviceFQDN": found.service and f"{name(found.service)}.{domain}",
+        }
+
+    def _tell(self, before: Obj, sandbox: Obj, pod: Obj | None, schedule: Schedule) -> None:
+        if sandbox is before:
+            return
+        if pod:
+            counters.pod_started(before, sandbox, pod)
+        for reason, message in events.warnings(before, sandbox, schedule):
+            self._world.events.record(sandbox, reason, message, warning=True)

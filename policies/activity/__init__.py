@@ -1,0 +1,1 @@
+"""Decides whether a Sandbox is in use, from its probes and heartbeats."""

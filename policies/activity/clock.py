@@ -1,0 +1,151 @@
+"""A Sandbox's activity clock (`status.activity`), and when to probe it next."""
+
+import hashlib
+from dataclasses import dataclass
+
+from sandkeeper.policies import keys, pods
+from sandkeeper.policies.activity.rules import probe_intervals, probe_kind
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_deleting, uid
+from sandkeeper.policies.times import format_time, parse_time, read_time
+
+# An older probe proves nothing: the user may have come back since.
+FRESH_SECONDS = 30
+# First probes are spread over this long, so that a burst of claims is no burst of probes.
+_SPREAD_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a workload said of itself."""
+
+    last_activity: float | None = None  # None: nothing since the last probe
+    busy: bool = False
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    pod_uid: str
+    start: float
+    end: float
+    result: str  # Success, Failure or Timeout
+    message: str = ""
+    reading: Reading | None = None
+
+
+def new_heartbeats(sandbox: Obj, claim: Obj | None) -> dict[str, str]:
+    """Digests of the `last-activity` annotations that differ from those last seen."""
+    seen = dig(sandbox, "status", "activity", "heartbeats", default={})
+    digests = {
+        where: hashlib.sha256(value.encode()).hexdigest()[:16]
+        for where, obj in (("sandbox", sandbox), ("claim", claim))
+        if (value := annotations(obj).get(keys.LAST_ACTIVITY)) is not None
+    }
+    return {where: digest for where, digest in digests.items() if seen.get(where) != digest}
+
+
+def should_wake(sandbox: Obj, claim: Obj | None) -> bool:
+    """A heartbeat resumes what a rule paused, but not what a person suspended."""
+    paused = pods.is_suspended(sandbox) and keys.PAUSED_BY in annotations(sandbox)
+    return paused and bool(new_heartbeats(sandbox, claim))
+
+
+def without_probe(sandbox: Obj) -> Obj:
+    """What is left of the clock. A paused Sandbox must still tell a new heartbeat from an old."""
+    if not pods.is_suspended(sandbox) or keys.PAUSED_BY not in annotations(sandbox):
+        return {}
+    heartbeats = dig(sandbox, "status", "activity", "heartbeats")
+    return compact({"heartbeats": heartbeats, "pausedBy": annotations(sandbox)[keys.PAUSED_BY]})
+
+
+def on_heartbeats(clock: Obj, now: float) -> Obj:
+    """Drop the record of an earlier kind of probe. Nobody sent heartbeats then, so start now."""
+    if "lastProbe" not in clock:
+        return clock
+    last = max(parse_time(clock["lastActivity"]), now)
+    return compact(clock | {"lastProbe": None, "lastActivity": format_time(last)})
+
+
+def advance(
+    sandbox: Obj, pod: Obj | None, claim: Obj | None, probed: ProbeResult | None, now: float
+) -> Obj:
+    """Return the clock with everything that has happened since it was stored."""
+    clock = dict(dig(sandbox, "status", "activity", default={}))
+    last = read_time(clock.get("lastActivity"))
+    paused_by = annotations(sandbox).get(keys.PAUSED_BY)
+    suspended = pods.is_suspended(sandbox)
+
+    if suspended or pod is None or is_deleting(pod):
+        clock |= {"podUID": None, "runStartTime": None}
+    elif paused_by or clock.get("podUID") != uid(pod):
+        # A pause that was undone at once leaves the same pod, yet it is a new run too.
+        clock |= {"podUID": None, "runStartTime": None, "lastProbe": None}
+        if pods.is_ready(pod):
+            clock |= {"podUID": uid(pod), "runStartTime": format_time(now)}
+            last = max(last or 0, now)
+    if suspended and last is None:
+        last = now
+    if heartbeats := new_heartbeats(sandbox, claim):
+        clock["heartbeats"] = clock.get("heartbeats", {}) | heartbeats
+        last = max(last or 0, now)
+    if probed and probed.pod_uid == clock.get("podUID"):
+        last = max(last or 0, _active_at(probed, clock))
+        clock |= _probe_record(probed, clock)
+
+    derived = {"rules": None, "message": None, "pausedBy": paused_by if suspended else None}
+    return compact(clock | derived | {"lastActivity": last and format_time(last)})
+
+
+def _active_at(probed: ProbeResult, clock: Obj) -> float:
+    if probed.reading is None:
+        return 0
+    # Work that the previous probe found may have ended a moment before this one.
+    if probed.reading.busy or dig(clock, "lastProbe", "busy"):
+        return probed.end
+    return min(probed.reading.last_activity or 0, probed.end)
+
+
+def _probe_record(probed: ProbeResult, clock: Obj) -> Obj:
+    busy = probed.reading.busy if probed.reading else dig(clock, "lastProbe", "busy")
+    record = {
+        "startTime": format_time(probed.start),
+        "endTime": format_time(probed.end),
+        "result": probed.result,
+        "message": probed.message,
+        "podUID": probed.pod_uid,
+        "busy": busy or None,
+    }
+    succeeded = {"lastUpdate": record["endTime"]} if probed.result == "Success" else {}
+    return {"lastProbe": compact(record)} | succeeded
+
+
+def proven_until(clock: Obj, eligible_after: float) -> float:
+    """Until when a successful probe of the current pod, made at or after that time, is fresh."""
+    probe = clock.get("lastProbe")
+    if (
+        probe
+        and probe["result"] == "Success"
+        and probe.get("podUID") == clock.get("podUID")
+        and parse_time(probe["startTime"]) >= eligible_after
+    ):
+        return parse_time(probe["endTime"]) + FRESH_SECONDS
+    return 0
+
+
+def is_failing(clock: Obj) -> bool:
+    """Whether the last probe of a running pod did not succeed."""
+    return "podUID" in clock and dig(clock, "lastProbe", "result", default="Success") != "Success"
+
+
+def next_probe(sandbox: Obj, probe: Obj, clock: Obj, eligible: list[float]) -> float | None:
+    """When to probe, given the times at which rules need a verdict."""
+    if "podUID" not in clock or probe_kind(probe) == "heartbeat":
+        return None
+    shortest, longest = probe_intervals(probe)
+    last = clock.get("lastProbe")
+    if last is None:
+        offset = int(keys.name_hash(uid(sandbox)), 16) / 2**32 * min(longest, _SPREAD_SECONDS)
+        return min([parse_time(clock["runStartTime"]) + offset // 1, *eligible])
+    start = parse_time(last["startTime"])
+    if last["result"] != "Success":
+        return start + shortest
+    return max(start + shortest, min([start + longest, *eligible]))

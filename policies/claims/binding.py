@@ -1,0 +1,135 @@
+"""What a Sandbox looks like once a claim has it. Warm and cold share it, so they come out equal."""
+
+import json
+from collections.abc import Sequence
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.claims import inputs
+from sandkeeper.policies.lifetime import ttl
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    compact,
+    dig,
+    labels,
+    name,
+    owner_reference,
+    uid,
+)
+from sandkeeper.policies.pools.template import new_sandbox
+from sandkeeper.policies.times import created, format_time
+
+_PARTS = ("labels", "annotations")
+_POOL_MARKS = (
+    keys.POOL,
+    keys.TEMPLATE_HASH,
+    keys.POD_TEMPLATE_HASH,
+    keys.CREATED_BY,
+    keys.ON_CLAIM,
+)
+
+
+def cold_sandbox(claim: Obj, template: Obj, now: float) -> Obj:
+    sandbox = new_sandbox(template, name(claim), "cold")
+    spec = sandbox["spec"]
+    spec["podTemplate"]["spec"] = inputs.with_env(spec["podTemplate"]["spec"], claim, template)
+    if volumes := inputs.merged_volumes(claim, template):
+        spec["volumeClaimTemplates"] = volumes
+    return bound(sandbox, claim, template, now)
+
+
+def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
+    """Return the Sandbox as the claim's, with the template's metadata, TTL, probe and rules."""
+    given = template["spec"]
+    marks = compact(
+        {
+            keys.CLAIM_UID: uid(claim),
+            keys.TEMPLATE_REF_HASH: labels(sandbox).get(keys.TEMPLATE_REF_HASH),
+            keys.CREATED_BY: labels(claim).get(keys.CREATED_BY),
+        }
+    )
+    base = {
+        part: dig(given, "podTemplate", "metadata", part, default={})
+        | dig(given, "claimedPodMetadata", part, default={})
+        for part in _PARTS
+    }
+    base["labels"] |= marks
+    pod_metadata, added = _with_claim_metadata(base, claim)
+    lifetime = _handed_over(given.get("ttl", {}))
+    seconds = dig(lifetime, "seconds")
+    stamps = {
+        keys.CLAIMED_AT: format_time(now),
+        keys.CLAIM_METADATA: added,
+        keys.POD_NAME: annotations(sandbox).get(keys.POD_NAME, name(sandbox)),
+        keys.TRACE_CONTEXT: annotations(claim).get(keys.TRACE_CONTEXT),
+        keys.TEMPLATE_TTL: seconds and str(seconds),
+        keys.TTL_ENABLED_AT: seconds and format_time(now),
+    }
+    metadata = sandbox["metadata"] | {
+        "ownerReferences": [owner_reference(claim)],
+        "labels": _without(labels(sandbox), _POOL_MARKS) | marks,
+        "annotations": _without(annotations(sandbox), _POOL_MARKS) | compact(stamps),
+    }
+    renewed = {
+        "podTemplate": sandbox["spec"]["podTemplate"] | {"metadata": pod_metadata},
+        "ttl": lifetime,
+        "activityProbe": given.get("activityProbe"),
+        "activityRules": given.get("activityRules"),
+    }
+    # The rest stays exactly as it is: even an empty `volumeClaimTemplates` is immutable.
+    spec = _without(sandbox["spec"], list(renewed)) | compact(renewed)
+    return sandbox | {"metadata": metadata, "spec": spec}
+
+
+def _handed_over(lifetime: Obj) -> Obj | None:
+    policy = lifetime.get("startPolicy")
+    if "seconds" not in lifetime:
+        # A bare `never` is a ttl too: it keeps a policy's default away.
+        return {"startPolicy": policy} if policy in ttl.NEVER else None
+    kept = policy == "onReady" or policy in ttl.NEVER
+    return {"seconds": lifetime["seconds"], "startPolicy": policy if kept else "onEnable"}
+
+
+def _without(pairs: Obj, unwanted: Sequence[str]) -> Obj:
+    return {key: value for key, value in pairs.items() if key not in unwanted}
+
+
+def _with_claim_metadata(base: Obj, claim: Obj) -> tuple[Obj, str]:
+    """The pod's metadata, and a record of the keys that only the claim gives it."""
+    merged = inputs.with_claim_metadata(base, claim)
+    added = {part: sorted(merged[part].keys() - base[part].keys()) for part in _PARTS}
+    return compact(merged), json.dumps(compact(added))
+
+
+def in_step(sandbox: Obj, claim: Obj) -> Obj:
+    """Return a bound Sandbox with later edits to the claim's `additionalPodMetadata`."""
+    stamps = annotations(sandbox)
+    extra = claim["spec"].get("additionalPodMetadata", {})
+    added = json.loads(stamps[keys.CLAIM_METADATA]) if keys.CLAIM_METADATA in stamps else extra
+    pod = sandbox["spec"]["podTemplate"]
+    base = {
+        part: _without(dig(pod, "metadata", part, default={}), added.get(part, ()))
+        for part in _PARTS
+    }
+    pod_metadata, record = _with_claim_metadata(base, claim)
+    wanted = {keys.CLAIM_METADATA: record} if extra or added else {}
+    metadata = sandbox["metadata"] | {
+        # A Sandbox that agent-sandbox bound has neither the stamp nor, if it is old, the label.
+        "annotations": {keys.CLAIMED_AT: format_time(max(created(claim), created(sandbox)))}
+        | stamps
+        | wanted,
+        "labels": {keys.LAUNCH_TYPE: "cold" if name(sandbox) == name(claim) else "warm"}
+        | labels(sandbox),
+    }
+    spec = sandbox["spec"] | ({"podTemplate": pod | {"metadata": pod_metadata}} if wanted else {})
+    return sandbox | {"metadata": metadata, "spec": spec}
+
+
+def carries_metadata(pod: Obj | None, claim: Obj) -> bool:
+    extra = claim["spec"].get("additionalPodMetadata", {})
+    return all(
+        dig(pod, "metadata", part, key) == value
+        for part in _PARTS
+        for key, value in extra.get(part, {}).items()
+        if not keys.is_reserved(key)
+    )

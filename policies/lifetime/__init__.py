@@ -1,0 +1,1 @@
+"""Decides when a Sandbox or a claim pauses or ends, and why."""

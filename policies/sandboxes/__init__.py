@@ -1,0 +1,1 @@
+"""Decides what a Sandbox's Pod, Service and volumes look like, and what its status says."""

@@ -1,0 +1,94 @@
+"""The newest known version of each object of one kind, with indexes."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any
+
+import structlog
+
+from sandkeeper.kube.resource import Key, Obj, key_of, version_of
+
+log = structlog.get_logger()
+Listener = Callable[[Obj | None, Obj | None], None]  # the old version, the new one
+# Longer than a write's reply or a watch event can plausibly be overtaken by a deletion.
+_TOMBSTONE_SECONDS = 300
+
+
+class Index:
+    """Objects grouped by a value computed from each. None leaves an object out."""
+
+    def __init__(self, group_of: Callable[[Obj], Hashable]) -> None:
+        self._group_of = group_of
+        self._groups: dict[Hashable, dict[Key, Obj]] = {}
+
+    def __getitem__(self, group: Hashable) -> Collection[Obj]:
+        return self._groups[group].values() if group in self._groups else ()
+
+    def sizes(self) -> dict[Any, int]:
+        return {group: len(members) for group, members in self._groups.items()}
+
+    def update(self, key: Key, old: Obj | None, new: Obj | None) -> None:
+        was, now = (self._group_of(obj) if obj else None for obj in (old, new))
+        if was is not None and was != now:
+            del self._groups[was][key]
+            if not self._groups[was]:
+                del self._groups[was]
+        if new and now is not None:
+            self._groups.setdefault(now, {})[key] = new
+
+
+class Cache:
+    """Fed by watches, by the replies to our writes and by live reads, in any order."""
+
+    def __init__(self) -> None:
+        self._objects: dict[Key, Obj] = {}
+        self._tombstones: OrderedDict[Key, tuple[int, float]] = OrderedDict()
+        self._indexes: list[Index] = []
+        self.listeners: list[Listener] = []
+
+    def index(self, group_of: Callable[[Obj], Hashable]) -> Index:
+        """Add an index, before the first object."""
+        self._indexes.append(Index(group_of))
+        return self._indexes[-1]
+
+    def get(self, key: Key) -> Obj | None:
+        return self._objects.get(key)
+
+    def all(self) -> Collection[Obj]:
+        return self._objects.values()
+
+    def put(self, obj: Obj) -> None:
+        key, version = key_of(obj), version_of(obj)
+        old = self._objects.get(key)
+        if version > (version_of(old) if old else self._tombstones.get(key, (0, 0))[0]):
+            self._objects[key] = obj
+            self._changed(key, old, obj)
+
+    def remove(self, key: Key, version: int) -> None:
+        """Record that every version up to this one is gone."""
+        old = self._objects.get(key)
+        if old and version_of(old) > version:
+            return
+        now = time.monotonic()
+        self._tombstones[key] = max(version, self._tombstones.pop(key, (0, 0))[0]), now
+        while next(iter(self._tombstones.values()))[1] < now - _TOMBSTONE_SECONDS:
+            self._tombstones.popitem(last=False)
+        if old:
+            del self._objects[key]
+            self._changed(key, old, None)
+
+    def retain(self, listed: Iterable[Key], namespace: str, version: int) -> None:
+        """Drop what a list of this version did not have. No namespace means all."""
+        for key in self._objects.keys() - listed:
+            if not namespace or key[0] == namespace:
+                self.remove(key, version)
+
+    def _changed(self, key: Key, old: Obj | None, new: Obj | None) -> None:
+        for index in self._indexes:
+            index.update(key, old, new)
+        for listener in self.listeners:
+            try:
+                listener(old, new)
+            except Exception:  # or one bad object would fail every LIST that it is in
+                log.exception("change not handled", object="/".join(key))

@@ -1,0 +1,224 @@
+"""Plain JSON over HTTP to the API server, with a cap on requests in flight."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from typing import Any, Self
+
+import aiohttp
+import orjson
+import structlog
+from prometheus_client import Counter
+
+from sandkeeper.kube import credentials
+from sandkeeper.kube.resource import Obj
+
+log = structlog.get_logger()
+REQUESTS = Counter("rest_client_requests", "Requests to the API server", ["method", "code"])
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_NO_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
+_ATTEMPTS = 4
+# A failure that took this long goes back to its queue, so that it does not keep its place.
+_RESEND_SECONDS = 5
+_RELOAD_SECONDS = 300
+
+
+class ApiError(Exception):
+    """A request failed. `status` is 0 when no reply came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def passing(self) -> bool:
+        """Whether it says nothing about the request itself, which may well succeed next time."""
+        return self.status in (0, 401, 429) or self.status >= 500
+
+    @property
+    def refused(self) -> bool:
+        """Whether the request itself was turned down, as by a quota or an admission policy."""
+        return not self.passing and self.status not in (404, 409)
+
+
+@contextmanager
+def unless_refused() -> Iterator[None]:
+    """Around a write that is only for others to read: a refusal must not hold up the real work."""
+    try:
+        yield
+    except ApiError as error:
+        if not error.refused:
+            raise
+        log.warning("write refused", error=str(error))
+
+
+class Conflict(ApiError):
+    """The object is not the version that was judged, or its name is taken."""
+
+
+class NotFound(ApiError):
+    pass
+
+
+def api_error(status: int, body: bytes) -> ApiError:
+    try:
+        message = orjson.loads(body)["message"]
+    except (ValueError, KeyError, TypeError):
+        message = f"the API server answered {status}"
+    return {404: NotFound, 409: Conflict}.get(status, ApiError)(status, message)
+
+
+class Client:
+    def __init__(
+        self,
+        kubeconfig: str | None,
+        *,
+        max_in_flight: int,
+        qps: float = 0,
+        burst: int = 1,
+        may_write: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._kubeconfig, self._may_write = kubeconfig, may_write
+        self._credentials = credentials.load(kubeconfig)
+        self._loaded_at = time.monotonic()
+        self._slots, self._line = asyncio.Semaphore(max_in_flight), asyncio.Lock()
+        self._gap, self._burst, self._next_send = 1 / qps if qps > 0 else 0, burst, 0.0
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # The user agent is also our name in managedFields.
+            headers={"User-Agent": "sandkeeper", "Accept-Encoding": "identity"},
+        )
+        self._date = "", 0.0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    def server_time(self) -> tuple[float, float]:
+        """The whole second on the API server's last reply, and our clock when it came."""
+        date, received = self._date
+        return parsedate_to_datetime(date).timestamp(), received
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Obj | None = None,
+        params: Obj | None = None,
+        *,
+        first: bool = False,
+    ) -> Obj:
+        """Send a request, and again if it is throttled or its outcome is unknown.
+
+        So every write must be safe to repeat: conditional on a version, or with a fixed name.
+        With `first`, it passes those that are waiting for a slot, all but one.
+        """
+        data = None if body is None else orjson.dumps(body)
+        give_up = time.monotonic() + _RESEND_SECONDS
+        for attempt in range(_ATTEMPTS - 1):
+            try:
+                return await self._send(method, path, data, params, first)
+            except ApiError as error:
+                if not error.passing or time.monotonic() > give_up:
+                    raise
+                pause = 1 if error.status == 429 else 0.05 * 3**attempt
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+        return await self._send(method, path, data, params, first)
+
+    async def _send(
+        self, method: str, path: str, data: bytes | None, params: Obj | None, first: bool
+    ) -> Obj:
+        if self._gap:
+            await self._keep_to_rate()
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        async with self._slot(first):
+            url, options = await self._target(path, {"Content-Type": kind})
+            if method != "GET" and not self._may_write():
+                raise ApiError(0, "this replica is no longer the leader")
+            try:
+                async with self._session.request(
+                    method, url, data=data, params=params, timeout=_TIMEOUT, **options
+                ) as response:
+                    reply = await response.read()
+            except (aiohttp.ClientError, TimeoutError) as error:
+                REQUESTS.labels(method, "<error>").inc()
+                raise ApiError(0, f"no reply from the API server: {error!r}") from None
+        REQUESTS.labels(method, response.status).inc()
+        if date := response.headers.get("Date"):
+            self._date = date, time.time()
+        if response.status >= 300:
+            raise await self._refusal(response.status, reply)
+        return orjson.loads(reply)
+
+    @asynccontextmanager
+    async def _slot(self, first: bool) -> AsyncIterator[None]:
+        async with nullcontext() if first else self._line:
+            await self._slots.acquire()
+        try:
+            yield
+        finally:
+            self._slots.release()
+
+    async def _keep_to_rate(self) -> None:
+        now = time.monotonic()
+        self._next_send = max(self._next_send, now - self._burst * self._gap) + self._gap
+        await asyncio.sleep(self._next_send - now)
+
+    async def _refusal(self, status: int, reply: bytes) -> ApiError:
+        if status == 401 and time.monotonic() - self._loaded_at > 1:
+            await self._reload(keep_connections=False)
+        return api_error(status, reply)
+
+    async def _reload(self, *, keep_connections: bool) -> None:
+        self._loaded_at = time.monotonic()
+        fresh = await asyncio.to_thread(credentials.load, self._kubeconfig)
+        # Connections are pooled by TLS context, so a new one means new handshakes.
+        self._credentials = replace(fresh, tls=self._credentials.tls) if keep_connections else fresh
+
+    async def _target(self, path: str, headers: dict[str, str]) -> tuple[str, dict[str, Any]]:
+        if time.monotonic() - self._loaded_at > _RELOAD_SECONDS:
+            await self._reload(keep_connections=True)
+        current = self._credentials
+        return current.host + path, {
+            "headers": current.headers | headers,
+            "ssl": current.tls,
+            "server_hostname": current.server_name,
+            "proxy": current.proxy,
+        }
+
+    @asynccontextmanager
+    async def stream(self, path: str, params: Obj) -> AsyncIterator[aiohttp.StreamReader]:
+        """Open a watch. It takes no slot, and the caller sets its deadline."""
+        url, options = await self._target(path, {})
+        async with self._session.get(url, params=params, timeout=_NO_TIMEOUT, **options) as reply:
+            if reply.status != 200:
+                raise await self._refusal(reply.status, await reply.read())
+            yield reply.content
+
+    async def execute(
+        self, pod_path: str, container: str, command: Sequence[str], limit: int
+    ) -> tuple[bytes, Obj]:
+        """Run a command in a pod. Return its output, cut after `limit`, and its final Status."""
+        url, options = await self._target(f"{pod_path}/exec", {})
+        params = [("container", container), ("stdout", "true")]
+        params += [("command", word) for word in command]
+        channels = {1: bytearray(), 3: bytearray()}  # stdout, and the Status
+        try:
+            async with self._session.ws_connect(
+                url, params=params, protocols=["v4.channel.k8s.io"], **options
+            ) as socket:
+                async for message in socket:
+                    if message.type is aiohttp.WSMsgType.BINARY and message.data[0] in channels:
+                        channels[message.data[0]] += message.data[1:]
+                    if len(channels[1]) > limit:
+                        break
+        except aiohttp.WSServerHandshakeError as error:
+            raise await self._refusal(error.status, b"") from None
+        return bytes(channels[1]), orjson.loads(channels[3] or b"{}")

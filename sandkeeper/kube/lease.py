@@ -1,0 +1,115 @@
+"""Leader election by a Lease, in the form that client-go uses.
+
+It runs on a thread and a connection of its own, so that no amount of work delays a renewal.
+"""
+
+import asyncio
+import socket
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import structlog
+
+from sandkeeper.kube.client import ApiError, Client, Conflict, NotFound
+from sandkeeper.kube.resource import Key, Obj, Resource
+
+log = structlog.get_logger()
+_LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+_DURATION = 15
+# The leader stops writing this long after its last renewal, well before another may take over.
+_VALID_SECONDS = 10
+_RENEW_SECONDS = 2
+_POLL_SECONDS = 0.5
+
+
+class Lease:
+    def __init__(self, kubeconfig: str | None, key: Key) -> None:
+        self._kubeconfig, self._key = kubeconfig, key
+        self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._lease: Obj | None = None
+        self._seen_at = 0.0  # by our clock: the holder's may differ
+        self._valid_until = 0.0
+        self._term = 0
+        self.reachable = False
+
+    @property
+    def term(self) -> int | None:
+        """A number for this unbroken spell of leading, or None while we do not lead."""
+        return self._term if time.monotonic() < self._valid_until else None
+
+    def run(self, stopped: Callable[[], bool]) -> None:
+        """Block until `stopped()`, then hand the lease on."""
+        asyncio.run(self._run(stopped))
+
+    async def _run(self, stopped: Callable[[], bool]) -> None:
+        async with Client(self._kubeconfig, max_in_flight=1) as client:
+            due = 0.0
+            while not stopped():
+                if time.monotonic() >= due:
+                    await self._try(client)
+                    due = time.monotonic() + (_RENEW_SECONDS if self.term else _POLL_SECONDS)
+                await asyncio.sleep(0.1)
+            self._valid_until = 0
+            with suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(3):
+                    await self._read(client)
+                    if self._holder() == self._identity:
+                        await self._write(client, {"holderIdentity": "", "leaseDurationSeconds": 1})
+
+    async def _try(self, client: Client) -> None:
+        try:
+            async with asyncio.timeout(_VALID_SECONDS / 2):
+                await self._acquire_or_renew(client)
+            self.reachable = True
+        except (ApiError, OSError) as error:
+            if isinstance(error, Conflict):
+                with suppress(ApiError):
+                    await self._read(client)
+            else:
+                log.warning("lease not reached", lease="/".join(self._key), error=repr(error))
+
+    async def _acquire_or_renew(self, client: Client) -> None:
+        if not self.term:
+            await self._read(client)
+        spec, now, started = self._spec(), _now(), time.monotonic()
+        change: Obj = {"leaseDurationSeconds": _DURATION, "renewTime": now}
+        if self._holder() != self._identity:
+            self._valid_until = 0
+            if self._holder() and started < self._seen_at + spec.get("leaseDurationSeconds", 0):
+                return
+            change |= {"holderIdentity": self._identity, "acquireTime": now}
+            change["leaseTransitions"] = spec.get("leaseTransitions", -1) + 1
+        await self._write(client, change)
+        if not self.term:
+            self._term += 1
+        self._valid_until = started + _VALID_SECONDS
+
+    def _spec(self) -> Obj:
+        return (self._lease or {}).get("spec", {})
+
+    def _holder(self) -> str | None:
+        return self._spec().get("holderIdentity")
+
+    async def _read(self, client: Client) -> None:
+        before = self._spec()
+        try:
+            self._lease = await client.request("GET", _LEASES.path(*self._key))
+        except NotFound:
+            self._lease = None
+        if self._spec() != before:
+            self._seen_at = time.monotonic()
+
+    async def _write(self, client: Client, change: Obj) -> None:
+        namespace, name = self._key
+        body = (self._lease or {"metadata": {"name": name}}) | {"spec": self._spec() | change}
+        if self._lease:
+            self._lease = await client.request("PUT", _LEASES.path(namespace, name), body)
+        else:
+            self._lease = await client.request("POST", _LEASES.path(namespace), body)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

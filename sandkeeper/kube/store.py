@@ -1,0 +1,110 @@
+"""One kind's cache, and the reads and writes that go through it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from sandkeeper.kube.cache import Cache
+from sandkeeper.kube.client import ApiError, Client, Conflict, NotFound
+from sandkeeper.kube.resource import Key, Obj, Resource, key_of, merge_patch, version_of
+
+
+def without_bookkeeping(obj: Obj) -> Obj:
+    obj["metadata"].pop("managedFields", None)
+    annotations = obj["metadata"].get("annotations", {})
+    annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    return obj
+
+
+class Kind(Cache):
+    """Every reply goes into the cache, so a pass always sees our own earlier writes."""
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        *,
+        label: str = "",
+        status_first: bool = False,
+        trim: Callable[[Obj], Obj] = without_bookkeeping,
+    ) -> None:
+        """Only objects with `label` are cached, and only what `trim` leaves of them.
+
+        With `status_first`, writes of its status go ahead of other requests.
+        """
+        super().__init__()
+        self.client, self.resource, self.label, self._trim = client, resource, label, trim
+        self._status_first = status_first
+
+    def learn(self, obj: Obj) -> Obj:
+        obj = self._trim(obj)
+        obj["apiVersion"], obj["kind"] = self.resource.api_version, self.resource.kind
+        if not self.label or self.label in obj["metadata"].get("labels", ()):
+            self.put(obj)
+        return obj
+
+    async def read(self, key: Key) -> Obj | None:
+        """Ask the API server, not the cache."""
+        cached = self.get(key)
+        try:
+            return self.learn(await self.client.request("GET", self.resource.path(*key)))
+        except NotFound:
+            if cached:
+                self.remove(key, version_of(cached))
+            return None
+
+    async def confirm(self, obj: Obj, field: str = "resourceVersion") -> None:
+        """Raise Conflict unless a live read shows this same object, with this field unchanged."""
+        live = await self.read(key_of(obj))
+        if not live or any(live["metadata"][f] != obj["metadata"][f] for f in ("uid", field)):
+            raise Conflict(409, f"{self.resource.kind} {obj['metadata']['name']} has changed")
+
+    async def create(self, obj: Obj) -> Obj:
+        """Return what has this name now. The caller checks its owner: it may be another's."""
+        key = key_of(obj)
+        try:
+            return self.learn(await self.client.request("POST", self.resource.path(key[0]), obj))
+        except Conflict:
+            if existing := await self.read(key):
+                return existing
+            raise
+
+    async def update(self, obj: Obj, wanted: Obj) -> Obj:
+        """Write the difference, if `obj` is still the current version."""
+        patch = merge_patch(obj, wanted)
+        return await self.patch(obj, patch) if patch else obj
+
+    async def set_status(self, obj: Obj, status: Obj) -> Obj:
+        patch = merge_patch(obj.get("status", {}), status)
+        return await self.patch(obj, {"status": patch}, "/status") if patch else obj
+
+    async def patch(self, obj: Obj, patch: Obj, subresource: str = "") -> Obj:
+        guard = {"resourceVersion": obj["metadata"]["resourceVersion"]}
+        body = patch | {"metadata": patch.get("metadata", {}) | guard}
+        return self.learn(await self._write("PATCH", obj, body, subresource))
+
+    async def set_metadata(self, obj: Obj, metadata: Obj) -> Obj:
+        """Patch labels or annotations on whichever version of this same object is current."""
+        body = {"metadata": metadata | {"uid": obj["metadata"]["uid"]}}
+        return self.learn(await self._write("PATCH", obj, body))
+
+    async def delete(self, obj: Obj, propagation: str = "Background") -> None:
+        """Delete it, if it is still the object and the version that were judged."""
+        judged = {key: obj["metadata"][key] for key in ("uid", "resourceVersion")}
+        body = {"preconditions": judged, "propagationPolicy": propagation}
+        with suppress(NotFound):
+            reply = await self._write("DELETE", obj, body)
+            if reply["metadata"].get("deletionTimestamp"):
+                self.learn(reply)
+            else:
+                self.remove(key_of(obj), version_of(obj))
+
+    async def _write(self, method: str, obj: Obj, body: Obj, subresource: str = "") -> Obj:
+        key, first = key_of(obj), self._status_first and subresource == "/status"
+        path = self.resource.path(*key) + subresource
+        try:
+            return await self.client.request(method, path, body, first=first)
+        except (Conflict, NotFound):
+            # Our copy is stale, and the watch may lag. Catch up, so that the next pass is not.
+            with suppress(ApiError):
+                await self.read(key)
+            raise

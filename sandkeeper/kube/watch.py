@@ -1,0 +1,86 @@
+"""Keeps a kind's cache current: a consistent LIST, then a watch, for ever."""
+
+import asyncio
+import random
+import time
+
+import aiohttp
+import orjson
+import structlog
+
+from sandkeeper.kube.client import ApiError, NotFound
+from sandkeeper.kube.resource import Obj, key_of, version_of
+from sandkeeper.kube.store import Kind
+
+log = structlog.get_logger()
+_PAGE = 500
+# The server ends each watch after this long, so one that outlasts it by `_SLACK` is dead.
+_WATCH_SECONDS = 20
+_SLACK = 5
+
+
+class Watch:
+    def __init__(self, kind: Kind, namespace: str = "") -> None:
+        self.kind, self._namespace = kind, namespace
+        self._path = kind.resource.path(namespace)
+        self._filter = {"labelSelector": kind.label} if kind.label else {}
+        self._version = ""
+        self.synced = asyncio.Event()
+        self.interrupted_at = time.time()  # when it last failed, or made up for a gap
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            try:
+                if not self._version:
+                    await self._list()
+                await self._follow()
+                failures = 0
+            except (ApiError, aiohttp.ClientError, TimeoutError) as error:
+                self.interrupted_at = time.time()
+                if isinstance(error, ApiError) and error.status in (410, 504):
+                    self._version = ""
+                hint = "; install the chart's CRDs" if isinstance(error, NotFound) else ""
+                log.warning("watch interrupted", path=self._path, error=f"{error!r}{hint}")
+                await asyncio.sleep(min(0.1 * 2**failures, 2) * random.uniform(0.5, 1))
+                failures = min(failures + 1, 10)
+
+    async def _list(self) -> None:
+        listed, params = set(), self._filter | {"limit": _PAGE}
+        while True:
+            page = await self.kind.client.request("GET", self._path, params=params)
+            listed |= {key_of(self.kind.learn(obj)) for obj in page["items"]}
+            if not (more := page["metadata"].get("continue")):
+                break
+            params["continue"] = more
+        self.kind.retain(listed, self._namespace, version_of(page))
+        self._version = page["metadata"]["resourceVersion"]
+        self.interrupted_at = time.time()
+        self.synced.set()
+
+    async def _follow(self) -> None:
+        params = self._filter | {
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+        }
+        async with (
+            asyncio.timeout(_WATCH_SECONDS + _SLACK),
+            self.kind.client.stream(self._path, params) as stream,
+        ):
+            rest = b""
+            async for chunk in stream.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    self._apply(orjson.loads(line))
+
+    def _apply(self, event: Obj) -> None:
+        obj = event["object"]
+        if event["type"] == "ERROR":
+            raise ApiError(obj.get("code", 0), obj.get("message", ""))
+        self._version = obj["metadata"]["resourceVersion"]
+        if event["type"] == "DELETED":
+            self.kind.remove(key_of(obj), version_of(obj))
+        elif event["type"] != "BOOKMARK":
+            self.kind.learn(obj)
