@@ -10,9 +10,9 @@ import uvloop
 
 from bench import (
     autoscaling,
+    baseline,
     bulk,
     claims,
-    floor,
     probes,
     replay,
     report,
@@ -51,7 +51,7 @@ def main(
     size: Annotated[float, typer.Option(min=0.001, max=10, help="Multiplies every count.")] = 1,
     image: Annotated[str, typer.Option(help="Of the sandboxes.")] = "registry.k8s.io/pause:3.10",
 ) -> None:
-    """Measure the controller against the floor, on a local cluster or on a kubeconfig."""
+    """Measure the controller against the baseline, on a local cluster or on a kubeconfig."""
     offered = _ANY_CLUSTER if kubeconfig else _SCENARIOS
     wanted = only.replace(",", " ").split() or list(_PORTABLE if kubeconfig else _SCENARIOS)
     if unknown := [each for each in wanted if each not in offered]:
@@ -61,7 +61,7 @@ def main(
 
     async def measure(cluster: Cluster | None, rows: list[Row]) -> None:
         path = cluster.kubeconfig if cluster else kubeconfig
-        async with Client(str(path), max_in_flight=IN_FLIGHT) as client, floor.installed(client):
+        async with Client(str(path), max_in_flight=IN_FLIGHT) as client, baseline.installed(client):
             print(report.HEADER)
             for scenario in (offered[each] for each in offered if each in wanted):
                 gc.collect()
@@ -69,7 +69,7 @@ def main(
                 print(*map(report.line, measured), sep="\n", flush=True)
                 rows += measured
 
-    gc.disable()  # our own pauses must not pass for the controller's, or the floor's
+    gc.disable()  # our own pauses must not pass for the controller's, or the baseline's
     rows: list[Row] = []
     with ExitStack() as stack:
         cluster = (

@@ -1,12 +1,12 @@
-"""Filling a pool, and many deadlines in one second, against the floor."""
+"""Filling a pool, and many deadlines in one second, against the baseline."""
 
 import asyncio
 import math
 import time
 
+from bench.baseline import BASELINE_POD, BASELINE_SANDBOXES
 from bench.claims import with_pool
 from bench.cpu import Cpu
-from bench.floor import FLOOR_POD, FLOOR_SANDBOXES
 from bench.product import fresh_name, pod_template
 from bench.rig import Rig, Run, Seen, rig, until
 from bench.rows import Row
@@ -20,14 +20,14 @@ async def fill(run: Run) -> list[Row]:
     size = run.count(500)
     row = Row(f"filling a pool of {size}", "s", 1.5)
     async with rig(run) as place:
-        product, floor = await with_pool(place, 1)
-        pods = await place.watch(PODS, FLOOR_POD)
+        product, baseline = await with_pool(place, 1)
+        pods = await place.watch(PODS, BASELINE_POD)
         for _ in range(run.rounds):
             await place.quiet()
             start = time.perf_counter()
-            members = await floor.fill(size, pods)
+            members = await baseline.fill(size, pods)
             row.baseline.append(time.perf_counter() - start)
-            await place.delete(FLOOR_SANDBOXES, members)
+            await place.delete(BASELINE_SANDBOXES, members)
             await until(lambda: not pods.all())
 
             await place.quiet()
@@ -46,18 +46,18 @@ async def expiry(run: Run) -> list[Row]:
     early = Row("the same, deleted early", "sandboxes", 0, every_round=True)
     cpu = Cpu(run, last, count)
     async with rig(run) as place:
-        _, floor = await with_pool(place, 1)
-        pods, theirs = await place.watch(PODS, FLOOR_POD), await place.watch(FLOOR_SANDBOXES)
+        _, baseline = await with_pool(place, 1)
+        pods, theirs = await place.watch(PODS, BASELINE_POD), await place.watch(BASELINE_SANDBOXES)
         ours = await place.watch(SANDBOXES, "expires")
-        # The garbage collector takes up to 30 s to learn of the floor's kinds.
-        await place.delete(FLOOR_SANDBOXES, await floor.fill(1, pods))
+        # The garbage collector takes up to 30 s to learn of the baseline's kinds.
+        await place.delete(BASELINE_SANDBOXES, await baseline.fill(1, pods))
         await until(lambda: not pods.all())
         for _ in range(run.rounds):
-            members = await floor.fill(count, pods)
+            members = await baseline.fill(count, pods)
             await place.quiet()
-            with cpu.floor():
+            with cpu.baseline():
                 start = time.time()
-                await place.delete(FLOOR_SANDBOXES, members)
+                await place.delete(BASELINE_SANDBOXES, members)
                 await until(lambda: not theirs.all())
             last.baseline.append(max(theirs.gone_at[each] for each in members) - start)
             await until(lambda: not pods.all())

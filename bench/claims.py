@@ -1,4 +1,4 @@
-"""How long a warm claim takes, against the floor."""
+"""How long a warm claim takes, against the baseline."""
 
 import asyncio
 import time
@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+from bench.baseline import BASELINE_CLAIMS, BASELINE_SANDBOXES, Baseline
 from bench.cpu import Cpu
-from bench.floor import FLOOR_CLAIMS, FLOOR_SANDBOXES, Floor
 from bench.product import Product, fresh_name
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
@@ -40,11 +40,11 @@ def claim_names(count: int) -> list[str]:
     return [fresh_name("claim") for _ in range(count)]
 
 
-async def with_pool(place: Rig, size: int) -> tuple[Product, Floor]:
+async def with_pool(place: Rig, size: int) -> tuple[Product, Baseline]:
     product = await Product.start(place)
     await product.add_pool(size)
     await product.wait_full(size)
-    return product, await Floor.copying(product)
+    return product, await Baseline.copying(product)
 
 
 async def one_at_a_time(run: Run) -> list[Row]:
@@ -55,15 +55,15 @@ async def one_at_a_time(run: Run) -> list[Row]:
 
 async def _one_at_a_time(run: Run, rows: dict[int, Row]) -> None:
     async with rig(run) as place:
-        product, floor = await with_pool(place, SMALL_POOL)
+        product, baseline = await with_pool(place, SMALL_POOL)
         for _ in range(run.rounds):
-            members = await floor.stock(run.count(50))
+            members = await baseline.stock(run.count(50))
             await product.wait_full(SMALL_POOL)
             await place.quiet()
-            baseline = await spaced(floor.claim, members)
+            unaided = await spaced(baseline.claim, members)
             measured = await spaced(product.claim, claim_names(len(members)))
             for percent, row in rows.items():
-                row.add_latencies(percent, measured, baseline)
+                row.add_latencies(percent, measured, unaided)
 
 
 async def burst(run: Run) -> list[Row]:
@@ -80,21 +80,21 @@ async def _burst(run: Run, row: Row, **fields: Any) -> list[Row]:
     size = run.count(300)
     cpu = Cpu(run, row, size)
     async with rig(run) as place:
-        product, floor = await with_pool(place, size)
+        product, baseline = await with_pool(place, size)
         for _ in range(run.rounds):
-            members, names = await floor.stock(size), claim_names(size)
+            members, names = await baseline.stock(size), claim_names(size)
             await product.wait_full(size)
             await place.quiet()
-            with cpu.floor():
-                baseline = await at_once(partial(floor.claim, **fields), members)
+            with cpu.baseline():
+                unaided = await at_once(partial(baseline.claim, **fields), members)
             await place.quiet()
             with cpu.product():
                 measured = await at_once(partial(product.claim, pool="bench", **fields), names)
-            row.add_latencies(90, measured, baseline)
+            row.add_latencies(90, measured, unaided)
 
             await place.quiet()
-            await place.delete(FLOOR_SANDBOXES, members)
-            await place.delete(FLOOR_CLAIMS, members)
+            await place.delete(BASELINE_SANDBOXES, members)
+            await place.delete(BASELINE_CLAIMS, members)
             await place.delete(CLAIMS, [name(each) for each in product.claims.all()])
             await place.wait_none(PODS, f"!{keys.POOL}")
     return [row, *cpu.rows]

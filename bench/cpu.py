@@ -12,7 +12,7 @@ _OURS = {"controller", "webhook"}
 
 
 class Cpu:
-    """Two rows, each against all that the floor's turn cost. Empty on somebody else's cluster."""
+    """Two rows, each against all that the baseline's turn cost. Only on the local cluster."""
 
     def __init__(self, run: Run, explained: Row, count: int) -> None:
         subject = explained.name.rpartition(",")[0]
@@ -22,7 +22,7 @@ class Cpu:
         self.rows = [self._others, self._ours] if run.cluster else []
 
     @contextmanager
-    def floor(self) -> Iterator[None]:
+    def baseline(self) -> Iterator[None]:
         before = sum(self._spent())
         yield
         spent = sum(self._spent()) - before

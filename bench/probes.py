@@ -36,7 +36,7 @@ async def probes(run: Run) -> list[Row]:
         async with await _workloads(addresses, hanging=set(addresses[::10])):
             for _ in range(run.rounds):
                 await place.quiet()
-                baseline = await spaced(product.claim, claim_names(run.count(50)))
+                unaided = await spaced(product.claim, claim_names(run.count(50)))
 
                 await run.client.request("POST", POLICIES.path(), _POLICY)
                 await asyncio.sleep(1)
@@ -46,7 +46,7 @@ async def probes(run: Run) -> list[Row]:
                 measured = await spaced(product.claim, claim_names(run.count(50)))
                 made = metric(run.local, "sandkeeper_probes_total") - before
                 await run.client.request("DELETE", POLICIES.path("", "bench-probes"))
-                row.add_latencies(50, measured, baseline)
+                row.add_latencies(50, measured, unaided)
                 rate.values.append(made * 60 / (0.2 * len(measured)))
     row.samples.clear()
     return [row, rate]

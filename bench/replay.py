@@ -1,4 +1,4 @@
-"""What a claim costs before any controller computes: the floor, against our requests alone.
+"""What a claim costs before any controller computes: the baseline, against our requests alone.
 
 The controller is stopped. The benchmark watches as any controller must, and sends prepared
 writes, to the product's CRDs and under the controller's ServiceAccount.
@@ -11,8 +11,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from bench.baseline import BASELINE_CLAIMS, BASELINE_SANDBOXES, Baseline, content
 from bench.claims import Claim, at_once, restart_controller, spaced, with_pool
-from bench.floor import FLOOR_CLAIMS, FLOOR_SANDBOXES, Floor, content
 from bench.product import fresh_name
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
@@ -35,13 +35,13 @@ class _Case(NamedTuple):
 
 
 class _Replay:
-    def __init__(self, as_controller: Rig, floor: Floor, tasks: asyncio.TaskGroup) -> None:
-        self._rig, self._floor, self._tasks = as_controller, floor, tasks
+    def __init__(self, as_controller: Rig, baseline: Baseline, tasks: asyncio.TaskGroup) -> None:
+        self._rig, self._baseline, self._tasks = as_controller, baseline, tasks
         self._workers = asyncio.Semaphore(_WORKERS)
         self.stamps = True
 
     async def stock(self, count: int) -> list[str]:
-        member, names = self._floor.member, [fresh_name("member") for _ in range(count)]
+        member, names = self._baseline.member, [fresh_name("member") for _ in range(count)]
         body = content(member)
         body["metadata"]["ownerReferences"] = member["metadata"]["ownerReferences"]
 
@@ -63,13 +63,13 @@ class _Replay:
     async def _serve(self, claim: Obj) -> None:
         """Each claim has the name of the member that it gets."""
         patch, called = self._rig.patch, name(claim)
-        writes = [patch(SANDBOXES, called, self._floor.adoption_by(claim))]
+        writes = [patch(SANDBOXES, called, self._baseline.adoption_by(claim))]
         if self.stamps:
             at = format_precise(time.time())
             stamps = {keys.FIRST_OBSERVED_AT: at, keys.SANDBOX_NAME: called}
             writes.append(patch(CLAIMS, called, {"metadata": {"annotations": stamps}}))
         await asyncio.gather(*writes)
-        await patch(CLAIMS, called, {"status": self._floor.claim_status}, "/status", first=True)
+        await patch(CLAIMS, called, {"status": self._baseline.claim_status}, "/status", first=True)
 
 
 async def replay(run: Run) -> list[Row]:
@@ -86,25 +86,25 @@ async def replay(run: Run) -> list[Row]:
     rows = [Row(f"requests alone: {case.name}", "ms", None) for case in cases]
     kubeconfig = str(run.local.operator.kubeconfig("controller"))
     async with rig(run) as place, Client(kubeconfig, max_in_flight=_IN_FLIGHT) as client:
-        product, floor = await with_pool(place, 1)
+        product, baseline = await with_pool(place, 1)
         await place.quiet()
         await asyncio.to_thread(run.local.processes.stop, "controller")
         as_controller = Rig(replace(run, client=client, cluster=None), place.namespace)
         async with asyncio.TaskGroup() as tasks:
-            bare = _Replay(as_controller, floor, tasks)
+            bare = _Replay(as_controller, baseline, tasks)
             await place.watch(SANDBOXES)
             (await place.watch(CLAIMS)).listeners.append(bare.claim_changed)
             for _ in range(run.rounds):
                 for row, case in zip(rows, cases, strict=True):
-                    theirs, ours = await floor.stock(case.size), await bare.stock(case.size)
+                    theirs, ours = await baseline.stock(case.size), await bare.stock(case.size)
                     bare.stamps = case.stamps
                     await as_controller.quiet()
-                    baseline = await case.send(partial(floor.claim, **case.fields), theirs)
+                    unaided = await case.send(partial(baseline.claim, **case.fields), theirs)
                     await as_controller.quiet()
                     claim = partial(product.claim, pool="bench", **case.fields)
-                    row.add_latencies(case.percent, await case.send(claim, ours), baseline)
+                    row.add_latencies(case.percent, await case.send(claim, ours), unaided)
                     row.samples.clear()
-                    for kind in (FLOOR_SANDBOXES, FLOOR_CLAIMS, SANDBOXES, CLAIMS):
+                    for kind in (BASELINE_SANDBOXES, BASELINE_CLAIMS, SANDBOXES, CLAIMS):
                         await place.delete(kind, ours if kind in (SANDBOXES, CLAIMS) else theirs)
         await restart_controller(run)
     return rows

@@ -11,7 +11,7 @@ from sandkeeper.controller.cluster import NAMESPACES, PODS
 from sandkeeper.dev.cluster import Cluster
 from sandkeeper.kube.client import Client, NotFound
 from sandkeeper.kube.resource import Resource
-from sandkeeper.kube.store import Kind
+from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies.objects import Obj, is_true, name
 
@@ -36,7 +36,7 @@ class Run:
         return self.cluster
 
 
-class Seen(Kind):
+class Seen(Store):
     """What a watch has shown. Writes bypass it, so that no reply passes for an event."""
 
     def __init__(self, client: Client, resource: Resource, label: str) -> None:

@@ -6,8 +6,8 @@ decodes each write once more: https://github.com/kubernetes/kubernetes/pull/1307
 
 import asyncio
 
+from bench.baseline import CRDS
 from bench.claims import burst, restart_controller, single_without_annotations
-from bench.floor import CRDS
 from bench.rig import Run
 from bench.rows import Row
 from sandkeeper.controller.cluster import CLAIMS, POOLS, SANDBOXES, TEMPLATES

@@ -5,15 +5,15 @@ from collections.abc import Hashable
 from sandkeeper.controller.settings import Settings
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.events import Events
-from sandkeeper.kube.priority import Pace
+from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.resource import Resource, key_of
-from sandkeeper.kube.store import Kind, without_bookkeeping
+from sandkeeper.kube.store import Store, without_bookkeeping
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
-from sandkeeper.policies.lifetime.sandbox import Situation
+from sandkeeper.policies.lifetime.sandbox import DeadlineInputs
 from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, owner, owns, uid
-from sandkeeper.policies.pools.template import Blueprint
+from sandkeeper.policies.pools.template import TemplateRevision
 
 _EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1"
 SANDBOXES = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
@@ -31,25 +31,25 @@ SECRETS = Resource("v1", "Secret", "secrets")
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 
 
-class World:
+class CachedCluster:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.client, self.settings = client, settings
         # Background work leaves half of the requests in flight to claims.
-        self.pace = Pace(background_slots=max(1, settings.max_in_flight // 2))
-        self.events = Events(client, self.pace, "sandkeeper")
+        self.gate = PriorityGate(background_slots=max(1, settings.max_in_flight // 2))
+        self.events = Events(client, self.gate, "sandkeeper")
 
-        self.sandboxes = Kind(client, SANDBOXES)
+        self.sandboxes = Store(client, SANDBOXES)
         # Or in a burst, a claim with its Sandbox would wait for those that have none yet.
-        self.claims = Kind(client, CLAIMS, status_first=True)
-        self.pools = Kind(client, POOLS)
-        self.templates = Kind(client, TEMPLATES)
-        self.pods = Kind(client, PODS, label=keys.NAME_HASH, trim=_trim_pod)
-        self.services = Kind(client, SERVICES, label=keys.NAME_HASH, trim=_trim_service)
-        self.volumes = Kind(client, VOLUMES, label=keys.NAME_HASH, trim=_metadata_only)
-        self.network_policies = Kind(client, NETWORK_POLICIES, label=keys.TEMPLATE_REF_HASH)
-        self.nodes = Kind(client, NODES, trim=_trim_node)
-        self.policies = Kind(client, POLICIES, trim=_with_edit_times)
-        self.namespaces = Kind(client, NAMESPACES, trim=_with_edit_times)
+        self.claims = Store(client, CLAIMS, status_first=True)
+        self.pools = Store(client, POOLS)
+        self.templates = Store(client, TEMPLATES)
+        self.pods = Store(client, PODS, label=keys.NAME_HASH, trim=_trim_pod)
+        self.services = Store(client, SERVICES, label=keys.NAME_HASH, trim=_trim_service)
+        self.volumes = Store(client, VOLUMES, label=keys.NAME_HASH, trim=_metadata_only)
+        self.network_policies = Store(client, NETWORK_POLICIES, label=keys.TEMPLATE_REF_HASH)
+        self.nodes = Store(client, NODES, trim=_trim_node)
+        self.sandbox_policies = Store(client, POLICIES, trim=_with_edit_times)
+        self.namespaces = Store(client, NAMESPACES, trim=_with_edit_times)
 
         self.pods_by_owner = self.pods.index(_owner_uid)
         self.services_by_owner = self.services.index(_owner_uid)
@@ -63,18 +63,20 @@ class World:
         self.pools_by_namespace = self.pools.index(namespace)
         self.templates_by_namespace = self.templates.index(namespace)
 
-        kinds = [self.sandboxes, self.pods, self.services, self.volumes]
+        stores = [self.sandboxes, self.pods, self.services, self.volumes]
         if settings.extensions:
-            kinds += [self.claims, self.pools, self.templates, self.network_policies]
+            stores += [self.claims, self.pools, self.templates, self.network_policies]
         scopes = settings.watch_namespaces or ("",)
-        self.watches = [Watch(kind, scope) for kind in kinds for scope in scopes]
-        self.watches += [Watch(kind) for kind in (self.nodes, self.policies, self.namespaces)]
+        self.watches = [Watch(store, scope) for store in stores for scope in scopes]
+        self.watches += [
+            Watch(store) for store in (self.nodes, self.sandbox_policies, self.namespaces)
+        ]
         self._heartbeat_watches = [
-            w for w in self.watches if w.kind in (self.sandboxes, self.claims)
+            w for w in self.watches if w.store in (self.sandboxes, self.claims)
         ]
 
-        self._blueprints: dict[str, Blueprint] = {}
-        self.templates.listeners.append(self._forget_blueprint)
+        self._revisions: dict[str, TemplateRevision] = {}
+        self.templates.listeners.append(self._forget_revision)
 
     def pod_of(self, sandbox: Obj) -> Obj | None:
         return next(iter(self.pods_by_owner[uid(sandbox)]), None)
@@ -87,23 +89,25 @@ class World:
     def template_of(self, pool: Obj) -> Obj | None:
         return self.templates.get(template_key(pool))
 
-    def blueprint(self, template: Obj) -> Blueprint:
-        known = self._blueprints.get(uid(template))
+    def revision(self, template: Obj) -> TemplateRevision:
+        known = self._revisions.get(uid(template))
         if known is None or known.template is not template:
-            known = self._blueprints[uid(template)] = Blueprint(template)
+            known = self._revisions[uid(template)] = TemplateRevision(template)
         return known
 
-    def _forget_blueprint(self, old: Obj | None, _new: Obj | None) -> None:
+    def _forget_revision(self, old: Obj | None, _new: Obj | None) -> None:
         if old:
-            self._blueprints.pop(uid(old), None)
+            self._revisions.pop(uid(old), None)
 
-    def situation(self, sandbox: Obj, pod: Obj | None, claim: Obj | None) -> Situation | None:
+    def deadline_inputs(
+        self, sandbox: Obj, pod: Obj | None, claim: Obj | None
+    ) -> DeadlineInputs | None:
         """None until the watch brings the Sandbox's namespace."""
         found = self.namespaces.get(("", namespace(sandbox)))
         if found is None:
             return None
         since = max(watch.interrupted_at for watch in self._heartbeat_watches)
-        return Situation(sandbox, pod, claim, found, list(self.policies.all()), since)
+        return DeadlineInputs(sandbox, pod, claim, found, list(self.sandbox_policies.all()), since)
 
 
 def template_key(pool: Obj) -> tuple[str, str]:

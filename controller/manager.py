@@ -6,9 +6,9 @@ from collections.abc import Callable
 import structlog
 from prometheus_client import REGISTRY
 
-from sandkeeper.controller.cluster import CONFIG_MAPS, World
-from sandkeeper.controller.metrics import counters
-from sandkeeper.controller.metrics.collector import Census
+from sandkeeper.controller.cluster import CONFIG_MAPS, CachedCluster
+from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.controller.metrics.collector import MetricsCollector
 from sandkeeper.controller.settings import Settings
 from sandkeeper.controller.triggers import Reconcilers
 from sandkeeper.kube.client import Client, NotFound
@@ -27,26 +27,26 @@ async def lead(settings: Settings, may_write: Callable[[], bool]) -> None:
         burst=settings.burst,
         may_write=may_write,
     ) as client:
-        world = World(client, settings)
-        reconcilers = Reconcilers(world, await _label_domains(client, settings.namespace))
-        census = Census(world)
-        REGISTRY.register(census)
-        counters.WORK_PENDING.set_function(lambda: sum(map(len, reconcilers.queues)))
+        cluster = CachedCluster(client, settings)
+        reconcilers = Reconcilers(cluster, await _label_domains(client, settings.namespace))
+        collector = MetricsCollector(cluster)
+        REGISTRY.register(collector)
+        metrics.WORK_PENDING.set_function(lambda: sum(map(len, reconcilers.queues)))
         try:
             async with asyncio.TaskGroup() as tasks:
-                for watch in world.watches:
+                for watch in cluster.watches:
                     tasks.create_task(watch.run())
-                for watch in world.watches:
+                for watch in cluster.watches:
                     await watch.synced.wait()
                 for queue in reconcilers.queues:
                     tasks.create_task(queue.run())
-                tasks.create_task(census.keep_sweeping())
-                counters.LEADER.set(1)
-                log.info("leading", sandboxes=len(world.sandboxes.all()))
+                tasks.create_task(collector.keep_sweeping())
+                metrics.LEADER.set(1)
+                log.info("leading", sandboxes=len(cluster.sandboxes.all()))
         finally:
-            counters.LEADER.set(0)
-            counters.WORK_PENDING.set_function(lambda: 0)
-            REGISTRY.unregister(census)
+            metrics.LEADER.set(0)
+            metrics.WORK_PENDING.set_function(lambda: 0)
+            REGISTRY.unregister(collector)
             await reconcilers.sandboxes.prober.close()
 
 

@@ -3,50 +3,50 @@
 from collections.abc import Callable
 
 from sandkeeper.controller.claims.binder import Binder
-from sandkeeper.controller.claims.reconciler import Claims
-from sandkeeper.controller.cluster import World, hashed_name
-from sandkeeper.controller.lifetime.policy_status import SandboxPolicies
-from sandkeeper.controller.pools.available import Shelf
-from sandkeeper.controller.pools.reconciler import Pools
-from sandkeeper.controller.pools.templates import Templates
-from sandkeeper.controller.sandboxes.orphans import Orphans
-from sandkeeper.controller.sandboxes.reconciler import Sandboxes
+from sandkeeper.controller.claims.reconciler import ClaimReconciler
+from sandkeeper.controller.cluster import CachedCluster, hashed_name
+from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
+from sandkeeper.controller.pools.available import AvailableMembers
+from sandkeeper.controller.pools.reconciler import PoolReconciler
+from sandkeeper.controller.pools.templates import TemplateReconciler
+from sandkeeper.controller.sandboxes.orphans import OrphanReconciler
+from sandkeeper.controller.sandboxes.reconciler import SandboxReconciler
 from sandkeeper.kube.resource import Key, key_of
-from sandkeeper.kube.store import Kind
+from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
 
 
 class Reconcilers:
-    def __init__(self, world: World, label_domains: tuple[str, ...]) -> None:
-        self._world = world
-        self._shelf = Shelf(world)
-        self._binder = Binder(world, self._shelf, label_domains)
-        self._policies = SandboxPolicies(world)
-        self.sandboxes = Sandboxes(world, self._shelf, self._policies)
-        self._claims = Claims(world, self._binder)
-        self._pools = Pools(world)
-        self._templates = Templates(world)
+    def __init__(self, cluster: CachedCluster, label_domains: tuple[str, ...]) -> None:
+        self._cluster = cluster
+        self._available = AvailableMembers(cluster)
+        self._binder = Binder(cluster, self._available, label_domains)
+        self._policies = PolicyStatusReconciler(cluster)
+        self.sandboxes = SandboxReconciler(cluster, self._available, self._policies)
+        self._claims = ClaimReconciler(cluster, self._binder)
+        self._pools = PoolReconciler(cluster)
+        self._templates = TemplateReconciler(cluster)
         everyone = (self.sandboxes, self._claims, self._pools, self._templates, self._policies)
-        self.queues = [reconciler.queue for reconciler in everyone] + [world.events.queue]
-        self.queues.append(Orphans(world).queue)
+        self.queues = [reconciler.queue for reconciler in everyone] + [cluster.events.queue]
+        self.queues.append(OrphanReconciler(cluster).queue)
 
-        self._shelf.on_offer = self._member_on_offer
-        self._shelf.on_release = self._wake_sandbox
-        world.sandboxes.listeners.append(self._templates.sandbox_changed)
-        _listen(world.sandboxes, self._sandbox_changed)
-        _listen(world.claims, self._claim_changed)
-        _listen(world.pools, self._pool_changed)
-        _listen(world.templates, self._template_changed)
-        _listen(world.pods, self._pod_changed)
-        _listen(world.services, self._child_changed)
-        _listen(world.volumes, self._child_changed)
-        _listen(world.network_policies, self._network_policy_changed)
-        _listen(world.policies, self._policy_changed)
-        _listen(world.namespaces, self._namespace_changed)
+        self._available.on_available = self._member_available
+        self._available.on_release = self._wake_sandbox
+        cluster.sandboxes.listeners.append(self._templates.sandbox_changed)
+        _listen(cluster.sandboxes, self._sandbox_changed)
+        _listen(cluster.claims, self._claim_changed)
+        _listen(cluster.pools, self._pool_changed)
+        _listen(cluster.templates, self._template_changed)
+        _listen(cluster.pods, self._pod_changed)
+        _listen(cluster.services, self._child_changed)
+        _listen(cluster.volumes, self._child_changed)
+        _listen(cluster.network_policies, self._network_policy_changed)
+        _listen(cluster.sandbox_policies, self._policy_changed)
+        _listen(cluster.namespaces, self._namespace_changed)
 
     def _wake_sandbox(self, key: Key) -> None:
-        sandbox = self._world.sandboxes.get(key)
+        sandbox = self._cluster.sandboxes.get(key)
         # An adopted pod is evictable until its Sandbox's next pass.
         claimed = sandbox and owner(sandbox, "SandboxClaim")
         adopted = bool(claimed and not dig(sandbox, "status", "claimedTime"))
@@ -59,20 +59,20 @@ class Reconcilers:
             self._pools.wake_soon((namespace(sandbox), ref["name"]))
 
     def _wake_pools(self, where: str) -> None:
-        for pool in self._world.pools_by_namespace[where]:
+        for pool in self._cluster.pools_by_namespace[where]:
             self._pools.queue.add(key_of(pool))
 
     def _wake_unbound_claims(self, where: str) -> None:
-        for claim in self._world.unbound_claims_by_namespace[where]:
+        for claim in self._cluster.unbound_claims_by_namespace[where]:
             self._claims.queue.add(key_of(claim))
 
-    def _member_on_offer(self, pool_uid: str) -> None:
+    def _member_available(self, pool_uid: str) -> None:
         if key := self._binder.next_waiting(pool_uid):
             self._claims.queue.add(key)
 
     def _sandbox_changed(self, sandbox: Obj, old: Obj | None, new: Obj | None) -> None:
         key = key_of(sandbox)
-        self._shelf.refresh(key)
+        self._available.refresh(key)
         self._wake_sandbox(key)
         self._wake_owner(old)
         self._wake_owner(new)
@@ -81,9 +81,9 @@ class Reconcilers:
         if keys.POOL in labels(new) and not owner(sandbox):
             self._wake_pools(key[0])
         if old is None:
-            for twin in self._world.sandboxes_by_hash[hashed_name(sandbox)]:
+            for twin in self._cluster.sandboxes_by_hash[hashed_name(sandbox)]:
                 self._wake_sandbox(key_of(twin))
-        if new is None and self._world.claims.get(key):
+        if new is None and self._cluster.claims.get(key):
             self._claims.queue.add(key)  # its name is free again
 
     def _claim_changed(self, claim: Obj, old: Obj | None, new: Obj | None) -> None:
@@ -91,7 +91,7 @@ class Reconcilers:
         if new and old is None and "status" not in new:
             self._binder.attempt(new)  # notes when we first saw it
             self._pools.claim_arrived(new)
-        for sandbox in self._world.sandboxes_by_owner[uid(claim)]:
+        for sandbox in self._cluster.sandboxes_by_owner[uid(claim)]:
             self._wake_sandbox(key_of(sandbox))
 
     def _pool_changed(self, pool: Obj, old: Obj | None, new: Obj | None) -> None:
@@ -106,7 +106,7 @@ class Reconcilers:
     def _template_changed(self, template: Obj, old: Obj | None, new: Obj | None) -> None:
         self._templates.queue.add(key_of(template))
         if old is None:
-            for other in self._world.templates_by_namespace[namespace(template)]:
+            for other in self._cluster.templates_by_namespace[namespace(template)]:
                 if hashed_name(other) == hashed_name(template):
                     self._templates.queue.add(key_of(other))
         if _spec_changed(old, new):
@@ -115,10 +115,10 @@ class Reconcilers:
 
     def _pod_changed(self, pod: Obj, old: Obj | None, new: Obj | None) -> None:
         for key in self._child_changed(pod, old, new):
-            self._shelf.refresh(key)
-            sandbox = self._world.sandboxes.get(key)
+            self._available.refresh(key)
+            sandbox = self._cluster.sandboxes.get(key)
             # A claim that is not Ready may wait for the pod's metadata, or report its troubles.
-            if sandbox and not is_true(self._world.claim_of(sandbox), "Ready"):
+            if sandbox and not is_true(self._cluster.claim_of(sandbox), "Ready"):
                 self._wake_owner(sandbox)
 
     def _child_changed(self, child: Obj, old: Obj | None, _new: Obj | None) -> set[Key]:
@@ -135,7 +135,7 @@ class Reconcilers:
     def _policy_changed(self, policy: Obj, old: Obj | None, new: Obj | None) -> None:
         self._policies.queue.gather(key_of(policy), 0.2)
         if _spec_changed(old, new):
-            for found in self._world.namespaces.all():
+            for found in self._cluster.namespaces.all():
                 self._wake_all_in(name(found))
 
     def _namespace_changed(self, found: Obj, old: Obj | None, new: Obj | None) -> None:
@@ -143,21 +143,21 @@ class Reconcilers:
             self._wake_all_in(name(found))
 
     def _wake_all_in(self, where: str) -> None:
-        for sandbox in self._world.sandboxes_by_namespace[where]:
+        for sandbox in self._cluster.sandboxes_by_namespace[where]:
             self._wake_sandbox(key_of(sandbox))
-        for template in self._world.templates_by_namespace[where]:
+        for template in self._cluster.templates_by_namespace[where]:
             self._templates.queue.add(key_of(template))
         self._wake_pools(where)
 
 
-def _listen(kind: Kind, handle: Callable[[Obj, Obj | None, Obj | None], object]) -> None:
+def _listen(store: Store, handle: Callable[[Obj, Obj | None, Obj | None], object]) -> None:
     """Call `handle` with the latest version that there is, then the old and the new."""
 
     def listener(old: Obj | None, new: Obj | None) -> None:
         if latest := new or old:
             handle(latest, old, new)
 
-    kind.listeners.append(listener)
+    store.listeners.append(listener)
 
 
 def _spec_changed(old: Obj | None, new: Obj | None) -> bool:

@@ -14,12 +14,12 @@ from prometheus_client import Counter, Histogram
 from werkzeug.exceptions import BadRequest, HTTPException, RequestTimeout
 
 from sandkeeper.policies.admission import review
-from sandkeeper.policies.admission.request import World
+from sandkeeper.policies.admission.request import Lookups
 from sandkeeper.policies.admission.review import Verdict, Write
 from sandkeeper.policies.objects import Obj, compact, dig
 from sandkeeper.policies.schemas import KINDS
 from sandkeeper.policies.violation import Violation
-from sandkeeper.webhook.lookups import Cluster, ClusterWorld
+from sandkeeper.webhook.lookups import ClusterLookups, SharedLookups
 
 # An update carries two objects, and the API server takes up to 3 MiB for one.
 MAX_BODY_BYTES = 7 * 1024 * 1024
@@ -47,17 +47,17 @@ _TEXT_FIELDS = (("uid",), ("kind", "kind"), ("operation",), ("userInfo", "userna
 log = structlog.get_logger()
 
 
-def create_app(cluster: Cluster) -> Flask:
+def create_app(shared: SharedLookups) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
 
     @app.post("/mutate")
     def mutate() -> Response:
-        return _answer(cluster, "mutate", review.mutate)
+        return _answer(shared, "mutate", review.mutate)
 
     @app.post("/validate")
     def validate() -> Response:
-        return _answer(cluster, "validate", review.validate)
+        return _answer(shared, "validate", review.validate)
 
     @app.errorhandler(HTTPException)
     def not_a_review(error: HTTPException) -> Response:
@@ -68,17 +68,17 @@ def create_app(cluster: Cluster) -> Flask:
 
 
 def _answer(
-    cluster: Cluster, route: str, judge: Callable[[Write, World, float], Verdict]
+    shared: SharedLookups, route: str, judge: Callable[[Write, Lookups, float], Verdict]
 ) -> Response:
     asked = _read_review()
     kind = asked["kind"]["kind"]
     response: Obj = {"allowed": True}
     if kind in KINDS and asked.get("object") is not None and not asked.get("subResource"):
         write = Write(kind, asked.get("namespace", ""), asked["object"], asked.get("oldObject"))
-        world = ClusterWorld(cluster, asked["userInfo"], time.monotonic() + _patience())
+        lookups = ClusterLookups(shared, asked["userInfo"], time.monotonic() + _patience())
         try:
             with SECONDS.labels(route).time():
-                response = _response(judge(write, world, time.time()))
+                response = _response(judge(write, lookups, time.time()))
             result = "warned" if "warnings" in response else "allowed"
             result = result if response["allowed"] else "refused"
         except Exception:

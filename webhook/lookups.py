@@ -20,22 +20,22 @@ _CORE = {"Namespace": "namespaces", "ConfigMap": "configmaps"}
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
-class Cluster:
+class SharedLookups:
     """What all requests share."""
 
     def __init__(self, api: Api, namespace: str) -> None:
         self.api, self.namespace = api, namespace
         # A lone request reads live, so it sees the policy applied just before it. A burst does not.
-        self.reads = SharedCalls(keep_seconds=1, crowd=4)
+        self.reads = SharedCalls(keep_seconds=1, min_askers=4)
         # Not for ever: the namespace's Pod Security level may change.
-        self.dry_runs = SharedCalls(keep_seconds=600, crowd=1)
+        self.dry_runs = SharedCalls(keep_seconds=600, min_askers=1)
 
 
-class ClusterWorld:
+class ClusterLookups:
     """The cluster as one request sees it: each fact is read once, and none after `deadline`."""
 
-    def __init__(self, cluster: Cluster, user: Obj, deadline: float) -> None:
-        self._cluster, self._user, self._deadline = cluster, user, deadline
+    def __init__(self, shared: SharedLookups, user: Obj, deadline: float) -> None:
+        self._shared, self._user, self._deadline = shared, user, deadline
         self._seen: dict[str, Obj | None] = {}
 
     def find(self, kind: str, name: str, namespace: str = "") -> Obj | None:
@@ -47,13 +47,13 @@ class ClusterWorld:
         return dig(found, "items", default=[])
 
     def label_domains(self) -> tuple[str, ...]:
-        found = self.find("ConfigMap", "agent-sandbox-config", self._cluster.namespace)
+        found = self.find("ConfigMap", "agent-sandbox-config", self._shared.namespace)
         return label_domains(dig(found, "data", "allowed-label-domains", default=""))
 
     def pod_findings(self, namespace: str, pod_spec: Obj) -> list[Violation]:
         key = namespace, hashlib.sha256(orjson.dumps(pod_spec)).digest()
-        fetch = lambda: check_pod(self._cluster.api, namespace, pod_spec)  # noqa: E731
-        return self._ask(self._cluster.dry_runs, key, fetch, "the pod spec")
+        fetch = lambda: check_pod(self._shared.api, namespace, pod_spec)  # noqa: E731
+        return self._ask(self._shared.dry_runs, key, fetch, "the pod spec")
 
     def exec_refusal(self, namespace: str) -> str | None:
         user = {key: self._user.get(key) for key in ("uid", "groups", "extra")}
@@ -62,9 +62,9 @@ class ClusterWorld:
             "user": self._user["username"],
             "resourceAttributes": action | {"namespace": namespace},
         }
-        fetch = lambda: self._cluster.api.send("POST", _ACCESS_REVIEWS, {"spec": spec}).checked()  # noqa: E731
+        fetch = lambda: self._shared.api.send("POST", _ACCESS_REVIEWS, {"spec": spec}).checked()  # noqa: E731
         try:
-            reply = self._cluster.reads.get(orjson.dumps(spec), fetch, self._deadline)
+            reply = self._shared.reads.get(orjson.dumps(spec), fetch, self._deadline)
         except ApiError as error:  # unlike the other checks, this one guards a privilege
             return f"the right to exec could not be confirmed ({error})"
         where = f"namespace {show(namespace)}" if namespace else "all namespaces"
@@ -73,8 +73,8 @@ class ClusterWorld:
 
     def _read(self, path: str, what: str) -> Obj | None:
         if path not in self._seen:
-            api = self._cluster.api
-            self._seen[path] = self._ask(self._cluster.reads, path, lambda: api.get(path), what)
+            api = self._shared.api
+            self._seen[path] = self._ask(self._shared.reads, path, lambda: api.get(path), what)
         return self._seen[path]
 
     def _ask(self, calls: SharedCalls, key: object, fetch: Callable[[], Any], what: str) -> Any:

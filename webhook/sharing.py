@@ -20,10 +20,10 @@ class _Call:
 
 
 class SharedCalls:
-    """Whoever asks while a call runs joins it. If `crowd` or more did, its answer is then kept."""
+    """Whoever asks while a call runs joins it. With `min_askers` or more, its answer is kept."""
 
-    def __init__(self, *, keep_seconds: float, crowd: int) -> None:
-        self._keep_seconds, self._crowd = keep_seconds, crowd
+    def __init__(self, *, keep_seconds: float, min_askers: int) -> None:
+        self._keep_seconds, self._min_askers = keep_seconds, min_askers
         self._calls: dict[Hashable, _Call] = {}
 
     def get(self, key: Hashable, fetch: Callable[[], Any], deadline: float) -> Any:
@@ -48,7 +48,7 @@ class SharedCalls:
             return True
         failed = not call.task.successful() or isinstance(call.task.value, ApiError)
         fresh = time.monotonic() - call.started < self._keep_seconds
-        return fresh and not failed and call.askers >= self._crowd
+        return fresh and not failed and call.askers >= self._min_askers
 
 
 def _outcome(fetch: Callable[[], Any]) -> Any:

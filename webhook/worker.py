@@ -14,7 +14,7 @@ from sandkeeper.policies.schemas import KINDS, spec_schema
 from sandkeeper.webhook.app import create_app
 from sandkeeper.webhook.certificates import OwnCertificates, Tls, load_folder
 from sandkeeper.webhook.kube import Api
-from sandkeeper.webhook.lookups import Cluster
+from sandkeeper.webhook.lookups import SharedLookups
 from sandkeeper.webhook.settings import Settings
 
 REFRESH_SECONDS = 2
@@ -43,7 +43,7 @@ def start(settings: Settings) -> tuple[Flask, Tls]:
     )
     WSGIServer(settings.http_bind, _status_app(tls), log=None).start()
     gevent.spawn(_keep_refreshing, refresh)
-    return create_app(Cluster(api, namespace)), tls
+    return create_app(SharedLookups(api, namespace)), tls
 
 
 def _keep_refreshing(refresh: Callable[[], None]) -> None:

@@ -7,8 +7,8 @@ from sandkeeper.controller.cluster import PODS
 from sandkeeper.kube.client import ApiError, Client
 from sandkeeper.kube.resource import key_of
 from sandkeeper.policies.activity import replies
-from sandkeeper.policies.activity.clock import Reading
-from sandkeeper.policies.activity.replies import LARGEST_REPLY, Unreadable
+from sandkeeper.policies.activity.clock import ProbeReply
+from sandkeeper.policies.activity.replies import LARGEST_REPLY, ProbeError
 from sandkeeper.policies.objects import Obj, dig
 
 # Arguments: the timeout, the script's text, then its interpreter. All are data to this wrapper.
@@ -46,7 +46,7 @@ def command(script: str, timeout: int) -> list[str]:
     return ["sh", "-c", _WRAPPER, "probe", str(timeout + 1), script, *interpreter]
 
 
-async def run(client: Client, settings: Obj, pod: Obj, timeout: int) -> Reading:
+async def run(client: Client, settings: Obj, pod: Obj, timeout: int) -> ProbeReply:
     async with asyncio.timeout(timeout):
         # Exec goes by name, so first see that the name still means this pod.
         live = await pod_spec.read(client, pod)
@@ -58,12 +58,12 @@ async def run(client: Client, settings: Obj, pod: Obj, timeout: int) -> Reading:
             )
         except ApiError as error:
             hint = "the controller may not exec" if error.status == 403 else "does it run?"
-            raise Unreadable(f'exec in container "{container}": {error} ({hint})') from None
+            raise ProbeError(f'exec in container "{container}": {error} ({hint})') from None
     if len(output) > LARGEST_REPLY:
-        raise Unreadable("the script wrote more than 1 MiB")
+        raise ProbeError("the script wrote more than 1 MiB")
     if status.get("status") == "Success":
         return replies.script_output(output)
     for cause in dig(status, "details", "causes", default=()):
         if cause.get("reason") == "ExitCode":
-            raise Unreadable(f"the script exited with {cause['message']}")
-    raise Unreadable(f'the script did not run to its end; container "{container}" needs sh')
+            raise ProbeError(f"the script exited with {cause['message']}")
+    raise ProbeError(f'the script did not run to its end; container "{container}" needs sh')

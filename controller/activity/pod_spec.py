@@ -6,7 +6,7 @@ import base64
 from sandkeeper.controller.cluster import PODS, SECRETS
 from sandkeeper.kube.client import Client, NotFound
 from sandkeeper.kube.resource import key_of
-from sandkeeper.policies.activity.replies import Unreadable
+from sandkeeper.policies.activity.replies import ProbeError
 from sandkeeper.policies.objects import Obj, dig, namespace, uid
 
 # Hundreds of probes can fall due together, and claims share the same requests in flight.
@@ -21,7 +21,7 @@ async def _get(client: Client, path: str) -> Obj:
 async def read(client: Client, pod: Obj) -> Obj:
     live = await _get(client, PODS.path(*key_of(pod)))
     if uid(live) != uid(pod):
-        raise Unreadable("the pod was replaced")
+        raise ProbeError("the pod was replaced")
     return live
 
 
@@ -34,7 +34,7 @@ def named_port(pod: Obj, port_name: str) -> int:
         for port in container.get("ports", ()):
             if port.get("name") == port_name:
                 return port["containerPort"]
-    raise Unreadable(f'the pod has no port named "{port_name}"')
+    raise ProbeError(f'the pod has no port named "{port_name}"')
 
 
 async def variable(client: Client, pod: Obj, wanted: str) -> str:
@@ -55,7 +55,7 @@ async def variable(client: Client, pod: Obj, wanted: str) -> str:
                 value = await _secret(client, pod, secret, wanted.removeprefix(prefix))
                 if value is not None:
                     return value
-    raise Unreadable(f"tokenEnv: no container has {wanted} as a value or from a Secret")
+    raise ProbeError(f"tokenEnv: no container has {wanted} as a value or from a Secret")
 
 
 async def _secret(client: Client, pod: Obj, secret_name: str, key: str) -> str | None:

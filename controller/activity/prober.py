@@ -8,22 +8,22 @@ import aiohttp
 import structlog
 
 from sandkeeper.controller.activity import pod_exec, web
-from sandkeeper.controller.cluster import World
-from sandkeeper.controller.metrics import counters
+from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.client import ApiError
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies.activity import rules
-from sandkeeper.policies.activity.clock import ProbeResult, Reading
-from sandkeeper.policies.activity.replies import Unreadable
+from sandkeeper.policies.activity.clock import ProbeReply, ProbeResult
+from sandkeeper.policies.activity.replies import ProbeError
 from sandkeeper.policies.objects import Obj, uid
 
 log = structlog.get_logger()
 
 
 class Prober:
-    def __init__(self, world: World, finished: Callable[[Key], None]) -> None:
-        self._world, self._finished = world, finished
-        self._slots = asyncio.Semaphore(world.settings.probe_concurrency)
+    def __init__(self, cluster: CachedCluster, finished: Callable[[Key], None]) -> None:
+        self._cluster, self._finished = cluster, finished
+        self._slots = asyncio.Semaphore(cluster.settings.probe_concurrency)
         self._running: dict[Key, asyncio.Task[None]] = {}
         self._results: dict[Key, ProbeResult] = {}
         self._session = web.session()
@@ -51,29 +51,29 @@ class Prober:
 
     async def _run(self, key: Key, probe: Obj, pod: Obj) -> None:
         async with self._slots:
-            start, outcome, message, reading = time.time(), "Failure", "", None
+            start, outcome, message, reply = time.time(), "Failure", "", None
             try:
-                reading, outcome = await self._ask(probe, pod), "Success"
+                reply, outcome = await self._ask(probe, pod), "Success"
             except TimeoutError:
                 outcome, message = "Timeout", _timeout_message(probe)
-            except (Unreadable, ApiError) as error:
+            except (ProbeError, ApiError) as error:
                 message = str(error)
             except Exception as error:
                 # Only its type: the text of an HTTP error can quote the reply.
                 message = f"the probe failed ({type(error).__name__})"
                 if not isinstance(error, aiohttp.ClientError):
                     log.exception("probe failed", sandbox="/".join(key))
-        counters.PROBES.labels(key[0], rules.probe_kind(probe), outcome).inc()
-        self._results[key] = ProbeResult(uid(pod), start, time.time(), outcome, message, reading)
+        metrics.PROBES.labels(key[0], rules.probe_kind(probe), outcome).inc()
+        self._results[key] = ProbeResult(uid(pod), start, time.time(), outcome, message, reply)
         del self._running[key]
         self._finished(key)
 
-    async def _ask(self, probe: Obj, pod: Obj) -> Reading:
+    async def _ask(self, probe: Obj, pod: Obj) -> ProbeReply:
         timeout = rules.probe_timeout(probe)
         if "podExec" in probe:
-            return await pod_exec.run(self._world.client, probe["podExec"], pod, timeout)
+            return await pod_exec.run(self._cluster.client, probe["podExec"], pod, timeout)
         async with asyncio.timeout(timeout):
-            return await web.ask(self._session, self._world.client, probe, pod)
+            return await web.ask(self._session, self._cluster.client, probe, pod)
 
 
 def _timeout_message(probe: Obj) -> str:

@@ -9,8 +9,8 @@ from sandkeeper.controller.activity import pod_spec
 from sandkeeper.kube.client import Client
 from sandkeeper.policies import pods
 from sandkeeper.policies.activity import replies, rules
-from sandkeeper.policies.activity.clock import Reading
-from sandkeeper.policies.activity.replies import LARGEST_REPLY, Unreadable
+from sandkeeper.policies.activity.clock import ProbeReply
+from sandkeeper.policies.activity.replies import LARGEST_REPLY, ProbeError
 from sandkeeper.policies.objects import Obj
 
 
@@ -24,11 +24,11 @@ def session() -> aiohttp.ClientSession:
     )
 
 
-async def ask(http: aiohttp.ClientSession, client: Client, probe: Obj, pod: Obj) -> Reading:
+async def ask(http: aiohttp.ClientSession, client: Client, probe: Obj, pod: Obj) -> ProbeReply:
     if pod["spec"].get("hostNetwork"):
-        raise Unreadable("the pod is on the host's network, which is never probed; use podExec")
+        raise ProbeError("the pod is on the host's network, which is never probed; use podExec")
     if not (addresses := pods.addresses(pod)):
-        raise Unreadable("the pod has no IP")
+        raise ProbeError("the pod has no IP")
     port = rules.probe_port(probe)
     if not isinstance(port, int):
         port = pod_spec.named_port(await pod_spec.read(client, pod), str(port))
@@ -58,12 +58,12 @@ async def _get(http: aiohttp.ClientSession, url: URL, headers: dict[str, str]) -
     try:
         async with http.get(url, headers=headers, allow_redirects=False) as reply:
             if not 200 <= reply.status < 300:
-                raise Unreadable(f"{url.path} answered {reply.status}")
+                raise ProbeError(f"{url.path} answered {reply.status}")
             body = bytearray()
             async for chunk in reply.content.iter_any():
                 body += chunk
                 if len(body) > LARGEST_REPLY:
-                    raise Unreadable(f"{url.path} answered with more than 1 MiB")
+                    raise ProbeError(f"{url.path} answered with more than 1 MiB")
             return bytes(body)
     except aiohttp.ClientConnectorError:
-        raise Unreadable(f"cannot connect to port {url.port}") from None
+        raise ProbeError(f"cannot connect to port {url.port}") from None

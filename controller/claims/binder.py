@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from sandkeeper.controller.cluster import World, pool_key, template_key
-from sandkeeper.controller.metrics import counters
-from sandkeeper.controller.pools.available import Shelf
+from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
+from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.kube.client import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
@@ -56,8 +56,10 @@ class Attempt:
 
 
 class Binder:
-    def __init__(self, world: World, shelf: Shelf, label_domains: tuple[str, ...]) -> None:
-        self._world, self._shelf, self.label_domains = world, shelf, label_domains
+    def __init__(
+        self, cluster: CachedCluster, available: AvailableMembers, label_domains: tuple[str, ...]
+    ) -> None:
+        self._cluster, self._available, self.label_domains = cluster, available, label_domains
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
 
@@ -82,15 +84,15 @@ class Binder:
 
     async def bind(self, claim: Obj) -> tuple[Obj, Obj]:
         """Return the claim and its Sandbox. Raises Refusal or Wait."""
-        world, attempt = self._world, self.attempt(claim)
+        cluster, attempt = self._cluster, self.attempt(claim)
         self._stop_waiting(key_of(claim), attempt)
         inputs.check_metadata(claim, self.label_domains)
         if not attempt.member and not attempt.cold_reason:
             pool = self._pool(claim)
             if strategy(pool) == "Recreate":
                 # It promises never to hand out an old member, and the template's watch may lag.
-                await world.templates.read(template_key(pool))
-            self._check_name(claim, world.sandboxes.get(key_of(claim)))
+                await cluster.templates.read(template_key(pool))
+            self._check_name(claim, cluster.sandboxes.get(key_of(claim)))
             self._choose(claim, pool, attempt)
         try:
             if attempt.member:
@@ -98,7 +100,7 @@ class Binder:
             return await self._start_cold(claim, attempt)
         except Exception as error:
             # A 429 or a 401 may be the answer to a resend, of a write that did get through.
-            if not (isinstance(error, ApiError) and error.passing):
+            if not (isinstance(error, ApiError) and error.transient):
                 self._release(attempt)
             raise
 
@@ -108,11 +110,11 @@ class Binder:
             attempt.cold_reason = "Env" if claim["spec"].get("env") else "Volumes"
             return
         hint = annotations(claim).get(keys.SANDBOX_NAME) or labels(claim).get(keys.SANDBOX_NAME, "")
-        member, coming = self._world.sandboxes.get((namespace(claim), hint)), False
-        if not (member and self._shelf.offers(pool, member)):
-            member, coming = self._shelf.best(pool)
+        member, coming = self._cluster.sandboxes.get((namespace(claim), hint)), False
+        if not (member and self._available.is_available(pool, member)):
+            member, coming = self._available.best(pool)
         if member:
-            self._shelf.reserve(member)
+            self._available.reserve(member)
             attempt.member = member
             return
         now, patience = time.time(), min(created(claim), attempt.seen_at) + NETWORK_WAIT_SECONDS
@@ -125,26 +127,26 @@ class Binder:
         attempt.cold_reason = "NetworkPending" if coming else "PoolEmpty"
 
     async def _adopt(self, claim: Obj, member: Obj) -> tuple[Obj, Obj]:
-        world = self._world
+        cluster = self._cluster
         # The member's own template: the pool may point at another by now.
         origin = annotations(member).get(keys.TEMPLATE_REF) or template_key(self._pool(claim))[1]
-        template = world.templates.get((namespace(member), origin))
+        template = cluster.templates.get((namespace(member), origin))
         if template is None and claim["spec"].get("additionalPodMetadata"):
             raise _no_template(origin)
         wanted = binding.bound(member, claim, template or template_from_member(member), time.time())
         claim, sandbox = await self._beside_stamps(
             claim, name(member), self._transfer(claim, member, wanted)
         )
-        counters.claim_bound(claim, sandbox, "")
+        metrics.claim_bound(claim, sandbox, "")
         self._record(claim, "SandboxAdopted", f'Adopted warm pool Sandbox "{name(sandbox)}"')
         return claim, sandbox
 
     async def _transfer(self, claim: Obj, member: Obj, wanted: Obj) -> Obj:
         try:
-            return await self._world.sandboxes.update(member, wanted)
+            return await self._cluster.sandboxes.update(member, wanted)
         except (Conflict, NotFound):
             # We may have lost to our own earlier write, whose reply never came.
-            live = await self._world.sandboxes.read(key_of(member))
+            live = await self._cluster.sandboxes.read(key_of(member))
             if live and owns(claim, live):
                 return live
             raise
@@ -152,13 +154,13 @@ class Binder:
     async def _start_cold(self, claim: Obj, attempt: Attempt) -> tuple[Obj, Obj]:
         wanted = binding.cold_sandbox(claim, self._template(self._pool(claim)), time.time())
         claim, sandbox = await self._beside_stamps(
-            claim, None, self._world.sandboxes.create(wanted)
+            claim, None, self._cluster.sandboxes.create(wanted)
         )
         if not owns(claim, sandbox):
             self._check_name(claim, sandbox)
             waits = error_seen(f'the previous Sandbox "{name(sandbox)}" is still being deleted')
             raise Refusal(waits.reason, waits.message)
-        counters.claim_bound(claim, sandbox, attempt.cold_reason or "")
+        metrics.claim_bound(claim, sandbox, attempt.cold_reason or "")
         self._record(claim, "SandboxProvisioned", f'Created Sandbox "{name(sandbox)}"')
         return claim, sandbox
 
@@ -176,7 +178,7 @@ class Binder:
     async def stamp(self, claim: Obj, member_name: str | None) -> Obj:
         """Give the claim the annotations that agent-sandbox's clients expect by Ready."""
         has = annotations(claim)
-        if not self._world.settings.claim_annotations or (
+        if not self._cluster.settings.claim_annotations or (
             keys.FIRST_OBSERVED_AT in has and has.get(keys.SANDBOX_NAME) == member_name
         ):
             return claim
@@ -184,20 +186,20 @@ class Binder:
         stamps = {keys.FIRST_OBSERVED_AT: seen_at, keys.SANDBOX_NAME: member_name}
         stamped = claim
         with unless_refused():
-            stamped = await self._world.claims.set_metadata(claim, {"annotations": stamps})
+            stamped = await self._cluster.claims.set_metadata(claim, {"annotations": stamps})
         # The commit will be conditional on this reply, so it must hold nothing that we missed.
         if any(stamped.get(part) != claim.get(part) for part in ("spec", "status")):
             raise Conflict(409, "the claim has changed")
         return stamped
 
     def _pool(self, claim: Obj) -> Obj:
-        pool = self._world.pools.get(pool_key(claim))
+        pool = self._cluster.pools.get(pool_key(claim))
         if pool is None or is_deleting(pool):
             raise Refusal("WarmPoolNotFound", f'SandboxWarmPool "{pool_key(claim)[1]}" not found')
         return pool
 
     def _template(self, pool: Obj) -> Obj:
-        template = self._world.template_of(pool)
+        template = self._cluster.template_of(pool)
         if template is None:
             raise _no_template(template_key(pool)[1])
         return template
@@ -213,7 +215,7 @@ class Binder:
     def _release(self, attempt: Attempt) -> None:
         member, attempt.member, attempt.cold_reason = attempt.member, None, None
         if member:
-            self._shelf.release(key_of(member))
+            self._available.release(key_of(member))
 
     def _stop_waiting(self, key: Key, attempt: Attempt) -> None:
         if pool_uid := attempt.waits_for:
@@ -223,8 +225,8 @@ class Binder:
                 del self._waiting[pool_uid]
 
     def _record(self, claim: Obj, reason: str, message: str) -> None:
-        if self._world.settings.claim_events:
-            self._world.events.record(claim, reason, message)
+        if self._cluster.settings.claim_events:
+            self._cluster.events.record(claim, reason, message)
 
 
 def _no_template(template_name: str) -> Refusal:

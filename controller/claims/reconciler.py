@@ -5,9 +5,9 @@ import time
 import structlog
 
 from sandkeeper.controller.claims.binder import Binder, Wait
-from sandkeeper.controller.cluster import World, pool_key, template_key
+from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
 from sandkeeper.controller.lifetime import actions, extend
-from sandkeeper.controller.metrics import counters
+from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.client import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key, key_of
@@ -17,8 +17,8 @@ from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.lifetime.sandbox import (
     Deadline,
-    claim_schedule,
-    sandbox_schedule,
+    claim_timeline,
+    sandbox_timeline,
     was_ready,
 )
 from sandkeeper.policies.objects import (
@@ -39,20 +39,20 @@ from sandkeeper.policies.times import created, format_precise, format_time, read
 log = structlog.get_logger()
 
 
-class Claims:
-    def __init__(self, world: World, binder: Binder) -> None:
-        self._world, self._binder = world, binder
-        workers = world.settings.claim_workers
-        self.queue = Queue("claim", self._reconcile, world.pace, workers, self._is_urgent)
+class ClaimReconciler:
+    def __init__(self, cluster: CachedCluster, binder: Binder) -> None:
+        self._cluster, self._binder = cluster, binder
+        workers = cluster.settings.claim_workers
+        self.queue = Queue("claim", self._reconcile, cluster.gate, workers, self._is_urgent)
 
     def _is_urgent(self, key: Key) -> bool:
         """Until it is first Ready, somebody is waiting for it."""
-        claim = self._world.claims.get(key)
+        claim = self._cluster.claims.get(key)
         return bool(claim and not was_ready(claim))
 
     async def _reconcile(self, key: Key) -> float | None:
-        world = self._world
-        claim = world.claims.get(key)
+        cluster = self._cluster
+        claim = cluster.claims.get(key)
         if claim is None or is_deleting(claim):
             self._binder.forget(key)
             return None
@@ -71,7 +71,7 @@ class Claims:
         except (Conflict, NotFound):
             raise
         except Exception as error:  # such as a template whose pod spec skipped the webhook
-            if isinstance(error, ApiError) and error.passing and sandbox:
+            if isinstance(error, ApiError) and error.transient and sandbox:
                 raise
             log.warning("claim not served", claim="/".join(key), error=repr(error))
             problem = conditions.error_seen(error)
@@ -88,28 +88,28 @@ class Claims:
 
     async def _sandbox_of(self, claim: Obj) -> Obj | None:
         """The Sandbox that it owns. After a crash between the steps, only ownership shows it."""
-        world = self._world
-        owned = sorted(world.sandboxes_by_owner[uid(claim)], key=lambda s: (created(s), name(s)))
+        cluster = self._cluster
+        owned = sorted(cluster.sandboxes_by_owner[uid(claim)], key=lambda s: (created(s), name(s)))
         committed = dig(claim, "status", "sandbox", "name")
         if not committed:
             return next(iter(owned), None)
         sandbox = next((s for s in owned if name(s) == committed), None)
         if sandbox is None and _reason(claim) != "SandboxMissing":
-            live = await world.sandboxes.read((namespace(claim), committed))
+            live = await cluster.sandboxes.read((namespace(claim), committed))
             return live if live and owns(claim, live) else None
         for spare in owned:
             # Left by a leader that stalled mid-adoption. No client has ever been told of it.
             ours = keys.CLAIMED_AT in annotations(spare) and not is_deleting(spare)
             if sandbox and spare is not sandbox and ours:
-                await world.claims.confirm(claim)
-                await world.sandboxes.delete(spare)
+                await cluster.claims.require_unchanged(claim)
+                await cluster.sandboxes.delete(spare)
         return sandbox
 
     async def _serve(self, claim: Obj, sandbox: Obj | None) -> tuple[Obj, Obj | None]:
         if sandbox:
             inputs.check_metadata(claim, self._binder.label_domains)
             wanted = binding.in_step(sandbox, claim)
-            return claim, await self._world.sandboxes.update(sandbox, wanted)
+            return claim, await self._cluster.sandboxes.update(sandbox, wanted)
         if was_ready(claim) or dig(claim, "status", "sandbox", "name"):
             return claim, None  # bound once: an empty Sandbox must not pass for the lost one
         try:
@@ -118,20 +118,20 @@ class Claims:
             if refusal.reason == _reason(claim):
                 raise
         # Clients give up on a refusal, so it must not rest on a cache that is behind.
-        if pool := await self._world.pools.read(pool_key(claim)):
-            await self._world.templates.read(template_key(pool))
-        await self._world.sandboxes.read(key_of(claim))
+        if pool := await self._cluster.pools.read(pool_key(claim)):
+            await self._cluster.templates.read(template_key(pool))
+        await self._cluster.sandboxes.read(key_of(claim))
         return await self._binder.bind(claim)
 
     async def _report(self, claim: Obj, sandbox: Obj | None, problem: Condition | None) -> Obj:
         """Step 2, the commit point: conditional on the version of the claim that was judged."""
-        world = self._world
-        pod = sandbox and world.pod_of(sandbox)
+        cluster = self._cluster
+        pod = sandbox and cluster.pod_of(sandbox)
         ready = problem or not_ready("SandboxMissing", "Sandbox does not exist")
         if sandbox and not problem and not is_deleting(sandbox):
             ready = conditions.claim_ready(sandbox, pod)
             if ready.reason in conditions.FINAL_REASONS and ready.reason != _reason(claim):
-                await world.sandboxes.confirm(sandbox)
+                await cluster.sandboxes.require_unchanged(sandbox)
         turns_ready = ready.status == "True" and not is_true(claim, "Ready")
         first = turns_ready and not was_ready(claim)
         if turns_ready:
@@ -144,13 +144,13 @@ class Claims:
         seen_at = self._binder.attempt(claim).seen_at if first else 0
         claim = await self._write(claim, sandbox, [ready, conditions.finished(sandbox or claim)])
         if first and sandbox:
-            counters.claim_ready(claim, sandbox, seen_at)
+            metrics.claim_ready(claim, sandbox, seen_at)
         elif is_true(claim, "Ready") and keys.FIRST_READY_AT not in annotations(claim):
             # In a later pass than Ready, as background work. It outlives a restore; status may not.
             at = format_precise(read_time(claim["status"]["firstReadyTime"]) or 0)
             with unless_refused():
                 stamp = {"annotations": {keys.FIRST_READY_AT: at}}
-                claim = await world.claims.set_metadata(claim, stamp)
+                claim = await cluster.claims.set_metadata(claim, stamp)
         return claim
 
     async def _write(
@@ -173,54 +173,54 @@ class Claims:
             }
         )
         judged = claim | {"status": claim.get("status", {}) | status}
-        schedule = claim_schedule(judged, self._with_clocks(sandbox, claim, now), now)
-        return await self._world.claims.set_status(claim, status | schedule.status)
+        timeline = claim_timeline(judged, self._with_clocks(sandbox, claim, now), now)
+        return await self._cluster.claims.set_status(claim, status | timeline.status)
 
     def _with_clocks(self, sandbox: Obj | None, claim: Obj, now: float) -> Obj | None:
         """The Sandbox as its own next pass will leave it, so that Ready comes with its expiry."""
         if sandbox is None or dig(sandbox, "status", "claimedTime"):
             return sandbox
-        situation = self._world.situation(sandbox, self._world.pod_of(sandbox), claim)
-        if situation is None:
+        inputs = self._cluster.deadline_inputs(sandbox, self._cluster.pod_of(sandbox), claim)
+        if inputs is None:
             return sandbox
-        return sandbox | {"status": sandbox_schedule(situation, now).status}
+        return sandbox | {"status": sandbox_timeline(inputs, now).status}
 
     async def _lifecycle_end(self, claim: Obj, sandbox: Obj | None) -> Deadline | None:
         now = time.time()
-        due = claim_schedule(claim, sandbox, now).due(now)
+        due = claim_timeline(claim, sandbox, now).due(now)
         if due is None or (due.cause == "TTL" and _reason(claim) != "ClaimExpired"):
             return None
         if _reason(claim) != "ClaimExpired":
-            if await actions.wait_for_server(self._world.claims, claim, due.at):
+            if await actions.wait_for_server(self._cluster.claims, claim, due.at):
                 return None
             if sandbox and due.cause != "ShutdownTime":
-                await self._world.sandboxes.confirm(sandbox)
+                await self._cluster.sandboxes.require_unchanged(sandbox)
         return due
 
     async def _report_expired(self, claim: Obj, sandbox: Obj | None, end: Deadline) -> Obj:
-        world = self._world
+        cluster = self._cluster
         ready = conditions.claim_expired(
             claim,
             timed_out=end.cause == "ReadyTimeout",
-            foreign=sandbox is None and world.sandboxes.get(key_of(claim)) is not None,
+            foreign=sandbox is None and cluster.sandboxes.get(key_of(claim)) is not None,
         )
         expired = await self._write(claim, sandbox, [ready, conditions.finished(claim)], keep=False)
-        if _reason(claim) != "ClaimExpired" and world.settings.claim_events:
-            world.events.record(expired, "ClaimExpired", "Claim expired")
+        if _reason(claim) != "ClaimExpired" and cluster.settings.claim_events:
+            cluster.events.record(expired, "ClaimExpired", "Claim expired")
         return expired
 
     async def _enforce(self, claim: Obj, sandbox: Obj | None) -> float | None:
-        if await extend.extend_claim(self._world, claim, sandbox) is not claim:
+        if await extend.extend_claim(self._cluster, claim, sandbox) is not claim:
             return None  # the change wakes it
         now = time.time()
-        schedule = claim_schedule(claim, sandbox, now)
-        due = schedule.due(now)
+        timeline = claim_timeline(claim, sandbox, now)
+        due = timeline.due(now)
         if due is None:
-            return schedule.next_wake(now)
+            return timeline.next_wake(now)
         if due.cause != "TTL" and _reason(claim) != "ClaimExpired":
             return actions.shortly(due, now)  # Ready turns ClaimExpired first
         return earliest(
-            await actions.end_claim(self._world, claim, sandbox, due), schedule.next_wake(now)
+            await actions.end_claim(self._cluster, claim, sandbox, due), timeline.next_wake(now)
         )
 
 

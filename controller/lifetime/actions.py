@@ -10,13 +10,13 @@ import time
 
 import structlog
 
-from sandkeeper.controller.cluster import World
-from sandkeeper.controller.metrics import counters
+from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.sandboxes.children import remains
 from sandkeeper.kube.resource import key_of
-from sandkeeper.kube.store import Kind
+from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
-from sandkeeper.policies.lifetime.sandbox import Deadline, Situation
+from sandkeeper.policies.lifetime.sandbox import Deadline, DeadlineInputs
 from sandkeeper.policies.objects import Obj, dig, is_deleting
 from sandkeeper.policies.times import format_time, read_time
 
@@ -24,13 +24,13 @@ log = structlog.get_logger()
 _LARGEST_SKEW = 30
 
 
-async def wait_for_server(kind: Kind, obj: Obj, at: float) -> float | None:
+async def wait_for_server(store: Store, obj: Obj, at: float) -> float | None:
     """None if the API server agrees that `at` has passed; otherwise when to ask again."""
-    date, received = kind.client.server_time()
+    date, received = store.client.server_time()
     if date < at or time.time() - received > 5:
-        await kind.confirm(obj)
-        date, received = kind.client.server_time()
-    counters.CLOCK_SKEW.set(received - date)
+        await store.require_unchanged(obj)
+        date, received = store.client.server_time()
+    metrics.CLOCK_SKEW.set(received - date)
     if abs(received - date) > _LARGEST_SKEW + 1:  # Date drops its fraction
         log.warning("deletions wait: our clock is off", ahead_by_seconds=round(received - date))
         return time.time() + 6
@@ -42,35 +42,37 @@ def shortly(deadline: Deadline, now: float) -> float:
     return now + min(max(now - deadline.at, 0.05), 6)
 
 
-async def end_sandbox(world: World, situation: Situation, deadline: Deadline) -> float | None:
+async def end_sandbox(
+    cluster: CachedCluster, inputs: DeadlineInputs, deadline: Deadline
+) -> float | None:
     """Return when to try again, if it has to wait."""
-    sandbox, claim = situation.sandbox, situation.claim
+    sandbox, claim = inputs.sandbox, inputs.claim
     if deadline.action == "Expire":
-        return await _strip(world, sandbox, deadline)
-    if later := await wait_for_server(world.sandboxes, sandbox, deadline.at):
+        return await _strip(cluster, sandbox, deadline)
+    if later := await wait_for_server(cluster.sandboxes, sandbox, deadline.at):
         return later
-    await _confirm_grounds(world, situation, deadline)
+    await _confirm_grounds(cluster, inputs, deadline)
     if deadline.proven_until is not None and deadline.proven_until < time.time():
         return time.time()  # the reads took so long that the user may be back
 
     if deadline.action == "Pause":
         if claim:
-            await world.claims.confirm(claim)
+            await cluster.claims.require_unchanged(claim)
         marked = {"annotations": {keys.PAUSED_BY: deadline.origin}}
-        await world.sandboxes.patch(
+        await cluster.sandboxes.patch(
             sandbox, {"metadata": marked, "spec": {"operatingMode": "Suspended"}}
         )
     elif claim and not is_deleting(claim) and deadline.cause != "ShutdownTime":
         shown = read_time(dig(claim, "status", "expiryTime"))
         if deadline.cause == "TTL" and shown and shown > time.time():
             return time.time() + 1  # nothing goes before the time that its own status shows
-        await world.sandboxes.confirm(sandbox)
+        await cluster.sandboxes.require_unchanged(sandbox)
         # Garbage collection does the rest.
-        await world.claims.delete(claim, _propagation(deadline, claim, sandbox))
+        await cluster.claims.delete(claim, _propagation(deadline, claim, sandbox))
     else:
-        await world.sandboxes.delete(sandbox, _propagation(deadline, sandbox))
+        await cluster.sandboxes.delete(sandbox, _propagation(deadline, sandbox))
     told = [sandbox, claim] if claim else [sandbox]
-    _announce(world, told, deadline, dig(sandbox, "status", "activity", "lastActivity"))
+    _announce(cluster, told, deadline, dig(sandbox, "status", "activity", "lastActivity"))
     return None
 
 
@@ -81,63 +83,65 @@ def _propagation(deadline: Deadline, *going: Obj | None) -> str:
     return "Foreground" if foreground or deadline.action == "DeleteForeground" else "Background"
 
 
-async def _confirm_grounds(world: World, situation: Situation, deadline: Deadline) -> None:
+async def _confirm_grounds(
+    cluster: CachedCluster, inputs: DeadlineInputs, deadline: Deadline
+) -> None:
     sources = {deadline.source}
     if deadline.cause == "Idle":  # any of them may have lent its probe
-        held = dig(situation.sandbox, "status", "policies", default=())
+        held = dig(inputs.sandbox, "status", "policies", default=())
         sources |= {f"Policy/{terms['name']}" for terms in held}
     reads = [
-        world.policies.confirm(policy, "generation")
-        for policy in situation.policies
+        cluster.sandbox_policies.require_unchanged(policy, "generation")
+        for policy in inputs.policies
         if f"Policy/{policy['metadata']['name']}" in sources
     ]
     if reads or deadline.cause == "Idle":
-        reads.append(world.namespaces.confirm(situation.namespace))
-    if deadline.cause == "Idle" and situation.pod:
-        reads.append(world.pods.confirm(situation.pod))
+        reads.append(cluster.namespaces.require_unchanged(inputs.namespace))
+    if deadline.cause == "Idle" and inputs.pod:
+        reads.append(cluster.pods.require_unchanged(inputs.pod))
     await asyncio.gather(*reads)
 
 
-async def _strip(world: World, sandbox: Obj, deadline: Deadline) -> float | None:
-    running, service = remains(world, sandbox)
+async def _strip(cluster: CachedCluster, sandbox: Obj, deadline: Deadline) -> float | None:
+    running, service = remains(cluster, sandbox)
     if not running and not service:
         return None
-    if later := await wait_for_server(world.sandboxes, sandbox, deadline.at):
+    if later := await wait_for_server(cluster.sandboxes, sandbox, deadline.at):
         return later
-    await world.sandboxes.confirm(sandbox)
+    await cluster.sandboxes.require_unchanged(sandbox)
     if service:
-        await world.services.delete(service)
+        await cluster.services.delete(service)
     for pod in running:
-        await world.pods.delete(pod)
-    _announce(world, [sandbox], deadline)
+        await cluster.pods.delete(pod)
+    _announce(cluster, [sandbox], deadline)
     return None
 
 
 async def end_claim(
-    world: World, claim: Obj, sandbox: Obj | None, deadline: Deadline
+    cluster: CachedCluster, claim: Obj, sandbox: Obj | None, deadline: Deadline
 ) -> float | None:
     """Return when to try again, if it has to wait."""
     if deadline.action == "Expire" and (sandbox is None or is_deleting(sandbox)):
         return None
-    if later := await wait_for_server(world.claims, claim, deadline.at):
+    if later := await wait_for_server(cluster.claims, claim, deadline.at):
         return later
     if deadline.action == "Expire" and sandbox:
-        await world.claims.confirm(claim)
-        await world.sandboxes.delete(sandbox)
+        await cluster.claims.require_unchanged(claim)
+        await cluster.sandboxes.delete(sandbox)
     else:
         if sandbox and deadline.cause == "Finished":
-            await world.sandboxes.confirm(sandbox)
-        await world.claims.delete(claim, _propagation(deadline, claim, sandbox))
-    _announce(world, [claim], deadline)
+            await cluster.sandboxes.require_unchanged(sandbox)
+        await cluster.claims.delete(claim, _propagation(deadline, claim, sandbox))
+    _announce(cluster, [claim], deadline)
     return None
 
 
 def _announce(
-    world: World, told: list[Obj], deadline: Deadline, idle_since: str | None = None
+    cluster: CachedCluster, told: list[Obj], deadline: Deadline, idle_since: str | None = None
 ) -> None:
     at, paused = format_time(deadline.at), deadline.action == "Pause"
     namespace, name = key_of(told[0])
-    counters.ended(namespace, deadline)
+    metrics.ended(namespace, deadline)
     log.info("deadline met", kind=told[0]["kind"], object=f"{namespace}/{name}", **vars(deadline))
     if deadline.cause == "Idle":
         reason = "Paused" if paused else "DeletedIdle"
@@ -148,9 +152,9 @@ def _announce(
         reason, message = "TTLExpired", f"Deleted: the TTL from {deadline.source} ended at {at}"
     elif told[0]["kind"] == "Sandbox":
         reason, message = "SandboxExpired", f"Expired: spec.shutdownTime was {at}"
-    elif deadline.action != "Expire" and world.settings.claim_events:
+    elif deadline.action != "Expire" and cluster.settings.claim_events:
         reason, message = "ClaimExpired", f"Deleting Claim (ShutdownPolicy={deadline.action})"
     else:
         return
     for obj in told:
-        world.events.record(obj, reason, message)
+        cluster.events.record(obj, reason, message)

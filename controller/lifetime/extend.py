@@ -6,44 +6,44 @@ each side reads the other live, and while the claim has a request, its pass take
 
 import time
 
-from sandkeeper.controller.cluster import World
-from sandkeeper.kube.store import Kind
+from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.kube.store import Store
 from sandkeeper.policies import conditions, keys
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import Obj, annotations, is_deleting
 from sandkeeper.policies.times import format_time
 
 
-async def extend_sandbox(world: World, sandbox: Obj, claim: Obj | None) -> Obj:
+async def extend_sandbox(cluster: CachedCluster, sandbox: Obj, claim: Obj | None) -> Obj:
     if keys.EXTEND_BY not in annotations(sandbox):
         return sandbox
     if claim:
         if keys.EXTEND_BY in annotations(claim) and not is_deleting(claim):
             return sandbox  # the change to the claim wakes it
-        await world.claims.confirm(claim)
-    return await _settle_sandbox(world, sandbox, claim)
+        await cluster.claims.require_unchanged(claim)
+    return await _settle_sandbox(cluster, sandbox, claim)
 
 
-async def extend_claim(world: World, claim: Obj, sandbox: Obj | None) -> Obj:
+async def extend_claim(cluster: CachedCluster, claim: Obj, sandbox: Obj | None) -> Obj:
     if keys.EXTEND_BY not in annotations(claim):
         return claim
     target = _target(claim, None)
     if sandbox and not isinstance(target, ValueError):
-        await world.sandboxes.confirm(sandbox)
+        await cluster.sandboxes.require_unchanged(sandbox)
         if keys.EXTEND_BY in annotations(sandbox):
-            sandbox = await _settle_sandbox(world, sandbox, claim)
+            sandbox = await _settle_sandbox(cluster, sandbox, claim)
         behind = not conditions.readiness(sandbox) and not is_deleting(sandbox)
         if behind and "ttl" not in claim["spec"]:
             return claim  # it extends the Sandbox's expiry, and the new one wakes it
-        target = await _pass_on(world, claim, sandbox, target)
-    return await _settle(world, world.claims, claim, target)
+        target = await _pass_on(cluster, claim, sandbox, target)
+    return await _settle(cluster, cluster.claims, claim, target)
 
 
-async def _settle_sandbox(world: World, sandbox: Obj, claim: Obj | None) -> Obj:
-    return await _settle(world, world.sandboxes, sandbox, _target(sandbox, claim))
+async def _settle_sandbox(cluster: CachedCluster, sandbox: Obj, claim: Obj | None) -> Obj:
+    return await _settle(cluster, cluster.sandboxes, sandbox, _target(sandbox, claim))
 
 
-async def _pass_on(world: World, claim: Obj, sandbox: Obj, target: float) -> float:
+async def _pass_on(cluster: CachedCluster, claim: Obj, sandbox: Obj, target: float) -> float:
     """The claim's ttl stops a template's timer, but not one that somebody gave the Sandbox."""
     timer, _ = ttl.own_timer(sandbox, time.time(), claim)
     if not (timer and timer.source == "Spec" and timer.at):
@@ -54,7 +54,7 @@ async def _pass_on(world: World, claim: Obj, sandbox: Obj, target: float) -> flo
         return timer.at
     if timer.at < target:
         noted = {"metadata": {"annotations": {keys.EXTENDED_FOR: request}}}
-        await world.sandboxes.patch(sandbox, noted | _shutdown_at(target))
+        await cluster.sandboxes.patch(sandbox, noted | _shutdown_at(target))
     return target
 
 
@@ -69,12 +69,14 @@ def _shutdown_at(target: float) -> Obj:
     return {"spec": {"ttl": {"shutdownAt": format_time(target)}}}
 
 
-async def _settle(world: World, kind: Kind, obj: Obj, target: float | ValueError) -> Obj:
+async def _settle(
+    cluster: CachedCluster, store: Store, obj: Obj, target: float | ValueError
+) -> Obj:
     taken_off = {"metadata": {"annotations": {keys.EXTEND_BY: None}}}
     if isinstance(target, ValueError):
-        obj = await kind.patch(obj, taken_off)
-        world.events.record(obj, "ExtensionRefused", f"{keys.EXTEND_BY}: {target}", warning=True)
+        obj = await store.patch(obj, taken_off)
+        cluster.events.record(obj, "ExtensionRefused", f"{keys.EXTEND_BY}: {target}", warning=True)
     else:
-        obj = await kind.patch(obj, taken_off | _shutdown_at(target))
-        world.events.record(obj, "Extended", f"Extended until {format_time(target)}")
+        obj = await store.patch(obj, taken_off | _shutdown_at(target))
+        cluster.events.record(obj, "Extended", f"Extended until {format_time(target)}")
     return obj

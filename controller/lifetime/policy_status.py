@@ -3,29 +3,29 @@
 import time
 from collections import Counter
 
-from sandkeeper.controller.cluster import World
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import conditions
 from sandkeeper.policies.conditions import Condition
 from sandkeeper.policies.lifetime.limits import is_audit, policy_faults
-from sandkeeper.policies.lifetime.sandbox import Schedule
+from sandkeeper.policies.lifetime.sandbox import Timeline
 
 
-class SandboxPolicies:
-    def __init__(self, world: World) -> None:
-        self._world = world
+class PolicyStatusReconciler:
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
         # For each Sandbox, (policy name, "matched" or "overdue"); and their totals.
         self._marks: dict[Key, frozenset[tuple[str, str]]] = {}
         self._totals: Counter[tuple[str, str]] = Counter()
-        self.queue = Queue("policy", self._reconcile, world.pace, workers=1)
+        self.queue = Queue("policy", self._reconcile, cluster.gate, workers=1)
 
-    def observe(self, key: Key, schedule: Schedule | None) -> None:
-        """Take note of a Sandbox's latest schedule. None: it is gone."""
+    def observe(self, key: Key, timeline: Timeline | None) -> None:
+        """Take note of a Sandbox's latest timeline. None: it is gone."""
         marks = set()
-        if schedule:
-            overdue = schedule.overdue_sources(time.time())
-            for terms in schedule.status.get("policies", ()):
+        if timeline:
+            overdue = timeline.overdue_sources(time.time())
+            for terms in timeline.status.get("policies", ()):
                 marks.add((terms["name"], "matched"))
                 if f"Policy/{terms['name']}" in overdue:
                     marks.add((terms["name"], "overdue"))
@@ -37,7 +37,7 @@ class SandboxPolicies:
             self.queue.gather(("", mark[0]), 1)
 
     async def _reconcile(self, key: Key) -> None:
-        policy = self._world.policies.get(key)
+        policy = self._cluster.sandbox_policies.get(key)
         if policy is None:
             return
         if faults := "; ".join(map(str, policy_faults(policy))):
@@ -52,4 +52,4 @@ class SandboxPolicies:
             "observedGeneration": policy["metadata"]["generation"],
             "conditions": conditions.stamped([ready], policy, time.time()),
         }
-        await self._world.policies.set_status(policy, status)
+        await self._cluster.sandbox_policies.set_status(policy, status)

@@ -9,8 +9,8 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from sandkeeper.controller.cluster import World
-from sandkeeper.controller.metrics import counters
+from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.cache import Cache, Index
 from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.activity.clock import is_failing
@@ -41,23 +41,23 @@ _SANDBOX_LABELS = (
 )
 
 
-class Census(Collector):
-    def __init__(self, world: World) -> None:
-        self._world = world
+class MetricsCollector(Collector):
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
         self._orphans: set[tuple[str, tuple[str, ...], float]] = set()
         # Indexes keep the counts, or each scrape would hold claims up while it read every object.
-        sandboxes = world.sandboxes
+        sandboxes = cluster.sandboxes
         self._classes = sandboxes.index(_class)
         self._flagged = {gauge: _passing(sandboxes, test) for gauge, test in _FLAGS.items()}
         self._probed = _passing(sandboxes, lambda each: dig(each, "status", "activity"))
-        self._endings = sandboxes.index(lambda each: tuple(counters.announced(each)) or None)
-        self._claims = world.claims.index(namespace)
-        self._waiting = _passing(world.claims, _is_waiting)
+        self._endings = sandboxes.index(lambda each: tuple(metrics.announced(each)) or None)
+        self._claims = cluster.claims.index(namespace)
+        self._waiting = _passing(cluster.claims, _is_waiting)
 
     def collect(self) -> Iterator[Metric]:
-        world = self._world
-        pools = world.pools.all()
-        by_namespace = world.sandboxes_by_namespace, world.pools_by_namespace, self._claims
+        cluster = self._cluster
+        pools = cluster.pools.all()
+        by_namespace = cluster.sandboxes_by_namespace, cluster.pools_by_namespace, self._claims
         in_use = {where for index in by_namespace for where in index.sizes()}
         yield _gauge("agent_sandboxes", "Sandboxes", _SANDBOX_LABELS, self._classes.sizes())
         for (metric, text), found in self._flagged.items():
@@ -71,15 +71,15 @@ class Census(Collector):
             ["policy", "state"],
             {
                 (name(policy), state): dig(policy, "status", state, default=0)
-                for policy in world.policies.all()
+                for policy in cluster.sandbox_policies.all()
                 for state in ("matched", "overdue")
             },
         )
-        counters.expect_claims(pools)
-        counters.expect_pods(world.templates.all())
-        counters.expect_endings(in_use, chain.from_iterable(self._endings.sizes()))
-        counters.expect_probes(self._probed.sizes())
-        for family in counters.PER_OBJECT:
+        metrics.expect_claims(pools)
+        metrics.expect_pods(cluster.templates.all())
+        metrics.expect_endings(in_use, chain.from_iterable(self._endings.sizes()))
+        metrics.expect_probes(self._probed.sizes())
+        for family in metrics.PER_OBJECT:
             yield from family.collect()
 
     async def keep_sweeping(self) -> None:
@@ -89,9 +89,9 @@ class Census(Collector):
 
     def sweep(self) -> None:
         """Drop the series that name a deleted object, and have not moved since the last sweep."""
-        templates = set(map(name, self._world.templates.all()))
+        templates = set(map(name, self._cluster.templates.all()))
         before, self._orphans = self._orphans, set()
-        for family in counters.PER_OBJECT:
+        for family in metrics.PER_OBJECT:
             for sample in (each for found in family.collect() for each in found.samples):
                 is_count = sample.name.endswith(("_total", "_count"))
                 if is_count and not self._exists(sample.labels, templates):
@@ -102,17 +102,17 @@ class Census(Collector):
 
     def _exists(self, series: Mapping[str, str], templates: Collection[str]) -> bool:
         """Whether every object that these labels name is still there."""
-        world, where = self._world, series.get("namespace")
+        cluster, where = self._cluster, series.get("namespace")
         template = series.get("template") or series.get("sandbox_template")
         if where is None:
             return template in templates
         named = [
-            (world.namespaces, "", where),
-            (world.pools, where, series.get("pool") or series.get("warmpool_name")),
-            (world.templates, where, None if template == counters.NO_TEMPLATE else template),
-            (world.policies, "", series.get("source", "").partition("Policy/")[2]),
+            (cluster.namespaces, "", where),
+            (cluster.pools, where, series.get("pool") or series.get("warmpool_name")),
+            (cluster.templates, where, None if template == metrics.NO_TEMPLATE else template),
+            (cluster.sandbox_policies, "", series.get("source", "").partition("Policy/")[2]),
         ]
-        return all(kind.get((scope, called)) for kind, scope, called in named if called)
+        return all(store.get((scope, called)) for store, scope, called in named if called)
 
 
 def _passing(cache: Cache, test: Callable[[Obj], object]) -> Index:

@@ -1,6 +1,6 @@
 """Metrics that count what happens. `agent_sandbox_*` names and labels are protocol.
 
-Those labelled by an object's name are in no registry: the census serves and ends them.
+Those labelled by an object's name are in no registry: the collector serves and ends them.
 """
 
 import platform

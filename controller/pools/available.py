@@ -4,7 +4,7 @@ import bisect
 from collections import Counter
 from collections.abc import Callable, Hashable
 
-from sandkeeper.controller.cluster import World
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
@@ -14,22 +14,22 @@ from sandkeeper.policies.objects import Obj, annotations, dig, labels, namespace
 from sandkeeper.policies.pools.plan import strategy
 
 
-class Shelf:
-    def __init__(self, world: World) -> None:
-        self._world = world
+class AvailableMembers:
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
         # By pool UID, rows of members that differ only in age. Only a row's first can be the best.
         self._rows: dict[str, dict[Hashable, list[Candidate]]] = {}
         self._places: dict[Key, tuple[str, Hashable, Candidate]] = {}
         self._reserved: set[Key] = set()
         self._in_flight: dict[Key, str] = {}  # adoptions that the cache does not show yet
         self._in_flight_by_node: Counter[str] = Counter()
-        self.on_offer: Callable[[str], None] = lambda pool_uid: None
+        self.on_available: Callable[[str], None] = lambda pool_uid: None
         self.on_release: Callable[[Key], None] = lambda key: None
 
     def refresh(self, key: Key) -> None:
         """Call when a Sandbox or its Pod has changed."""
         self._take_off(key)
-        sandbox = self._world.sandboxes.get(key)
+        sandbox = self._cluster.sandboxes.get(key)
         if sandbox is None or not ttl.is_member(sandbox):
             self._land(key)
         elif key not in self._reserved:
@@ -41,9 +41,9 @@ class Shelf:
         usable = [offer for offer in offers if offer]
         rolling = strategy(pool) == "RollingUpdate"
         chosen = adoption.choose(usable, self._node, current_first=rolling)
-        return chosen and self._world.sandboxes.get((namespace(pool), chosen.name)), bool(usable)
+        return chosen and self._cluster.sandboxes.get((namespace(pool), chosen.name)), bool(usable)
 
-    def offers(self, pool: Obj, sandbox: Obj) -> bool:
+    def is_available(self, pool: Obj, sandbox: Obj) -> bool:
         """Whether this member may be adopted, with or without an IP."""
         place = self._places.get(key_of(sandbox))
         return bool(place and owns(pool, sandbox) and self._judged(pool, place[2]))
@@ -65,23 +65,23 @@ class Shelf:
         return key in self._reserved
 
     def _judged(self, pool: Obj, member: Candidate) -> Candidate | None:
-        template, updates = self._world.template_of(pool), strategy(pool)
-        sandbox = self._world.sandboxes.get((namespace(pool), member.name))
+        template, updates = self._cluster.template_of(pool), strategy(pool)
+        sandbox = self._cluster.sandboxes.get((namespace(pool), member.name))
         if sandbox is None:
             return None
         if updates == "OnReplenish" or not template:
             return member
-        if not self._world.blueprint(template).is_outdated(sandbox):
+        if not self._cluster.revision(template).is_outdated(sandbox):
             return member
         return None if updates == "Recreate" else member._replace(outdated=True)
 
     def _node(self, name: str) -> adoption.Node:
-        node = self._world.nodes.get(("", name))
-        claimed = len(self._world.claimed_by_node[name]) + self._in_flight_by_node[name]
+        node = self._cluster.nodes.get(("", name))
+        claimed = len(self._cluster.claimed_by_node[name]) + self._in_flight_by_node[name]
         return adoption.Node(healthy=bool(node and adoption.is_healthy(node)), claimed=claimed)
 
     def _put_on(self, key: Key, sandbox: Obj) -> None:
-        if member := adoption.candidate(sandbox, self._world.pod_of(sandbox)):
+        if member := adoption.candidate(sandbox, self._cluster.pod_of(sandbox)):
             pool_uid = dig(owner(sandbox), "uid")
             origin = (
                 labels(sandbox).get(keys.TEMPLATE_HASH),
@@ -91,7 +91,7 @@ class Shelf:
             bisect.insort(self._rows.setdefault(pool_uid, {}).setdefault(row, []), member)
             self._places[key] = pool_uid, row, member
             if member.has_ip:
-                self.on_offer(pool_uid)
+                self.on_available(pool_uid)
 
     def _take_off(self, key: Key) -> None:
         if key not in self._places:

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Awaitable
 
-from sandkeeper.controller.cluster import World, hashed_name, pool_key, template_key
+from sandkeeper.controller.cluster import CachedCluster, hashed_name, pool_key, template_key
 from sandkeeper.kube.client import ApiError
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key, key_of
@@ -35,29 +35,29 @@ _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # those of generateName
 _BATCH, _BATCH_WHILE_BUSY = 16, 2
 
 
-class Pools:
-    def __init__(self, world: World) -> None:
-        self._world = world
+class PoolReconciler:
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
         self._demand: dict[str, autoscaling.Demand] = {}
         self._delayed_until: dict[str, float] = {}  # by the replenish delay
         self._throttled_until: dict[str, float] = {}  # by the refill rate
-        self.queue = Queue("pool", self._reconcile, world.pace, world.settings.pool_workers)
+        self.queue = Queue("pool", self._reconcile, cluster.gate, cluster.settings.pool_workers)
 
     def claim_arrived(self, claim: Obj) -> None:
-        pool = self._world.pools.get(pool_key(claim))
+        pool = self._cluster.pools.get(pool_key(claim))
         if pool and "autoscaling" in pool["spec"]:
             self._demand_of(pool).record(pool, time.time())
             self.wake_soon(key_of(pool))
 
     def wake_soon(self, key: Key) -> None:
         """Members change in crowds, and a pass looks at all of them: a large pool waits longer."""
-        pool = self._world.pools.get(key)
-        size = len(self._world.sandboxes_by_owner[uid(pool)]) if pool else 0
+        pool = self._cluster.pools.get(key)
+        size = len(self._cluster.sandboxes_by_owner[uid(pool)]) if pool else 0
         self.queue.gather(key, min(0.02 + size / 2000, 1))
 
     def member_claimed(self, pool_uid: str) -> None:
         # From the first claim of a run, so that a steady stream cannot put refills off for ever.
-        if delay := self._world.settings.replenish_delay:
+        if delay := self._cluster.settings.replenish_delay:
             self._delayed_until.setdefault(pool_uid, time.time() + delay)
 
     def forget(self, pool: Obj) -> None:
@@ -70,15 +70,15 @@ class Pools:
         return self._demand[uid(pool)]
 
     async def _reconcile(self, key: Key) -> float | None:
-        world, now = self._world, time.time()
-        pool = world.pools.get(key)
+        cluster, now = self._cluster, time.time()
+        pool = cluster.pools.get(key)
         if pool is None or is_deleting(pool):
             return None
         size, shrink_at = pool["spec"].get("replicas", 1), None
         if "autoscaling" in pool["spec"]:
             size, shrink_at = self._demand_of(pool).size(pool, now)
 
-        template, wake_at, problem = world.template_of(pool), None, None
+        template, wake_at, problem = cluster.template_of(pool), None, None
         try:
             wake_at = await self._resize(pool, template, size)
         except ApiError as error:
@@ -91,38 +91,38 @@ class Pools:
         return earliest(wake_at, shrink_at)
 
     def _members(self, pool: Obj, template: Obj | None) -> list[Member]:
-        world = self._world
-        owned = [s for s in world.sandboxes_by_owner[uid(pool)] if ttl.is_member(s)]
-        found = world.namespaces.get(("", namespace(pool)))
-        policies = world.policies.all()
+        cluster = self._cluster
+        owned = [s for s in cluster.sandboxes_by_owner[uid(pool)] if ttl.is_member(s)]
+        found = cluster.namespaces.get(("", namespace(pool)))
+        policies = cluster.sandbox_policies.all()
         lifetime = owned and found and member_lifetime(policies, found, owned[-1])
-        current = world.blueprint(template) if template else None
+        current = cluster.revision(template) if template else None
         members = []
         for sandbox in owned:
-            pod = world.pod_of(sandbox)
+            pod = cluster.pod_of(sandbox)
             ready = is_true(sandbox, "Ready") and pods.is_ready(pod)
             outdated = bool(current and current.is_outdated(sandbox))
             members.append(Member(sandbox, pod, ready, outdated, lifetime or None))
         return members
 
     async def _resize(self, pool: Obj, template: Obj | None, size: int) -> float | None:
-        world, now = self._world, time.time()
+        cluster, now = self._cluster, time.time()
         if template:
             await self._take_in_strays(pool, template)
         members = self._members(pool, template)
         # With no template, nothing could replace a member.
-        stuck_after = world.settings.stuck_after if template else math.inf
+        stuck_after = cluster.settings.stuck_after if template else math.inf
         planned = plan(pool, size, members, stuck_after, now)
-        batch = min(_BATCH_WHILE_BUSY if world.pace.busy else _BATCH, world.settings.max_batch)
+        batch = min(_BATCH_WHILE_BUSY if cluster.gate.busy else _BATCH, cluster.settings.max_batch)
         if planned.delete:
-            await _all(*map(world.sandboxes.delete, planned.delete[:batch]))
+            await _all(*map(cluster.sandboxes.delete, planned.delete[:batch]))
             return now
         if not template or not planned.create:
             self._delayed_until.pop(uid(pool), None)
             return planned.wake_at
         # Their first pass is still to come. The pod or the status that it makes wakes the pool.
         backlog = sum(not member.pod and "status" not in member.sandbox for member in members)
-        room = min(batch, world.settings.max_batch - backlog)
+        room = min(batch, cluster.settings.max_batch - backlog)
         return earliest(await self._refill(pool, template, planned.create, room), planned.wake_at)
 
     async def _refill(self, pool: Obj, template: Obj, missing: int, room: int) -> float | None:
@@ -130,7 +130,7 @@ class Pools:
         held = (self._delayed_until, self._throttled_until)
         if now < (start := max(until.get(uid(pool), 0) for until in held)):
             return start
-        if rate := self._world.settings.max_refill_rate:
+        if rate := self._cluster.settings.max_refill_rate:
             count = min(count, max(1, int(rate)))
             self._throttled_until[uid(pool)] = now + count / rate
         await _all(*(self._add_member(pool, template) for _ in range(count)))
@@ -138,26 +138,28 @@ class Pools:
 
     async def _add_member(self, pool: Obj, template: Obj) -> None:
         suffix = "".join(random.choices(_SUFFIX_LETTERS, k=5))
-        evictable = self._world.settings.evictable_members
+        evictable = self._cluster.settings.evictable_members
         member = new_member(pool, template, suffix, evictable=evictable)
         try:
-            await self._world.sandboxes.create(member)
+            await self._cluster.sandboxes.create(member)
         except ApiError as error:
             # The message goes into status. If it differed each time, each write would wake us.
             raise ApiError(error.status, str(error).replace(suffix, "*")) from None
 
     async def _take_in_strays(self, pool: Obj, template: Obj) -> None:
         """Members that lost their pool, as when it is deleted with `--cascade=orphan`."""
-        world = self._world
-        for stray in list(world.strays_by_pool_hash[hashed_name(pool)]):
+        cluster = self._cluster
+        for stray in list(cluster.strays_by_pool_hash[hashed_name(pool)]):
             if is_deleting(stray) or not is_stray(stray, pool):
                 continue
-            await world.pools.confirm(pool, "generation")  # it may be the one that let them go
-            if world.blueprint(template).matches(stray):
+            await cluster.pools.require_unchanged(
+                pool, "generation"
+            )  # it may be the one that let them go
+            if cluster.revision(template).matches(stray):
                 owners = [*stray["metadata"].get("ownerReferences", ()), owner_reference(pool)]
-                await world.sandboxes.patch(stray, {"metadata": {"ownerReferences": owners}})
+                await cluster.sandboxes.patch(stray, {"metadata": {"ownerReferences": owners}})
             else:
-                await world.sandboxes.delete(stray)
+                await cluster.sandboxes.delete(stray)
 
     async def _report(
         self, pool: Obj, template: Obj | None, size: int, problem: Condition | None
@@ -177,16 +179,16 @@ class Pools:
         if "autoscaling" in pool["spec"]:
             warm_up = autoscaling.warm_up_seconds(pool, (member.sandbox for member in members))
             status |= {"desiredReplicas": size, "warmUpSeconds": warm_up}
-        reported = await self._world.pools.set_status(pool, compact(status))
+        reported = await self._cluster.pools.set_status(pool, compact(status))
 
         was_held = dig(condition(pool, "Degraded"), "reason") == "Unschedulable"
         if problem and problem.reason == "Unschedulable":
             if not was_held:
-                self._world.events.record(
+                self._cluster.events.record(
                     reported, "WarmPoolNotProgressing", problem.message, warning=True
                 )
         elif was_held:
-            self._world.events.record(
+            self._cluster.events.record(
                 reported, "WarmPoolProgressing", "Its members have nodes again"
             )
 

@@ -6,7 +6,7 @@ off it when the template goes, and we delete it when the last Sandbox made from 
 
 from collections import Counter
 
-from sandkeeper.controller.cluster import World, hashed_name
+from sandkeeper.controller.cluster import CachedCluster, hashed_name
 from sandkeeper.kube.client import ApiError, Conflict
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key
@@ -32,14 +32,14 @@ from sandkeeper.policies.pools.template import is_managed
 _PROBED_BY_POLICY = ""  # stands for the port of a Sandbox with no probe of its own
 
 
-class Templates:
-    def __init__(self, world: World) -> None:
-        self._world = world
+class TemplateReconciler:
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
         # By template, how many of its Sandboxes are probed on each port (None: on no port).
         self._ports: dict[Key, Counter[int | str | None]] = {}
         # Urgent, so that a template's NetworkPolicy is there before its pods are.
-        workers = world.settings.template_workers
-        self.queue = Queue("template", self._reconcile, world.pace, workers, lambda key: True)
+        workers = cluster.settings.template_workers
+        self.queue = Queue("template", self._reconcile, cluster.gate, workers, lambda key: True)
 
     def sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
         before, after = _use(old), _use(new)
@@ -58,12 +58,12 @@ class Templates:
                     del self._ports[key]
 
     async def _reconcile(self, key: Key) -> None:
-        world = self._world
-        template, home = world.templates.get(key), world.namespaces.get(("", key[0]))
+        cluster = self._cluster
+        template, home = cluster.templates.get(key), cluster.namespaces.get(("", key[0]))
         if home is None or is_deleting(home):
             return
         policy_key = key[0], f"{key[1]}-network-policy"
-        policy = world.network_policies.get(policy_key)
+        policy = cluster.network_policies.get(policy_key)
         if template is None or is_deleting(template):
             if policy and _is_kept(policy, home) and key not in self._ports:
                 await self._retire(key, policy)
@@ -71,39 +71,39 @@ class Templates:
 
         label = {keys.TEMPLATE_REF_HASH: keys.name_hash(key[1])}
         if not label.items() <= labels(template).items():
-            template = await world.templates.set_metadata(template, {"labels": label})
-        policy = policy or await world.network_policies.read(policy_key)
+            template = await cluster.templates.set_metadata(template, {"labels": label})
+        policy = policy or await cluster.network_policies.read(policy_key)
         foreign = policy and not (owns(template, policy) or _is_kept(policy, home))
         if not is_managed(template):
             if policy and not foreign:
-                await world.templates.confirm(template)
-                await world.network_policies.delete(policy)
+                await cluster.templates.require_unchanged(template)
+                await cluster.network_policies.delete(policy)
             return
         if foreign:
             message = (
                 f'NetworkPolicy "{policy_key[1]}" is not this template\'s, so it is left alone'
             )
-            world.events.record(template, "NetworkPolicyNotOwned", message, warning=True)
+            cluster.events.record(template, "NetworkPolicyNotOwned", message, warning=True)
             raise Retry(None)  # without our label it is not watched, so we would not see it go
         try:
             await self._ensure(key, template, home, policy)
         except ApiError as error:
             if error.refused:
                 # A template has no status, and its pods run whether or not they are isolated.
-                world.events.record(template, "NetworkPolicyRefused", str(error), warning=True)
+                cluster.events.record(template, "NetworkPolicyRefused", str(error), warning=True)
             raise
 
     async def _ensure(self, key: Key, template: Obj, home: Obj, policy: Obj | None) -> None:
-        world = self._world
+        cluster = self._cluster
         twins = [
             t
-            for t in world.templates_by_namespace[key[0]]
+            for t in cluster.templates_by_namespace[key[0]]
             if hashed_name(t) == hashed_name(template)
         ]
         narrowed = dig(policy, "spec", "podSelector", "matchLabels", keys.TEMPLATE_ID)
         ports = self._probe_ports(key, template, home)
         spec = network_policy.spec(
-            template, ports, world.settings, collides=len(twins) > 1 or bool(narrowed)
+            template, ports, cluster.settings, collides=len(twins) > 1 or bool(narrowed)
         )
         metadata = dig(policy, "metadata", default={}) | {
             "name": f"{key[1]}-network-policy",
@@ -113,8 +113,8 @@ class Templates:
         }
         wanted = {"metadata": metadata, "spec": spec}
         if policy:
-            await world.network_policies.update(policy, policy | wanted)
-        elif not owns(template, await world.network_policies.create(wanted)):
+            await cluster.network_policies.update(policy, policy | wanted)
+        elif not owns(template, await cluster.network_policies.create(wanted)):
             raise Conflict(409, "somebody else has just made a NetworkPolicy of that name")
 
     def _probe_ports(self, key: Key, template: Obj, home: Obj) -> set[int | str]:
@@ -122,20 +122,20 @@ class Templates:
         if _PROBED_BY_POLICY in ports:
             claimed = dig(template, "spec", "claimedPodMetadata", "labels", default={})
             of_pod = pod_labels(template) | claimed
-            matching = matching_policies(self._world.policies.all(), labels(home), of_pod)
+            matching = matching_policies(self._cluster.sandbox_policies.all(), labels(home), of_pod)
             if probe := chosen_probe({}, matching)[0]:
                 ports.add(rules.probe_port(probe))
         return {port for port in ports if port}
 
     async def _retire(self, key: Key, policy: Obj) -> None:
         """Pods outlive their Sandboxes by their grace period, and stay isolated until they end."""
-        world = self._world
+        cluster = self._cluster
         selector = policy["spec"]["podSelector"].get("matchLabels", {})
         query = {"labelSelector": ",".join(map("=".join, selector.items())), "limit": 1}
-        left = await world.client.request("GET", world.pods.resource.path(key[0]), params=query)
+        left = await cluster.client.request("GET", cluster.pods.resource.path(key[0]), params=query)
         if left["items"]:
             raise Retry(None)
-        await world.network_policies.delete(policy)
+        await cluster.network_policies.delete(policy)
 
 
 def _own_port(obj: Obj) -> int | str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sandkeeper.controller.cluster import World
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.sandboxes import ownership, service, volumes
 from sandkeeper.controller.sandboxes import pod as pod_child
 from sandkeeper.controller.sandboxes.ownership import ChildError
@@ -14,19 +14,19 @@ from sandkeeper.policies.conditions import PERMANENT, Children
 from sandkeeper.policies.objects import Obj, is_deleting, is_true, owns, uid
 
 
-async def reconcile(world: World, sandbox: Obj) -> Children:
-    owned = world.pods_by_owner[uid(sandbox)]
-    found = Children(pod_count=len(owned), pod=world.pod_of(sandbox) if len(owned) == 1 else None)
+async def reconcile(cluster: CachedCluster, sandbox: Obj) -> Children:
+    owned = cluster.pods_by_owner[uid(sandbox)]
+    found = Children(pod_count=len(owned), pod=cluster.pod_of(sandbox) if len(owned) == 1 else None)
     with _reported(found):
-        await volumes.ensure(world, sandbox)
+        await volumes.ensure(cluster, sandbox)
     if found.pod_count <= 1:
         with _reported(found, of_pod=True):
             if pods.is_suspended(sandbox):
-                await _stop_pod(world, sandbox, found)
+                await _stop_pod(cluster, sandbox, found)
             elif found.pod or not found.error:  # never start on somebody else's volume
-                await _run_pod(world, sandbox, found)
+                await _run_pod(cluster, sandbox, found)
     with _reported(found):
-        found.service = await service.ensure(world, sandbox)
+        found.service = await service.ensure(cluster, sandbox)
     return found
 
 
@@ -50,22 +50,22 @@ def _reported(found: Children, *, of_pod: bool = False) -> Iterator[None]:
     found.pod_failed |= of_pod
 
 
-async def _run_pod(world: World, sandbox: Obj, found: Children) -> None:
+async def _run_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> None:
     pod = (
         found.pod
-        or await pod_child.find(world, sandbox, live=False)
-        or await ownership.create(world.pods, pod_child.build(sandbox))
+        or await pod_child.find(cluster, sandbox, live=False)
+        or await ownership.create(cluster.pods, pod_child.build(sandbox))
     )
     if owns(sandbox, pod):
         found.pod = pod
     else:
         found.foreign_pod = True
-    found.pod = await pod_child.keep_in_step(world, sandbox, pod)
+    found.pod = await pod_child.keep_in_step(cluster, sandbox, pod)
 
 
-async def _stop_pod(world: World, sandbox: Obj, found: Children) -> None:
+async def _stop_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> None:
     confirmed = is_true(sandbox, "Suspended")
-    pod = found.pod or await pod_child.find(world, sandbox, live=not confirmed)
+    pod = found.pod or await pod_child.find(cluster, sandbox, live=not confirmed)
     if pod is None:
         return
     if not owns(sandbox, pod):
@@ -73,12 +73,12 @@ async def _stop_pod(world: World, sandbox: Obj, found: Children) -> None:
         return
     found.pod = pod
     if not is_deleting(pod):
-        await world.sandboxes.confirm(sandbox)  # it may have been resumed since
-        await world.pods.delete(pod)
+        await cluster.sandboxes.require_unchanged(sandbox)  # it may have been resumed since
+        await cluster.pods.delete(pod)
 
 
-def remains(world: World, sandbox: Obj) -> tuple[list[Obj], Obj | None]:
+def remains(cluster: CachedCluster, sandbox: Obj) -> tuple[list[Obj], Obj | None]:
     """The Pods and the Service that an expired Sandbox still has to lose."""
-    running = [pod for pod in world.pods_by_owner[uid(sandbox)] if not is_deleting(pod)]
-    found = world.services.get(key_of(sandbox))
+    running = [pod for pod in cluster.pods_by_owner[uid(sandbox)] if not is_deleting(pod)]
+    found = cluster.services.get(key_of(sandbox))
     return running, found if found and owns(sandbox, found) and not is_deleting(found) else None

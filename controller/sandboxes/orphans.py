@@ -9,34 +9,34 @@ blocking its owner's deletion makes the collector look that owner up by UID, and
 import asyncio
 from collections.abc import Iterator
 
-from sandkeeper.controller.cluster import World
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key
-from sandkeeper.kube.store import Kind
+from sandkeeper.kube.store import Store
 from sandkeeper.policies.objects import Obj, dig, is_deleting, namespace, owner, uid
 
 # Nearly always the collector has done its work by then, and we send nothing.
 _PATIENCE_SECONDS = 30
 
 
-class Orphans:
+class OrphanReconciler:
     """The queue's keys are a namespace and the UID of an owner that seems to be gone."""
 
-    def __init__(self, world: World) -> None:
-        self.queue = Queue("orphan", self._reconcile, world.pace, workers=1)
-        self._owners = {"Sandbox": world.sandboxes}
-        if world.settings.extensions:
-            self._owners |= {"SandboxClaim": world.claims, "SandboxWarmPool": world.pools}
+    def __init__(self, cluster: CachedCluster) -> None:
+        self.queue = Queue("orphan", self._reconcile, cluster.gate, workers=1)
+        self._owners = {"Sandbox": cluster.sandboxes}
+        if cluster.settings.extensions:
+            self._owners |= {"SandboxClaim": cluster.claims, "SandboxWarmPool": cluster.pools}
         self._dependents = {
-            world.sandboxes: world.sandboxes_by_owner,
-            world.pods: world.pods_by_owner,
-            world.services: world.services_by_owner,
-            world.volumes: world.volumes_by_owner,
+            cluster.sandboxes: cluster.sandboxes_by_owner,
+            cluster.pods: cluster.pods_by_owner,
+            cluster.services: cluster.services_by_owner,
+            cluster.volumes: cluster.volumes_by_owner,
         }
-        for kind in self._owners.values():
-            kind.listeners.append(self._owner_changed)
-        for kind in self._dependents:
-            kind.listeners.append(self._dependent_changed)
+        for store in self._owners.values():
+            store.listeners.append(self._owner_changed)
+        for store in self._dependents:
+            store.listeners.append(self._dependent_changed)
 
     def _owner_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and (new is None or uid(new) != uid(old)):
@@ -61,21 +61,21 @@ class Orphans:
                 return None if cached and uid(cached) == ref["uid"] else ref
         return None
 
-    def _orphans(self, key: Key) -> Iterator[tuple[Kind, Obj, Obj]]:
-        for kind, by_owner in self._dependents.items():
+    def _orphans(self, key: Key) -> Iterator[tuple[Store, Obj, Obj]]:
+        for store, by_owner in self._dependents.items():
             for dependent in by_owner[key[1]]:
                 if not is_deleting(dependent) and (ref := self._lost_owner(dependent)):
-                    yield kind, dependent, ref
+                    yield store, dependent, ref
 
     async def _reconcile(self, key: Key) -> None:
         # One dependent is enough: the collector then takes all of that owner's.
         if not (found := next(self._orphans(key), None)):
             return
-        kind, dependent, ref = found
+        store, dependent, ref = found
         live = await self._owners[ref["kind"]].read((key[0], ref["name"]))
         if ref.get("blockOwnerDeletion") and dig(live, "metadata", "uid") != ref["uid"]:
             references = [
                 each | {"blockOwnerDeletion": False} if each is ref else each
                 for each in dependent["metadata"]["ownerReferences"]
             ]
-            await kind.patch(dependent, {"metadata": {"ownerReferences": references}})
+            await store.patch(dependent, {"metadata": {"ownerReferences": references}})

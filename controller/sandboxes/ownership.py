@@ -1,7 +1,7 @@
 """Whose child is it? Identity is the owner's UID; a name or a hash only lets us adopt."""
 
 from sandkeeper.kube.client import ApiError
-from sandkeeper.kube.store import Kind
+from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import PERMANENT
 from sandkeeper.policies.objects import Obj, labels, name, namespace, owner, owner_reference, owns
@@ -24,10 +24,10 @@ def tracking_label(sandbox: Obj) -> dict[str, str]:
     return {keys.NAME_HASH: keys.name_hash(name(sandbox))}
 
 
-async def create(kind: Kind, child: Obj) -> Obj:
+async def create(store: Store, child: Obj) -> Obj:
     """Return what has the child's name now, which may be somebody else's."""
     try:
-        return await kind.create(child)
+        return await store.create(child)
     except ApiError as error:
         if not error.refused:
             raise

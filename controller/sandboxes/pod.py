@@ -1,6 +1,6 @@
 """A Sandbox's Pod: made from its template, with its metadata kept in step."""
 
-from sandkeeper.controller.cluster import World
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.sandboxes import ownership, volumes
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import (
@@ -61,7 +61,7 @@ def build(sandbox: Obj) -> Obj:
     return {"metadata": metadata, "spec": spec}
 
 
-async def find(world: World, sandbox: Obj, *, live: bool) -> Obj | None:
+async def find(cluster: CachedCluster, sandbox: Obj, *, live: bool) -> Obj | None:
     """The Pod that has this Sandbox's pod name, whoever owns it.
 
     The cache has only labelled pods; `live` also looks for the others.
@@ -69,14 +69,14 @@ async def find(world: World, sandbox: Obj, *, live: bool) -> Obj | None:
     recorded = annotations(sandbox).get(keys.POD_NAME, name(sandbox))
     for pod_name in dict.fromkeys([recorded, name(sandbox)]):
         key = namespace(sandbox), pod_name
-        pod = world.pods.get(key)
+        pod = cluster.pods.get(key)
         if pod is None and (live or pod_name != name(sandbox)):
-            pod = await world.pods.read(key)
+            pod = await cluster.pods.read(key)
         if pod:
             return pod
     return None
 
 
-async def keep_in_step(world: World, sandbox: Obj, pod: Obj) -> Obj:
+async def keep_in_step(cluster: CachedCluster, sandbox: Obj, pod: Obj) -> Obj:
     metadata = propagated(sandbox, ownership.owned_metadata(sandbox, pod, "pod"))
-    return await world.pods.update(pod, pod | {"metadata": metadata})
+    return await cluster.pods.update(pod, pod | {"metadata": metadata})

@@ -4,11 +4,11 @@ import dataclasses
 import time
 
 from sandkeeper.controller.activity.prober import Prober
-from sandkeeper.controller.cluster import World
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime import actions, extend
-from sandkeeper.controller.lifetime.policy_status import SandboxPolicies
-from sandkeeper.controller.metrics import counters
-from sandkeeper.controller.pools.available import Shelf
+from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
+from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.controller.sandboxes import children as children
 from sandkeeper.kube.client import unless_refused
 from sandkeeper.kube.queue import Queue, Retry, earliest
@@ -17,8 +17,8 @@ from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.activity.clock import should_wake
 from sandkeeper.policies.conditions import Children
 from sandkeeper.policies.lifetime.sandbox import (
-    Schedule,
-    sandbox_schedule,
+    Timeline,
+    sandbox_timeline,
     shutdown_time,
     was_ready,
 )
@@ -38,32 +38,34 @@ from sandkeeper.policies.sandboxes import events
 from sandkeeper.policies.times import format_time
 
 
-class Sandboxes:
-    def __init__(self, world: World, shelf: Shelf, policies: SandboxPolicies) -> None:
-        self._world, self._shelf, self._policies = world, shelf, policies
+class SandboxReconciler:
+    def __init__(
+        self, cluster: CachedCluster, available: AvailableMembers, policies: PolicyStatusReconciler
+    ) -> None:
+        self._cluster, self._available, self._policies = cluster, available, policies
         # Cold starts can be slow, and must leave requests in flight for warm claims. Nor may they
         # hold refills up, which would make yet more claims start cold.
-        workers = min(world.settings.sandbox_workers, max(1, world.settings.max_in_flight // 2))
+        workers = min(cluster.settings.sandbox_workers, max(1, cluster.settings.max_in_flight // 2))
         self.queue = Queue(
-            "sandbox", self._reconcile, world.pace, workers, self._is_urgent, holds_others=False
+            "sandbox", self._reconcile, cluster.gate, workers, self._is_urgent, holds_others=False
         )
-        self.prober = Prober(world, finished=self.queue.add)
+        self.prober = Prober(cluster, finished=self.queue.add)
 
     def _is_urgent(self, key: Key) -> bool:
         """While a claim waits for it."""
-        sandbox = self._world.sandboxes.get(key)
-        claim = sandbox and self._world.claim_of(sandbox)
-        return bool(claim and not was_ready(claim) and not self._shelf.is_reserved(key))
+        sandbox = self._cluster.sandboxes.get(key)
+        claim = sandbox and self._cluster.claim_of(sandbox)
+        return bool(claim and not was_ready(claim) and not self._available.is_reserved(key))
 
     async def _reconcile(self, key: Key) -> float | None:
-        world = self._world
-        sandbox = world.sandboxes.get(key)
+        cluster = self._cluster
+        sandbox = cluster.sandboxes.get(key)
         if sandbox is None or is_deleting(sandbox):
             self.prober.forget(key)
             self._policies.observe(key, None)
             return None
-        claim = world.claim_of(sandbox)
-        unknown_claim = owner(sandbox, "SandboxClaim") and not claim and world.settings.extensions
+        claim = cluster.claim_of(sandbox)
+        unknown_claim = owner(sandbox, "SandboxClaim") and not claim and cluster.settings.extensions
         # Any other finalizer can keep a deleted claim for ever, and deadlines must hold meanwhile.
         collected = (
             claim
@@ -71,13 +73,13 @@ class Sandboxes:
             and "foregroundDeletion" in claim["metadata"].get("finalizers", ())
         )
         # Each of these wakes the Sandbox when it changes.
-        if unknown_claim or collected or self._shelf.is_reserved(key):
+        if unknown_claim or collected or self._available.is_reserved(key):
             return None
 
-        sandbox = await extend.extend_sandbox(world, sandbox, claim)
+        sandbox = await extend.extend_sandbox(cluster, sandbox, claim)
         sandbox = await self._wake(sandbox, claim)
         found = (
-            None if await self._has_expired(sandbox) else await children.reconcile(world, sandbox)
+            None if await self._has_expired(sandbox) else await children.reconcile(cluster, sandbox)
         )
         if found:
             sandbox = await self._name_pod(sandbox, found)
@@ -91,53 +93,53 @@ class Sandboxes:
     async def _report_and_enforce(
         self, key: Key, before: Obj, claim: Obj | None, found: Children | None
     ) -> float | None:
-        world, now, pod = self._world, time.time(), found.pod if found else None
+        cluster, now, pod = self._cluster, time.time(), found.pod if found else None
         status = self._status(before, found, now)
-        situation = world.situation(
+        inputs = cluster.deadline_inputs(
             before | {"status": before.get("status", {}) | status}, pod, claim
         )
-        if situation is None:
+        if inputs is None:
             return None
         probed = self.prober.result(key)
         unseen = not dig(before, "status", "conditions")
-        schedule = sandbox_schedule(situation, now, probed, unseen=unseen)
-        if found is None and "ttl" not in schedule.status:
-            status, schedule.status = {"conditions": status["conditions"]}, {}
-        sandbox = await world.sandboxes.set_status(before, compact(status) | schedule.status)
+        timeline = sandbox_timeline(inputs, now, probed, unseen=unseen)
+        if found is None and "ttl" not in timeline.status:
+            status, timeline.status = {"conditions": status["conditions"]}, {}
+        sandbox = await cluster.sandboxes.set_status(before, compact(status) | timeline.status)
         self.prober.recorded(key, probed)
-        self._policies.observe(key, schedule)
-        self._tell(before, sandbox, pod, schedule)
+        self._policies.observe(key, timeline)
+        self._tell(before, sandbox, pod, timeline)
 
         if keys.PAUSED_BY in annotations(sandbox) and not pods.is_suspended(sandbox):
             # Only now that status has the new run, or a crash could lose the resume.
             unmarked = {"metadata": {"annotations": {keys.PAUSED_BY: None}}}
-            sandbox = await world.sandboxes.patch(sandbox, unmarked)
-            world.events.record(sandbox, "Resumed", "Resumed, with a full new idle period")
+            sandbox = await cluster.sandboxes.patch(sandbox, unmarked)
+            cluster.events.record(sandbox, "Resumed", "Resumed, with a full new idle period")
         later = None
-        due = schedule.due(now)
+        due = timeline.due(now)
         if due and due.cause == "ShutdownTime" and found:
             later = actions.shortly(due, now)  # Ready turns SandboxExpired first
         elif due:
-            judged = dataclasses.replace(situation, sandbox=sandbox)
-            later = await actions.end_sandbox(world, judged, due)
-        elif pod and schedule.probe and schedule.probe_at:
-            if schedule.probe_at <= now:
-                self.prober.start(key, schedule.probe, pod)
+            judged = dataclasses.replace(inputs, sandbox=sandbox)
+            later = await actions.end_sandbox(cluster, judged, due)
+        elif pod and timeline.probe and timeline.probe_at:
+            if timeline.probe_at <= now:
+                self.prober.start(key, timeline.probe, pod)
             else:
-                later = schedule.probe_at
-        return earliest(later, schedule.next_wake(now))
+                later = timeline.probe_at
+        return earliest(later, timeline.next_wake(now))
 
     async def _wake(self, sandbox: Obj, claim: Obj | None) -> Obj:
         if not should_wake(sandbox, claim):
             return sandbox
-        return await self._world.sandboxes.patch(sandbox, {"spec": {"operatingMode": "Running"}})
+        return await self._cluster.sandboxes.patch(sandbox, {"spec": {"operatingMode": "Running"}})
 
     async def _has_expired(self, sandbox: Obj) -> bool:
         at = shutdown_time(sandbox["spec"])
         if at is None or at > time.time():
             return False
         reported = dig(condition(sandbox, "Ready"), "reason") == "SandboxExpired"
-        return reported or not await actions.wait_for_server(self._world.sandboxes, sandbox, at)
+        return reported or not await actions.wait_for_server(self._cluster.sandboxes, sandbox, at)
 
     async def _name_pod(self, sandbox: Obj, found: Children) -> Obj:
         pod_name = found.pod and name(found.pod)
@@ -145,7 +147,7 @@ class Sandboxes:
             return sandbox
         patch = {"metadata": {"annotations": {keys.POD_NAME: pod_name}}}
         with unless_refused():
-            return await self._world.sandboxes.patch(sandbox, patch)
+            return await self._cluster.sandboxes.patch(sandbox, patch)
         return sandbox
 
     def _status(self, sandbox: Obj, found: Children | None, now: float) -> Obj:
@@ -156,7 +158,7 @@ class Sandboxes:
             return {"conditions": stored, "firstReadyTime": first_ready}
         stored = conditions.stamped(conditions.sandbox_conditions(sandbox, found), sandbox, now)
         seen = found.pod or found.foreign_pod or dig(sandbox, "status", "selector")
-        domain = f"{namespace(sandbox)}.svc.{self._world.settings.cluster_domain}"
+        domain = f"{namespace(sandbox)}.svc.{self._cluster.settings.cluster_domain}"
         ready = stored[0]["status"] == "True"
         return {
             "conditions": stored,
@@ -168,10 +170,10 @@ class Sandboxes:
             "serviceFQDN": found.service and f"{name(found.service)}.{domain}",
         }
 
-    def _tell(self, before: Obj, sandbox: Obj, pod: Obj | None, schedule: Schedule) -> None:
+    def _tell(self, before: Obj, sandbox: Obj, pod: Obj | None, timeline: Timeline) -> None:
         if sandbox is before:
             return
         if pod:
-            counters.pod_started(before, sandbox, pod)
-        for reason, message in events.warnings(before, sandbox, schedule):
-            self._world.events.record(sandbox, reason, message, warning=True)
+            metrics.pod_started(before, sandbox, pod)
+        for reason, message in events.warnings(before, sandbox, timeline):
+            self._cluster.events.record(sandbox, reason, message, warning=True)

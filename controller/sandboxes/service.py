@@ -2,7 +2,7 @@
 
 import itertools
 
-from sandkeeper.controller.cluster import World, hashed_name
+from sandkeeper.controller.cluster import CachedCluster, hashed_name
 from sandkeeper.controller.sandboxes import ownership
 from sandkeeper.controller.sandboxes.ownership import ChildError
 from sandkeeper.kube.resource import key_of
@@ -34,9 +34,9 @@ def ports(pod_spec: Obj) -> list[Obj]:
     ]
 
 
-def _spec(world: World, sandbox: Obj, service: Obj | None) -> Obj:
+def _spec(cluster: CachedCluster, sandbox: Obj, service: Obj | None) -> Obj:
     selector = ownership.tracking_label(sandbox)
-    collides = len(world.sandboxes_by_hash[hashed_name(sandbox)]) > 1
+    collides = len(cluster.sandboxes_by_hash[hashed_name(sandbox)]) > 1
     if collides or dig(service, "spec", "selector", keys.SANDBOX_UID):
         selector[keys.SANDBOX_UID] = uid(sandbox)
     spec = {
@@ -50,17 +50,17 @@ def _spec(world: World, sandbox: Obj, service: Obj | None) -> Obj:
     return compact(spec)
 
 
-async def ensure(world: World, sandbox: Obj) -> Obj | None:
+async def ensure(cluster: CachedCluster, sandbox: Obj) -> Obj | None:
     """Return the Service that the Sandbox has now, if any."""
-    wanted, service = sandbox["spec"].get("service"), world.services.get(key_of(sandbox))
+    wanted, service = sandbox["spec"].get("service"), cluster.services.get(key_of(sandbox))
     if service and wanted is False and owns(sandbox, service):
-        await world.services.delete(service)
+        await cluster.services.delete(service)
     if wanted is False or not (wanted or (service and owner(service))):
         return None
     if service is None:
         metadata = ownership.metadata(sandbox, name(sandbox))
-        body = {"metadata": metadata, "spec": _spec(world, sandbox, None)}
-        service = await ownership.create(world.services, body)
+        body = {"metadata": metadata, "spec": _spec(cluster, sandbox, None)}
+        service = await ownership.create(cluster.services, body)
 
     metadata = ownership.owned_metadata(sandbox, service, "service")
     if not owns(sandbox, service) and (address := service["spec"].get("clusterIP")) != "None":
@@ -68,5 +68,5 @@ async def ensure(world: World, sandbox: Obj) -> Obj | None:
             f'cannot adopt service "{name(service)}": ClusterIP is "{address}" '
             '(expected "None", field is immutable)'
         )
-    spec = _spec(world, sandbox, service) if wanted else service["spec"]
-    return await world.services.update(service, service | {"metadata": metadata, "spec": spec})
+    spec = _spec(cluster, sandbox, service) if wanted else service["spec"]
+    return await cluster.services.update(service, service | {"metadata": metadata, "spec": spec})

@@ -1,6 +1,6 @@
 """A Sandbox's PersistentVolumeClaims. They are made once and never deleted by us."""
 
-from sandkeeper.controller.cluster import World
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.sandboxes import ownership
 from sandkeeper.controller.sandboxes.ownership import ChildError
 from sandkeeper.policies.conditions import PERMANENT
@@ -18,17 +18,17 @@ def claim_names(sandbox: Obj) -> dict[str, str]:
     return {volume: f"{volume}-{name(sandbox)}" for volume in volumes}
 
 
-async def ensure(world: World, sandbox: Obj) -> None:
+async def ensure(cluster: CachedCluster, sandbox: Obj) -> None:
     entries = sandbox["spec"].get("volumeClaimTemplates", ())
     for entry, pvc_name in zip(entries, claim_names(sandbox).values(), strict=True):
-        pvc = world.volumes.get((namespace(sandbox), pvc_name))
+        pvc = cluster.volumes.get((namespace(sandbox), pvc_name))
         if pvc is None:
             metadata = ownership.metadata(sandbox, pvc_name)
             metadata["labels"] = labels(entry) | metadata["labels"]
             metadata["annotations"] = annotations(entry)
             pvc = await ownership.create(
-                world.volumes, {"metadata": metadata, "spec": entry["spec"]}
+                cluster.volumes, {"metadata": metadata, "spec": entry["spec"]}
             )
         owned = ownership.owned_metadata(sandbox, pvc, "PVC")
         if not is_deleting(pvc):
-            await world.volumes.update(pvc, pvc | {"metadata": owned})
+            await cluster.volumes.update(pvc, pvc | {"metadata": owned})

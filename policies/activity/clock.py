@@ -15,7 +15,7 @@ _SPREAD_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProbeReply:
     """What a workload said of itself."""
 
     last_activity: float | None = None  # None: nothing since the last probe
@@ -29,7 +29,7 @@ class ProbeResult:
     end: float
     result: str  # Success, Failure or Timeout
     message: str = ""
-    reading: Reading | None = None
+    reply: ProbeReply | None = None
 
 
 def new_heartbeats(sandbox: Obj, claim: Obj | None) -> dict[str, str]:
@@ -96,16 +96,16 @@ def advance(
 
 
 def _active_at(probed: ProbeResult, clock: Obj) -> float:
-    if probed.reading is None:
+    if probed.reply is None:
         return 0
     # Work that the previous probe found may have ended a moment before this one.
-    if probed.reading.busy or dig(clock, "lastProbe", "busy"):
+    if probed.reply.busy or dig(clock, "lastProbe", "busy"):
         return probed.end
-    return min(probed.reading.last_activity or 0, probed.end)
+    return min(probed.reply.last_activity or 0, probed.end)
 
 
 def _probe_record(probed: ProbeResult, clock: Obj) -> Obj:
-    busy = probed.reading.busy if probed.reading else dig(clock, "lastProbe", "busy")
+    busy = probed.reply.busy if probed.reply else dig(clock, "lastProbe", "busy")
     record = {
         "startTime": format_time(probed.start),
         "endTime": format_time(probed.end),

@@ -61,7 +61,7 @@ def exec_permission(request: Request) -> Findings:
     paths = [("activityProbe", "podExec", "script"), ("activityProbe", "podExec", "container")]
     widened = any(request.changes("spec", *path) for path in [*paths, ("match",)])
     if widened and "podExec" in request.spec.get("activityProbe", {}):
-        refusal = request.world.exec_refusal(request.namespace)
+        refusal = request.lookups.exec_refusal(request.namespace)
         if refusal:
             fix = "get the right to create pods/exec, or use another probe"
             yield Violation(f"{_PROBE}.podExec", refusal, fix)

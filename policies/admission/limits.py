@@ -6,7 +6,7 @@ from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission import lifetime
 from sandkeeper.policies.admission.request import Caution, Findings, Request, Unknown, show
 from sandkeeper.policies.lifetime import ttl
-from sandkeeper.policies.lifetime.limits import Ceiling, is_audit, pod_labels
+from sandkeeper.policies.lifetime.limits import PolicyLimit, is_audit, pod_labels
 from sandkeeper.policies.objects import Obj, dig, labels, name
 from sandkeeper.policies.selectors import matches
 from sandkeeper.policies.times import format_time, read_time
@@ -18,7 +18,7 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 def holding(request: Request) -> Iterator[Obj]:
     """Yield the policies that surely match; then raise Unknown if others may."""
     doubt = None
-    for policy in request.world.policies():
+    for policy in request.lookups.policies():
         match = dig(policy, "spec", "match")
         try:
             of_namespace = _namespace_labels(request, _keys(match, "matchNamespace"))
@@ -87,7 +87,7 @@ def _beyond(request: Request, policy: Obj, at: float, field: str) -> Findings:
     latest = (ttl.birth(sandbox) if sandbox else request.now) + most
     for terms in dig(sandbox, "status", "policies", default=()):
         if terms.get("name") == name(policy):
-            latest = max(latest, Ceiling(policy, terms).not_before)
+            latest = max(latest, PolicyLimit(policy, terms).not_before)
     if at > latest:
         allows = f"the {most} seconds that policy {show(name(policy))} allows"
         problem = f"an expiry at {format_time(at)} is past {allows}"
@@ -120,7 +120,7 @@ def _keys(match: Obj | None, part: str) -> set[str]:
 
 
 def _namespace_labels(request: Request, wanted: set[str]) -> dict[str, str]:
-    found = request.world.find("Namespace", request.namespace) if wanted - {_NAME_LABEL} else None
+    found = request.lookups.find("Namespace", request.namespace) if wanted - {_NAME_LABEL} else None
     return labels(found) | {_NAME_LABEL: request.namespace}
 
 

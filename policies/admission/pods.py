@@ -63,7 +63,7 @@ def dry_run(request: Request) -> Findings:
     if any(_bad_quantities(pod)):
         return  # Kubernetes would stop there too, and not say where
     claims_add_volumes = request.spec.get("volumeClaimTemplatesPolicy") in ("Allowed", "Overrides")
-    for finding in request.world.pod_findings(request.namespace, pod):
+    for finding in request.lookups.pod_findings(request.namespace, pod):
         field, volume = _POD + finding.field, _VOLUME.fullmatch(finding.field)
         if volume and int(volume[1]) in entry_at:
             rest = volume[3] if volume[2] else f".metadata{volume[3]}"

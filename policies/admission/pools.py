@@ -29,7 +29,7 @@ def size(request: Request) -> Findings:
 
 def claim_metadata(request: Request) -> Findings:
     if request.spec.get("additionalPodMetadata"):
-        domains = request.world.label_domains()
+        domains = request.lookups.label_domains()
         for part, key, detail in inputs.metadata_faults(request.obj, domains):
             field = field_name(["spec", "additionalPodMetadata", f"{part}s", key])
             yield Violation(field, "is not allowed", detail)

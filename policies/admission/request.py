@@ -20,7 +20,7 @@ class Unknown(Exception):
     """A fact cannot be had, so a check is skipped. The text names what went unchecked."""
 
 
-class World(Protocol):
+class Lookups(Protocol):
     """What checks may ask about other objects. Any method may raise Unknown."""
 
     def find(self, kind: str, name: str, namespace: str = "") -> Obj | None: ...
@@ -45,7 +45,7 @@ class Request:
     namespace: str
     obj: Obj
     old: Obj | None
-    world: World
+    lookups: Lookups
     now: float
 
     @property
@@ -61,7 +61,7 @@ class Request:
         return bool(dig(self.obj, *path) != dig(self.old, *path))
 
     def find(self, kind: str, name: str | None) -> Obj | None:
-        return self.world.find(kind, name, self.namespace) if name else None
+        return self.lookups.find(kind, name, self.namespace) if name else None
 
     def template(self) -> Obj | None:
         """The template that a pool or a claim leads to."""

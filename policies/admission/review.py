@@ -14,7 +14,7 @@ from sandkeeper.policies.admission import (
     pools,
 )
 from sandkeeper.policies.admission.defaults import default_patch
-from sandkeeper.policies.admission.request import Caution, Findings, Request, Unknown, World
+from sandkeeper.policies.admission.request import Caution, Findings, Lookups, Request, Unknown
 from sandkeeper.policies.admission.shape import conform, size_faults
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.times import format_time
@@ -81,21 +81,21 @@ class Write:
     old: Obj | None = None
 
 
-def mutate(write: Write, world: World, now: float) -> Verdict:
+def mutate(write: Write, lookups: Lookups, now: float) -> Verdict:
     """Give the defaults. Refuse here what the CRD would refuse before `validate` is called."""
     if oversized := size_faults(write.obj) or size_faults(write.old):
         return Verdict(oversized)
-    request, shape_faults = _request(write, world, now, strict=False)
+    request, shape_faults = _request(write, lookups, now, strict=False)
     if shape_faults or any(any(check(request)) for check in _IN_CRD.get(write.kind, ())):
-        verdict = validate(write, world, now)
+        verdict = validate(write, lookups, now)
         return verdict if verdict.faults else Verdict()
     return Verdict(patch=default_patch(write.kind, write.obj, request.old, now))
 
 
-def validate(write: Write, world: World, now: float, *, strict: bool = False) -> Verdict:
+def validate(write: Write, lookups: Lookups, now: float, *, strict: bool = False) -> Verdict:
     if oversized := size_faults(write.obj) or size_faults(write.old):
         return Verdict(oversized)
-    request, shape_faults = _request(write, world, now, strict=strict)
+    request, shape_faults = _request(write, lookups, now, strict=strict)
     verdict = Verdict()
     earlier = set(conform(write.kind, write.old)[1] if write.old and shape_faults else ())
     verdict.faults += [fault for fault in shape_faults if fault not in earlier]
@@ -112,7 +112,7 @@ def validate(write: Write, world: World, now: float, *, strict: bool = False) ->
 
 
 def _request(
-    write: Write, world: World, now: float, *, strict: bool
+    write: Write, lookups: Lookups, now: float, *, strict: bool
 ) -> tuple[Request, list[Violation]]:
     obj, faults = conform(write.kind, write.obj, strict=strict)
     old = write.old and conform(write.kind, write.old)[0]
@@ -123,7 +123,7 @@ def _request(
         "ownerReferences": dig(old, "metadata", "ownerReferences"),
     }
     obj = obj | {"metadata": obj["metadata"] | stored, "status": dig(old, "status", default={})}
-    return Request(write.kind, write.namespace, obj, old, world, now), faults
+    return Request(write.kind, write.namespace, obj, old, lookups, now), faults
 
 
 def _new_findings(check: Check, request: Request, verdict: Verdict) -> list[Violation]:

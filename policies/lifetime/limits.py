@@ -17,7 +17,7 @@ _SOFT_TERMS = ("defaultSeconds", "secondsSinceActive", "minRunningSeconds")
 
 
 @dataclass(frozen=True)
-class Ceiling:
+class PolicyLimit:
     """One policy's hold on one Sandbox."""
 
     policy: Obj
@@ -85,7 +85,7 @@ def policy_limits(
     *,
     first_sight: bool,
     now: float,
-) -> list[Ceiling]:
+) -> list[PolicyLimit]:
     """`first_sight`: no status has been written since the Sandbox was created or claimed."""
     stored = {terms["uid"]: terms for terms in dig(sandbox, "status", "policies", default=[])}
     born = ttl.birth(sandbox)
@@ -101,7 +101,7 @@ def policy_limits(
             terms["audit"] = True
         elif before or not first_sight or born < _in_force_since(policy, namespace):
             terms |= _graces(terms, before, now)
-        found.append(Ceiling(policy, terms))
+        found.append(PolicyLimit(policy, terms))
     return found
 
 

@@ -15,7 +15,7 @@ from sandkeeper.policies.activity.clock import (
     without_probe,
 )
 from sandkeeper.policies.lifetime import ttl
-from sandkeeper.policies.lifetime.limits import Ceiling, pod_labels, policy_limits
+from sandkeeper.policies.lifetime.limits import PolicyLimit, pod_labels, policy_limits
 from sandkeeper.policies.lifetime.ttl import Timer
 from sandkeeper.policies.objects import (
     Obj,
@@ -58,7 +58,7 @@ class Deadline:
 
 
 @dataclass(frozen=True)
-class Situation:
+class DeadlineInputs:
     """Everything that a Sandbox's deadlines depend on."""
 
     sandbox: Obj
@@ -71,7 +71,7 @@ class Situation:
 
 
 @dataclass
-class Schedule:
+class Timeline:
     status: Obj = field(default_factory=dict)  # the fields of status that show it
     deadlines: list[Deadline] = field(default_factory=list)
     probe: Obj | None = None
@@ -104,63 +104,63 @@ def has_expired(sandbox: Obj, now: float) -> bool:
     return at is not None and at <= now
 
 
-def sandbox_schedule(
-    situation: Situation, now: float, probed: ProbeResult | None = None, *, unseen: bool = False
-) -> Schedule:
+def sandbox_timeline(
+    inputs: DeadlineInputs, now: float, probed: ProbeResult | None = None, *, unseen: bool = False
+) -> Timeline:
     """`unseen`: the Sandbox had no status before this pass."""
-    sandbox, claim = situation.sandbox, situation.claim
-    schedule = Schedule()
+    sandbox, claim = inputs.sandbox, inputs.claim
+    timeline = Timeline()
     if (at := shutdown_time(sandbox["spec"])) is not None:
         deletes = sandbox["spec"].get("shutdownPolicy") == "Delete"
-        schedule.deadlines.append(Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
+        timeline.deadlines.append(Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
     # Without its claim, as under --extensions=false, we cannot tell which timers run.
     if ttl.is_member(sandbox) or (claim is None and owner(sandbox, "SandboxClaim")):
-        return schedule
+        return timeline
 
     if (claimed := ttl.claimed_time(sandbox, claim)) and not dig(sandbox, "status", "claimedTime"):
         unseen = unseen or keys.CLAIM_METADATA in annotations(sandbox)
         status = sandbox.get("status", {}) | {"claimedTime": format_time(min(claimed, now))}
         sandbox = sandbox | {"status": status}
-    held = policy_limits(
-        sandbox, claim, situation.namespace, situation.policies, first_sight=unseen, now=now
+    limits = policy_limits(
+        sandbox, claim, inputs.namespace, inputs.policies, first_sight=unseen, now=now
     )
-    schedule.status = {
+    timeline.status = {
         "claimedTime": dig(sandbox, "status", "claimedTime"),
-        "policies": [ceiling.terms for ceiling in held],
+        "policies": [limit.terms for limit in limits],
     }
-    _add_timers(schedule, sandbox, claim, held, now)
+    _add_timers(timeline, sandbox, claim, limits, now)
     if not has_expired(sandbox, now):
-        _add_activity(schedule, situation, held, probed, now)
-    schedule.status = compact(schedule.status | {"next": _next(schedule.deadlines)})
-    return schedule
+        _add_activity(timeline, inputs, limits, probed, now)
+    timeline.status = compact(timeline.status | {"next": _next(timeline.deadlines)})
+    return timeline
 
 
 def _add_timers(
-    schedule: Schedule, sandbox: Obj, claim: Obj | None, held: list[Ceiling], now: float
+    timeline: Timeline, sandbox: Obj, claim: Obj | None, limits: list[PolicyLimit], now: float
 ) -> None:
-    own, schedule.status["ttlClock"] = ttl.own_timer(sandbox, now, claim)
+    own, timeline.status["ttlClock"] = ttl.own_timer(sandbox, now, claim)
     extending = any(keys.EXTEND_BY in annotations(obj) for obj in (sandbox, claim))
     timers = [own] if own else []
     if own and own.at is not None:
         deadline = Deadline(own.at, "Delete", "TTL", own.source, confirmed=not extending)
-        schedule.deadlines.append(deadline)
+        timeline.deadlines.append(deadline)
     born = ttl.birth(sandbox)
-    for ceiling in held:
+    for limit in limits:
         for term, confirmed, not_before in (
-            ("defaultSeconds", not extending, ceiling.soft_not_before),
-            ("maxSeconds", True, ceiling.not_before),
+            ("defaultSeconds", not extending, limit.soft_not_before),
+            ("maxSeconds", True, limit.not_before),
         ):
-            if seconds := ceiling.terms.get(term):
+            if seconds := limit.terms.get(term):
                 deadline = Deadline(born + seconds, "Delete", "TTL", confirmed=confirmed)
-                deadline = _graced(_under(ceiling, deadline), not_before)
-                schedule.deadlines.append(deadline)
-                if not ceiling.audit:
-                    timers.append(Timer(ceiling.source, deadline.at, born, seconds))
-    schedule.status |= _timer_status(timers)
+                deadline = _graced(_under(limit, deadline), not_before)
+                timeline.deadlines.append(deadline)
+                if not limit.audit:
+                    timers.append(Timer(limit.source, deadline.at, born, seconds))
+    timeline.status |= _timer_status(timers)
 
 
-def _under(ceiling: Ceiling, deadline: Deadline) -> Deadline:
-    return replace(deadline, source=ceiling.source, audit=ceiling.audit)
+def _under(limit: PolicyLimit, deadline: Deadline) -> Deadline:
+    return replace(deadline, source=limit.source, audit=limit.audit)
 
 
 def _graced(deadline: Deadline, not_before: float) -> Deadline:
@@ -188,14 +188,14 @@ def chosen_probe(spec: Obj, policies: list[Obj]) -> tuple[Obj | None, bool]:
 
 
 def _add_activity(
-    schedule: Schedule,
-    situation: Situation,
-    held: list[Ceiling],
+    timeline: Timeline,
+    inputs: DeadlineInputs,
+    limits: list[PolicyLimit],
     probed: ProbeResult | None,
     now: float,
 ) -> None:
-    sandbox, spec = situation.sandbox, situation.sandbox["spec"]
-    probe, audit = chosen_probe(spec, [ceiling.policy for ceiling in held])
+    sandbox, spec = inputs.sandbox, inputs.sandbox["spec"]
+    probe, audit = chosen_probe(spec, [limit.policy for limit in limits])
     own_rules = spec.get("activityRules", [])
     faults = [str(fault) for fault in rules.rule_faults(own_rules)]
     if probe is None or (broken := list(rules.probe_faults(probe))):
@@ -204,45 +204,45 @@ def _add_activity(
         elif any(map(rules.acts, own_rules)):
             faults.append("spec.activityProbe: is missing, so no rule can act; add one")
         shown = compact({"message": "; ".join(faults)})
-        schedule.status["activity"] = without_probe(sandbox) | shown
+        timeline.status["activity"] = without_probe(sandbox) | shown
         return
 
-    clock = advance(sandbox, situation.pod, situation.claim, probed, now)
+    clock = advance(sandbox, inputs.pod, inputs.claim, probed, now)
     if listens := rules.probe_kind(probe) == "heartbeat":
         clock = on_heartbeats(clock, now)
     # A policy that lends its probe lets other lists act, so its mode and grace cover them too.
-    lender = next((c for c in held if c.policy["spec"].get("activityProbe") is probe), None)
+    lender = next((c for c in limits if c.policy["spec"].get("activityProbe") is probe), None)
     found = []
-    for deadline, idle_seconds in _idle_deadlines(situation, held, clock):
+    for deadline, idle_seconds in _idle_deadlines(inputs, limits, clock):
         if lender:
             deadline = _graced(
                 replace(deadline, audit=deadline.audit or audit), lender.soft_not_before
             )
         if listens:
-            heard_all = situation.listening_since + min(idle_seconds, _LONGEST_HEARTBEAT_WAIT)
-            schedule.wake_times.append(heard_all)
+            heard_all = inputs.listening_since + min(idle_seconds, _LONGEST_HEARTBEAT_WAIT)
+            timeline.wake_times.append(heard_all)
             deadline = replace(deadline, confirmed=now >= heard_all)
         elif not pods.is_suspended(sandbox):
             until = proven_until(clock, deadline.at)
             deadline = replace(deadline, confirmed=now <= until, proven_until=until)
         found.append(deadline)
-    schedule.deadlines += found
+    timeline.deadlines += found
     shown = {"rules": _rule_status(found), "message": "; ".join(faults)}
-    schedule.status["activity"] = clock | compact(shown)
+    timeline.status["activity"] = clock | compact(shown)
 
-    if situation.pod and not pods.is_finished(situation.pod):
+    if inputs.pod and not pods.is_finished(inputs.pod):
         # An Audit rule stays overdue, which is no reason to keep probing at the shortest gap.
         last = read_time(dig(clock, "lastProbe", "startTime")) or 0
         eligible = [d.at for d in found if not d.audit or d.at > last]
-        schedule.probe = probe
-        schedule.probe_at = next_probe(sandbox, probe, clock, eligible)
+        timeline.probe = probe
+        timeline.probe_at = next_probe(sandbox, probe, clock, eligible)
 
 
 def _idle_deadlines(
-    situation: Situation, held: list[Ceiling], clock: Obj
+    inputs: DeadlineInputs, limits: list[PolicyLimit], clock: Obj
 ) -> Iterator[tuple[Deadline, int]]:
     """A deadline for each effect of each rule list, with its `secondsSinceActive`."""
-    sandbox = situation.sandbox
+    sandbox = inputs.sandbox
     if pods.is_suspended(sandbox) and is_true(sandbox, "Suspended"):
         since = parse_time(dig(condition(sandbox, "Suspended"), "lastTransitionTime"))
         idle_since, run_start = max(parse_time(clock["lastActivity"]), since), 0.0
@@ -252,15 +252,15 @@ def _idle_deadlines(
         effects = rules.EFFECTS
     else:
         return
-    for ceiling in (None, *held):
-        listed = (ceiling.policy if ceiling else sandbox)["spec"].get("activityRules", [])
+    for limit in (None, *limits):
+        listed = (limit.policy if limit else sandbox)["spec"].get("activityRules", [])
         for effect in effects:
-            seen = labels(situation.namespace), pod_labels(sandbox)
+            seen = labels(inputs.namespace), pod_labels(sandbox)
             if rule := rules.deciding_rule(listed, effect, *seen):
                 at = max(idle_since + rule.idle_seconds, run_start + rule.min_running_seconds)
                 deadline = Deadline(at, _EFFECTS[effect], "Idle", rule=rule.position)
-                if ceiling:
-                    deadline = _graced(_under(ceiling, deadline), ceiling.soft_not_before)
+                if limit:
+                    deadline = _graced(_under(limit, deadline), limit.soft_not_before)
                 yield deadline, rule.idle_seconds
 
 
@@ -287,28 +287,28 @@ def was_ready(claim: Obj) -> bool:
     return bool(dig(claim, "status", "firstReadyTime")) or keys.FIRST_READY_AT in annotations(claim)
 
 
-def claim_schedule(claim: Obj, sandbox: Obj | None, now: float) -> Schedule:
+def claim_timeline(claim: Obj, sandbox: Obj | None, now: float) -> Timeline:
     """The claim's own deadlines. Its status also shows those of its Sandbox."""
-    schedule = Schedule(deadlines=list(_lifecycle_deadlines(claim, sandbox)))
+    timeline = Timeline(deadlines=list(_lifecycle_deadlines(claim, sandbox)))
     own, clock = ttl.own_timer(claim, now)
     timers = [own] if own else []
     if own and own.at is not None:
         extending = keys.EXTEND_BY in annotations(claim)
-        schedule.deadlines.append(Deadline(own.at, "Delete", "TTL", confirmed=not extending))
+        timeline.deadlines.append(Deadline(own.at, "Delete", "TTL", confirmed=not extending))
 
     theirs = _as_mirrored(dig(sandbox, "status", default={}), claim)
     if inherited := theirs.get("ttl"):
         at, start = read_time(theirs.get("expiryTime")), read_time(inherited.get("startTime"))
         timers.append(Timer(inherited["source"], at, start, inherited.get("seconds")))
-    upcoming = filter(None, [_next(schedule.deadlines), theirs.get("next")])
+    upcoming = filter(None, [_next(timeline.deadlines), theirs.get("next")])
     mirrored = {key: dig(theirs, "activity", key) for key in ("rules", "pausedBy")}
     shown = {
         "ttlClock": clock,
         "next": min(upcoming, key=lambda entry: entry["time"], default=None),
         "activity": compact(mirrored),
     }
-    schedule.status = compact(shown | _timer_status(timers))
-    return schedule
+    timeline.status = compact(shown | _timer_status(timers))
+    return timeline
 
 
 def _as_mirrored(status: Obj, claim: Obj) -> Obj:

@@ -31,7 +31,7 @@ class Demand:
         self._arrivals: deque[float] = deque()
         # (when, members wanted), falling: a peak drops the earlier ones that it matches.
         self._peaks: deque[tuple[float, int]] = deque()
-        # After a restart, the stored size holds for one more delay, unless it was just the floor.
+        # After a restart, the stored size holds for one more delay, unless it was just the minimum.
         stored = dig(pool, "status", "desiredReplicas", default=0)
         if stored > pool["spec"].get("replicas", 1):
             self._peaks.append((now, stored))
@@ -48,11 +48,11 @@ class Demand:
 
     def size(self, pool: Obj, now: float) -> tuple[int, float | None]:
         """The size to aim at, and when it may next shrink."""
-        floor, settings = pool["spec"].get("replicas", 1), pool["spec"]["autoscaling"]
+        minimum, settings = pool["spec"].get("replicas", 1), pool["spec"]["autoscaling"]
         delay = max(1, settings.get("scaleDownDelaySeconds", DEFAULT_DELAY))
         while self._peaks and self._peaks[0][0] + delay <= now:
             self._peaks.popleft()
         if not self._peaks:
-            return floor, None
+            return minimum, None
         seen, wanted = self._peaks[0]
-        return max(floor, min(wanted, settings["maxReplicas"])), seen + delay
+        return max(minimum, min(wanted, settings["maxReplicas"])), seen + delay

@@ -113,7 +113,7 @@ def template_from_member(sandbox: Obj) -> Obj:
     return {"spec": spec | json.loads(annotations(sandbox).get(keys.ON_CLAIM, "{}"))}
 
 
-class Blueprint:
+class TemplateRevision:
     """One version of a template, which tells its outdated members from its current ones."""
 
     def __init__(self, template: Obj) -> None:

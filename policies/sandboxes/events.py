@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from sandkeeper.policies.lifetime.sandbox import Schedule
+from sandkeeper.policies.lifetime.sandbox import Timeline
 from sandkeeper.policies.objects import Obj, condition, dig
 from sandkeeper.policies.times import format_time
 
 
-def warnings(before: Obj, after: Obj, schedule: Schedule) -> Iterator[tuple[str, str]]:
+def warnings(before: Obj, after: Obj, timeline: Timeline) -> Iterator[tuple[str, str]]:
     """Yield a reason and a message for each."""
 
     def changed(*path: str) -> bool:
@@ -27,7 +27,7 @@ def warnings(before: Obj, after: Obj, schedule: Schedule) -> Iterator[tuple[str,
     known = {t["uid"]: _grace_start(t) for t in dig(before, "status", "policies", default=())}
     for terms in dig(after, "status", "policies", default=()):
         source = f"Policy/{terms['name']}"
-        dates = [d.at for d in schedule.deadlines if (d.source, d.action) == (source, "Delete")]
+        dates = [d.at for d in timeline.deadlines if (d.source, d.action) == (source, "Delete")]
         if dates and _grace_start(terms) not in (None, known.get(terms["uid"])):
             yield (
                 "PolicyGrace",

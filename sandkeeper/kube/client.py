@@ -35,14 +35,14 @@ class ApiError(Exception):
         self.status = status
 
     @property
-    def passing(self) -> bool:
+    def transient(self) -> bool:
         """Whether it says nothing about the request itself, which may well succeed next time."""
         return self.status in (0, 401, 429) or self.status >= 500
 
     @property
     def refused(self) -> bool:
         """Whether the request itself was turned down, as by a quota or an admission policy."""
-        return not self.passing and self.status not in (404, 409)
+        return not self.transient and self.status not in (404, 409)
 
 
 @contextmanager
@@ -126,7 +126,7 @@ class Client:
             try:
                 return await self._send(method, path, data, params, first)
             except ApiError as error:
-                if not error.passing or time.monotonic() > give_up:
+                if not error.transient or time.monotonic() > give_up:
                     raise
                 pause = 1 if error.status == 429 else 0.05 * 3**attempt
                 await asyncio.sleep(pause * random.uniform(0.5, 1))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from sandkeeper.kube.client import ApiError, Client
-from sandkeeper.kube.priority import Pace
+from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key, Obj, Resource, key_of
 
@@ -16,11 +16,11 @@ _REMEMBERED = 4096
 
 
 class Events:
-    def __init__(self, client: Client, pace: Pace, component: str) -> None:
+    def __init__(self, client: Client, gate: PriorityGate, component: str) -> None:
         self._client, self._component = client, component
         self._waiting: dict[Key, Obj] = {}
         self._recent: OrderedDict[int, None] = OrderedDict()
-        self.queue = Queue("events", self._send, pace, workers=1)
+        self.queue = Queue("events", self._send, gate, workers=1)
 
     def record(self, obj: Obj, reason: str, message: str, *, warning: bool = False) -> None:
         """Say it once for this version of the object, however many passes come to it."""

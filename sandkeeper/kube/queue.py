@@ -11,7 +11,7 @@ import structlog
 from prometheus_client import Counter
 
 from sandkeeper.kube.client import ApiError, Conflict, NotFound
-from sandkeeper.kube.priority import Pace
+from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.resource import Key
 
 log = structlog.get_logger()
@@ -34,7 +34,7 @@ class Queue:
         self,
         name: str,
         handle: Pass,
-        pace: Pace,
+        gate: PriorityGate,
         workers: int,
         is_urgent: Callable[[Key], bool] = lambda key: False,
         *,
@@ -43,7 +43,7 @@ class Queue:
         """`is_urgent` is asked each time that a key joins the queue. Urgent work never waits for
         its turn, and with `holds_others` all background work waits for it.
         """
-        self._name, self._handle, self._pace, self._workers = name, handle, pace, workers
+        self._name, self._handle, self._gate, self._workers = name, handle, gate, workers
         self._is_urgent, self._holds_others = is_urgent, holds_others
         self._urgent: OrderedDict[Key, None] = OrderedDict()
         self._background: OrderedDict[Key, None] = OrderedDict()
@@ -69,7 +69,7 @@ class Queue:
             self._background.pop(key, None)
             self._urgent[key] = None
             if self._holds_others:
-                self._pace.urgent_added()
+                self._gate.urgent_added()
             self._start_urgent()
         else:
             self._background[key] = None
@@ -96,11 +96,11 @@ class Queue:
                 await self._work.wait()
                 self._work.clear()
                 while self._background and len(self._running) < self._workers:
-                    await self._pace.turn()
+                    await self._gate.turn()
                     if self._background:
                         self._start(self._background.popitem(last=False)[0], urgent=False)
                     else:
-                        self._pace.turn_done()
+                        self._gate.turn_done()
         finally:
             self._started = False
             for task in self._running.values():
@@ -129,10 +129,10 @@ class Queue:
         if urgent:
             self._running_urgent -= 1
             if self._holds_others:
-                self._pace.urgent_done()
+                self._gate.urgent_done()
             self._start_urgent()
         else:
-            self._pace.turn_done()
+            self._gate.turn_done()
         self._work.set()
 
     async def _attempt(self, key: Key) -> float | None:

@@ -15,7 +15,7 @@ def without_bookkeeping(obj: Obj) -> Obj:
     return obj
 
 
-class Kind(Cache):
+class Store(Cache):
     """Every reply goes into the cache, so a pass always sees our own earlier writes."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Kind(Cache):
                 self.remove(key, version_of(cached))
             return None
 
-    async def confirm(self, obj: Obj, field: str = "resourceVersion") -> None:
+    async def require_unchanged(self, obj: Obj, field: str = "resourceVersion") -> None:
         """Raise Conflict unless a live read shows this same object, with this field unchanged."""
         live = await self.read(key_of(obj))
         if not live or any(live["metadata"][f] != obj["metadata"][f] for f in ("uid", field)):

@@ -10,7 +10,7 @@ import structlog
 
 from sandkeeper.kube.client import ApiError, NotFound
 from sandkeeper.kube.resource import Obj, key_of, version_of
-from sandkeeper.kube.store import Kind
+from sandkeeper.kube.store import Store
 
 log = structlog.get_logger()
 _PAGE = 500
@@ -20,10 +20,10 @@ _SLACK = 5
 
 
 class Watch:
-    def __init__(self, kind: Kind, namespace: str = "") -> None:
-        self.kind, self._namespace = kind, namespace
-        self._path = kind.resource.path(namespace)
-        self._filter = {"labelSelector": kind.label} if kind.label else {}
+    def __init__(self, store: Store, namespace: str = "") -> None:
+        self.store, self._namespace = store, namespace
+        self._path = store.resource.path(namespace)
+        self._filter = {"labelSelector": store.label} if store.label else {}
         self._version = ""
         self.synced = asyncio.Event()
         self.interrupted_at = time.time()  # when it last failed, or made up for a gap
@@ -48,12 +48,12 @@ class Watch:
     async def _list(self) -> None:
         listed, params = set(), self._filter | {"limit": _PAGE}
         while True:
-            page = await self.kind.client.request("GET", self._path, params=params)
-            listed |= {key_of(self.kind.learn(obj)) for obj in page["items"]}
+            page = await self.store.client.request("GET", self._path, params=params)
+            listed |= {key_of(self.store.learn(obj)) for obj in page["items"]}
             if not (more := page["metadata"].get("continue")):
                 break
             params["continue"] = more
-        self.kind.retain(listed, self._namespace, version_of(page))
+        self.store.retain(listed, self._namespace, version_of(page))
         self._version = page["metadata"]["resourceVersion"]
         self.interrupted_at = time.time()
         self.synced.set()
@@ -67,7 +67,7 @@ class Watch:
         }
         async with (
             asyncio.timeout(_WATCH_SECONDS + _SLACK),
-            self.kind.client.stream(self._path, params) as stream,
+            self.store.client.stream(self._path, params) as stream,
         ):
             rest = b""
             async for chunk in stream.iter_any():
@@ -81,6 +81,6 @@ class Watch:
             raise ApiError(obj.get("code", 0), obj.get("message", ""))
         self._version = obj["metadata"]["resourceVersion"]
         if event["type"] == "DELETED":
-            self.kind.remove(key_of(obj), version_of(obj))
+            self.store.remove(key_of(obj), version_of(obj))
         elif event["type"] != "BOOKMARK":
-            self.kind.learn(obj)
+            self.store.learn(obj)

@@ -9,7 +9,7 @@ from sandkeeper.policies.times import format_precise
 from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import CLAIM, POOL, Cluster, Failure, checked
-from sandkeeper.verbs.endings import endings
+from sandkeeper.verbs.upcoming import upcoming_actions
 
 _POOL_KINDS = ("pool", "swp", "sandboxwarmpool", "sandboxwarmpools")
 _MOST_POOLS_NAMED = 10
@@ -66,7 +66,7 @@ def render(claim: Obj) -> list[str]:
     sandbox = claim["status"]["sandbox"]
     launch = "cold" if sandbox["name"] == name(claim) else "warm"
     where = ", ".join([sandbox["name"], launch, *dig(sandbox, "podIPs", default=())])
-    ends = [f"  {e.verb} {text.when(e.time)}: {e.why}" for e in endings(claim, None)]
+    ends = [f"  {e.verb} {text.when(e.time)}: {e.why}" for e in upcoming_actions(claim, None)]
     return [
         f"{text.title(claim)} is {text.paint('Ready', 'green')}: Sandbox {where}",
         *(ends or [f"  It runs until you delete it: {_removal(claim)}"]),

@@ -20,8 +20,8 @@ from sandkeeper.policies.objects import (
 from sandkeeper.policies.times import parse_time
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import POOL, Cluster
-from sandkeeper.verbs.endings import Ending, endings
 from sandkeeper.verbs.states import state
+from sandkeeper.verbs.upcoming import UpcomingAction, upcoming_actions
 
 _MOST_EVENTS = 3
 _COLOURS = {"Ready": "green", "Failed": "red", "Expired": "red"}
@@ -55,7 +55,7 @@ def gather(cluster: Cluster, reference: str) -> Obj:
             {key: clock.get(key) for key in ("lastActivity", "lastProbe", "pausedBy", "message")}
         ),
         "ttl": dig(claim or sandbox, "status", "ttl"),
-        "endings": [asdict(each) for each in endings(claim, sandbox)],
+        "endings": [asdict(each) for each in upcoming_actions(claim, sandbox)],
         "warnings": _warnings(cluster, [claim, sandbox, pod]),
         "notAllowed": cluster.hidden,
     }
@@ -215,7 +215,9 @@ def _activity(clock: Obj) -> Iterator[str]:
 
 
 def _ends(report: Obj) -> Iterator[str]:
-    lines = [f"{e.verb} {text.when(e.time)}: {e.why}" for e in map(Ending.of, report["endings"])]
+    lines = [
+        f"{e.verb} {text.when(e.time)}: {e.why}" for e in map(UpcomingAction.of, report["endings"])
+    ]
     timer = report["ttl"] or {}
     if "seconds" in timer and "startTime" not in timer:
         lines.append(f"delete {text.duration(timer['seconds'])} after it is Ready: TTL")

@@ -6,12 +6,12 @@ from sandkeeper.policies.times import read_time
 from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure, polls
-from sandkeeper.verbs.endings import endings
+from sandkeeper.verbs.upcoming import upcoming_actions
 
 
 def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
     found = target.find(cluster, reference)
-    others = [each for each in endings(found.claim, found.sandbox) if each.cause != "TTL"]
+    others = [each for each in upcoming_actions(found.claim, found.sandbox) if each.cause != "TTL"]
     if others and not dig(found.named, "status", "ttl") and not dig(found.named, "spec", "ttl"):
         raise Failure(
             f"{text.title(found.named)} has no TTL to extend; it ends by: {others[0].why}"

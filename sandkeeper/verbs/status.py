@@ -23,8 +23,8 @@ from sandkeeper.policies.objects import (
 from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POOL, SANDBOX, Cluster, Failure
-from sandkeeper.verbs.endings import Ending, endings
 from sandkeeper.verbs.states import state
+from sandkeeper.verbs.upcoming import UpcomingAction, upcoming_actions
 
 _BALLOONS = "app.kubernetes.io/name=sandkeeper,app.kubernetes.io/component=placeholder"
 _KINDS = {"pools": POOL, "claims": CLAIM, "Sandboxes": SANDBOX}
@@ -130,7 +130,7 @@ def _balloons(found: list[Obj]) -> list[Obj]:
 
 
 def _next(pair: Pair) -> Obj | None:
-    first, obj = next(iter(endings(*pair)), None), pair[0] or pair[1]
+    first, obj = next(iter(upcoming_actions(*pair)), None), pair[0] or pair[1]
     if first is None or obj is None:
         return None
     return {"namespace": namespace(obj), "object": text.title(obj), **asdict(first)}
@@ -190,9 +190,9 @@ def _node_lines(report: Obj) -> list[str]:
 def _next_lines(upcoming: list[Obj], scoped: bool) -> list[str]:
     rows = []
     for row in upcoming:
-        ending = Ending.of(row)
+        action = UpcomingAction.of(row)
         rows.append(
-            (row["namespace"], row["object"], ending.verb, text.relative(ending.time), ending.why)
+            (row["namespace"], row["object"], action.verb, text.relative(action.time), action.why)
         )
     header = "NAMESPACE", "NAME", "NEXT", "WHEN", "WHY"
     return text.table(header[scoped:], (row[scoped:] for row in rows))

@@ -45,7 +45,7 @@ def test_a_restarted_controller_listens_for_heartbeats_before_it_acts(api, contr
     assert eligible(api.get("Sandbox", "used")) >= started + HOUR
 
 
-def test_i9_a_pod_that_was_replaced_under_lag_is_not_judged_by_the_old_ones_probe(api, proxy):
+def test_a_pod_that_was_replaced_under_lag_is_not_judged_by_the_old_ones_probe(api, proxy):
     with Workload() as server:
         start(api, server, activityRules=[rule(idle=HOUR)])
         with proxy.lag("pods"):
@@ -95,7 +95,7 @@ def test_a_namespace_that_was_exempted_under_lag_is_left_alone(api, proxy):
     assert status(it, "activity", "lastProbe", "result") == "Success"
 
 
-def test_c5_a_pause_that_is_undone_at_once_is_a_resume(api, proxy):
+def test_a_pause_that_is_undone_at_once_is_a_resume(api, proxy):
     with Workload() as server:
         pod = status(start(api, server, activityRules=[rule(idle=HOUR)]), "activity", "podUID")
         with proxy.hold_reply(verb="patch", where=is_pause):

@@ -93,7 +93,7 @@ def start_notebook(api, server, every=3600, idle=IDLE, **fields):
 
 
 @together
-def test_i4_a_server_that_only_the_probe_talks_to_is_paused_and_resumes_afresh(api, folder):
+def test_a_server_that_only_the_probe_talks_to_is_paused_and_resumes_afresh(api, folder):
     with jupyter(folder) as server:
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "jupyter"}}
         api.create(secret | {"stringData": {"TOKEN": server.token}})
@@ -112,7 +112,7 @@ def test_i4_a_server_that_only_the_probe_talks_to_is_paused_and_resumes_afresh(a
 
 
 @together
-def test_i3_a_silent_cell_is_activity_and_a_full_period_follows_it(api, folder):
+def test_a_silent_cell_is_activity_and_a_full_period_follows_it(api, folder):
     with jupyter(folder) as server:
         kernel = server.call("POST", "api/kernels")["id"]
         code = "import os, time\nwhile not os.path.exists('done'): time.sleep(0.2)"
@@ -148,7 +148,7 @@ def test_a_server_that_is_used_just_before_eligible_after_is_not_paused(api, fol
 
 
 @together
-def test_i10_typing_in_a_terminal_is_activity_and_an_open_connection_is_not(api, folder):
+def test_typing_in_a_terminal_is_activity_and_an_open_connection_is_not(api, folder):
     with jupyter(folder) as server:
         terminal = server.call("POST", "api/terminals")["name"]
         with server.connect(f"terminals/websocket/{terminal}") as tab:
@@ -164,7 +164,7 @@ def test_i10_typing_in_a_terminal_is_activity_and_an_open_connection_is_not(api,
 
 
 @together
-def test_i5_a_wrong_token_keeps_it_up_until_its_ttl(api, folder):
+def test_a_wrong_token_keeps_it_up_until_its_ttl(api, folder):
     with jupyter(folder) as server:
         start_notebook(api, server, podTemplate=server.pod(token="wrong"))
         backdate(api)

@@ -71,7 +71,7 @@ def test_an_idle_sandbox_is_paused_and_people_can_see_why(api, kubectl, controll
 
 
 @together
-def test_i2_a_resumed_sandbox_gets_a_full_period(api):
+def test_a_resumed_sandbox_gets_a_full_period(api):
     with Workload() as server:
         start(api, server, activityRules=[rule(idle=HOUR)])
         backdate(api)
@@ -87,7 +87,7 @@ def test_i2_a_resumed_sandbox_gets_a_full_period(api):
 
 
 @together
-def test_i1_a_member_is_left_alone_in_the_pool_and_starts_afresh_when_claimed(api):
+def test_a_member_is_left_alone_in_the_pool_and_starts_afresh_when_claimed(api):
     rules = [rule(), rule("deleteSandbox", minRunningSeconds=HOUR)]
     api.create(template(podTemplate=played(), activityProbe=probe(every=2), activityRules=rules))
     api.create(pool())
@@ -199,7 +199,7 @@ BOTH_EFFECTS = [rule(), rule("deleteSandbox")]
     ],
 )
 @together
-def test_i5_an_unclear_reply_is_never_idle(api, controller, reply, message):
+def test_an_unclear_reply_is_never_idle(api, controller, reply, message):
     with Workload(reply) as server:
         start(api, server, activityRules=BOTH_EFFECTS)
         assert_spared(api, controller, "Failure", message)
@@ -209,7 +209,7 @@ def test_i5_an_unclear_reply_is_never_idle(api, controller, reply, message):
 
 
 @together
-def test_i5_a_refused_connection_is_never_idle(api, controller):
+def test_a_refused_connection_is_never_idle(api, controller):
     with Workload() as server:
         pass
     start(api, server, activityRules=BOTH_EFFECTS)
@@ -218,7 +218,7 @@ def test_i5_a_refused_connection_is_never_idle(api, controller):
 
 
 @together
-def test_i6_a_reported_time_is_neither_in_the_future_nor_moves_back(api):
+def test_a_reported_time_is_neither_in_the_future_nor_moves_back(api):
     http = {"port": PORT, "lastActivity": "/at"}
     with Workload({"at": "2999-01-01T00:00:00Z"}) as server:
         start(api, server, activityProbe=probe(every=2, http=http), activityRules=[rule(idle=HOUR)])
@@ -242,7 +242,7 @@ def test_i6_a_reported_time_is_neither_in_the_future_nor_moves_back(api):
     ],
 )
 @together
-def test_i7_replies_are_bounded(api, controller, reply, timeout, result, message):
+def test_replies_are_bounded(api, controller, reply, timeout, result, message):
     http = {"port": PORT, "idleSeconds": "/idle", "timeoutSeconds": timeout}
     with Workload(reply) as server:
         start(api, server, activityProbe=probe(http=http))
@@ -252,7 +252,7 @@ def test_i7_replies_are_bounded(api, controller, reply, timeout, result, message
 
 
 @together
-def test_i7_a_probe_that_hangs_holds_up_neither_claims_nor_its_own_ttl(api):
+def test_a_probe_that_hangs_holds_up_neither_claims_nor_its_own_ttl(api):
     http = {"port": PORT, "idleSeconds": "/idle", "timeoutSeconds": 3600}
     with Workload(drip) as server:
         start(api, server, activityProbe=probe(every=2, http=http))
@@ -268,7 +268,7 @@ def test_i7_a_probe_that_hangs_holds_up_neither_claims_nor_its_own_ttl(api):
 
 @pytest.mark.parametrize("custom", [None, {"ingress": []}], ids=["default", "custom"])
 @together
-def test_i8_the_network_policy_admits_the_controller_to_the_probes_port_only(api, custom):
+def test_the_network_policy_admits_the_controller_to_the_probes_port_only(api, custom):
     def probe_rules():
         found = api.wait("NetworkPolicy", "template-network-policy")["spec"].get("ingress", [])
         return [each for each in found if "sandkeeper-system" in json.dumps(each)]
@@ -292,7 +292,7 @@ def test_i8_the_network_policy_admits_the_controller_to_the_probes_port_only(api
 
 
 @together
-def test_i8_a_bound_sandbox_keeps_its_probe_and_its_port(api):
+def test_a_bound_sandbox_keeps_its_probe_and_its_port(api):
     api.warm_pool(replicas=0, podTemplate=played(), activityProbe=probe())
     api.create(claim())
     api.sandbox_of("claim")
@@ -308,7 +308,7 @@ def test_i8_a_bound_sandbox_keeps_its_probe_and_its_port(api):
 
 
 @together
-def test_i9_a_user_who_returns_between_probes_is_not_paused(api):
+def test_a_user_who_returns_between_probes_is_not_paused(api):
     with Workload() as server:
         start(api, server, activityProbe=probe(every=2), activityRules=[rule(idle=HOUR)])
         wait_probe(api)
@@ -322,7 +322,7 @@ def test_i9_a_user_who_returns_between_probes_is_not_paused(api):
 
 
 @together
-def test_i9_the_verdict_on_a_replaced_pod_is_dropped(api):
+def test_the_verdict_on_a_replaced_pod_is_dropped(api):
     def slow(handler):
         old.closed.wait()
         answer(handler, json.dumps(LONG_IDLE).encode())

@@ -1,4 +1,4 @@
-"""Judging objects at a fixed time, in a world that is a list of other objects."""
+"""Judging objects at a fixed time, in a lookups that is a list of other objects."""
 
 import copy
 
@@ -11,7 +11,7 @@ NOW = parse_time("2027-01-04T12:00:00Z")
 HOUR = 3600
 
 
-class World(Manifests):
+class Lookups(Manifests):
     """Unlike a set of manifests, it is complete: what it lacks does not exist."""
 
     def __init__(self, objects=(), may_exec=True):
@@ -34,7 +34,7 @@ def write(obj, old=None):
 
 
 def judge(obj, *others, old=None, **options):
-    return review.validate(write(obj, old), World(others, **options), NOW)
+    return review.validate(write(obj, old), Lookups(others, **options), NOW)
 
 
 def lines(findings):

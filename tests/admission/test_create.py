@@ -104,9 +104,9 @@ REFUSED = [
 
     *(case(f"s2-{name[:6]}", sandbox(name, service=True), "use up to 63 lower-case letters")
       for name in ("a" * 64, "3b1f-x", "a.b")),
-    case("s2-pool", pool("3d"), "cannot name a Service", template(service=True)),
-    case("s2-template", template("a" * 239), "use 238 or fewer"),
-    case("s2-volume", sandbox("a" * 249, volumeClaimTemplates=[volume()]), "shorten one of them"),
+    case("pool", pool("3d"), "cannot name a Service", template(service=True)),
+    case("template", template("a" * 239), "use 238 or fewer"),
+    case("volume", sandbox("a" * 249, volumeClaimTemplates=[volume()]), "shorten one of them"),
     case("capital-reference", claim(pool="Python"), '"Python" is not a name'),
     case("volume-twice", sandbox(volumeClaimTemplates=[volume(), volume()]), "is used twice"),
     case("volume-size", sandbox(volumeClaimTemplates=[volume(size="1GB")]), "such as 10Gi"),
@@ -144,9 +144,9 @@ WARNED = [
          CAMPUS),
     case("volumes-and-a-policys-rule", sandbox(volumeClaimTemplates=[volume()]), '"policy" deletes',
          policy(activityRules=[rule(deleteSandbox=True)])),
-    case("w1-no-pool", claim(), 'SandboxWarmPool "pool" is not in namespace "default"'),
-    case("w1-no-template", pool(), 'SandboxTemplate "template" is not in namespace'),
-    case("w1-pool-with-no-template", claim(), 'SandboxTemplate of pool "pool"', pool()),
+    case("no-pool", claim(), 'SandboxWarmPool "pool" is not in namespace "default"'),
+    case("no-template", pool(), 'SandboxTemplate "template" is not in namespace'),
+    case("pool-with-no-template", claim(), 'SandboxTemplate of pool "pool"', pool()),
     *(case(f"misspelt-{key}", sandbox(annotations={key: "1"}), f"did you mean {meant}?")
       for key, meant in [
           ("agents.x-k8s.io/extendBy", keys.EXTEND_BY),
@@ -168,9 +168,9 @@ WARNED = [
     case("port-name", probed(http={"port": "web"}), "not the name of a container port"),
     case("container-name", probed(podExec={"script": "#!", "container": "x"}), "not a container"),
     case("token-variable", probed(jupyter={"tokenEnv": "s3cret"}), "tokenEnv: is not the name"),
-    case("s2-claim", claim("3d"), "cannot name a Service", pool(), template(service=True)),
+    case("claim", claim("3d"), "cannot name a Service", pool(), template(service=True)),
     case("unused-surge", pool(updateStrategy={"maxSurge": 1}), "is ignored", template()),
-    case("a15-size", pool(replicas=100000), "check the number", template()),
+    case("size", pool(replicas=100000), "check the number", template()),
     case("env", claim(env=[{"name": "A", "value": "b"}]), "EnvVarsInjectionRejected", *POOL),
     case("volumes", claim(volumeClaimTemplates=[volume()]), "VolumeClaimTemplatesError", *POOL),
 ]
@@ -191,9 +191,9 @@ CLEAN = [
     case("exemption-alone", sandbox(activityRules=[{"effect": {"pauseSandbox": False}}]), None),
     case("twice-the-interval", ruled(rule(match=GPU), rule(), activityProbe=SCRIPT), None),
     case("heartbeat-has-no-interval", ruled(rule(16)), None),
-    case("s2-no-service", sandbox("3b." + "a" * 70), None),
-    case("s2-longest-service", sandbox("a" * 63, service=True), None),
-    case("s2-long-pool", pool("a" * 63), None, template(service=True)),
+    case("no-service", sandbox("3b." + "a" * 70), None),
+    case("longest-service", sandbox("a" * 63, service=True), None),
+    case("long-pool", pool("a" * 63), None, template(service=True)),
     case("foreign-annotation", sandbox(annotations={"example.com/extend": "1"}), None),
     case("field-of-a-newer-crd", sandbox(ttl={"seconds": 5, "novelty": 1}), None),
 ]

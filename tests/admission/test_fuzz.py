@@ -11,7 +11,7 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.admission import review
 from sandkeeper.policies.admission.offline import Manifests, is_ours
 from sandkeeper.policies.schemas import spec_schema
-from tests.admission.judging import NOW, World, by_labels, later, rule, stored, write
+from tests.admission.judging import NOW, Lookups, by_labels, later, rule, stored, write
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
 
 # fmt: off
@@ -89,10 +89,10 @@ def test_any_write_gets_a_verdict(seed):
         obj, old = damaged(sound, chance) | kind, None
         if chance.random() < 0.5:
             old = stored(sound, age=30) | {"spec": damaged(sound, chance).get("spec")}
-        world, sent = World([damaged(each, chance) for each in OBJECTS]), copy.deepcopy(obj)
+        lookups, sent = Lookups([damaged(each, chance) for each in OBJECTS]), copy.deepcopy(obj)
 
-        first = review.mutate(write(obj, old), world, NOW)
-        verdict = review.validate(write(obj, old), world, NOW)
+        first = review.mutate(write(obj, old), lookups, NOW)
+        verdict = review.validate(write(obj, old), lookups, NOW)
 
         assert obj == sent
         assert first.faults in ([], verdict.faults)

@@ -16,7 +16,7 @@ def test_no_generated_file_is_stale():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_c3_a_crd_fits_the_annotation_of_a_client_side_apply(kind):
+def test_a_crd_fits_the_annotation_of_a_client_side_apply(kind):
     assert len(json.dumps(crd(kind))) < 262144
 
 

@@ -4,7 +4,7 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.admission import review
 from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.times import format_precise
-from tests.admission.judging import HOUR, NOW, World, fields, judge, later, lines, stored, write
+from tests.admission.judging import HOUR, NOW, Lookups, fields, judge, later, lines, stored, write
 from tests.support.builders import claim, policy, pool, sandbox, template, volume
 
 CAMPUS = policy("campus", ttl={"maxSeconds": 2 * HOUR})
@@ -22,7 +22,7 @@ def extension(old, by):
 
 
 def defaults(obj, old=None):
-    patch = review.mutate(write(obj, old and stored(old)), World(), NOW).patch
+    patch = review.mutate(write(obj, old and stored(old)), Lookups(), NOW).patch
     return {step["path"]: step["value"] for step in patch}
 
 
@@ -49,7 +49,7 @@ def test_shortening_a_ttl_into_the_past_warns(seconds, warned):
     assert fields(judge(sandbox(ttl={"seconds": seconds}), old=old).warnings) == warned
 
 
-def test_w2_old_faults_neither_block_nor_repeat():
+def test_old_faults_neither_block_nor_repeat():
     faulty = {"ttl": {"seconds": 9 * HOUR}, "service": True, "volumeClaimTemplates": [volume()]}
     faulty["activityProbe"] = script("no shebang", timeoutSeconds=0)
     old, new = stored(sandbox("3d", **faulty)), sandbox("3d", operatingMode="Suspended", **faulty)
@@ -161,7 +161,7 @@ def test_extending_a_sandbox_past_its_claim_warns():
         ),
     ],
 )
-def test_w5_only_absent_fields_are_added(obj, added):
+def test_only_absent_fields_are_added(obj, added):
     assert defaults(obj) == added
 
 

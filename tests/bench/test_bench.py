@@ -34,7 +34,7 @@ def test_verdict(row, holds):
 def test_the_benchmarks_own_cpu_counts_as_outside_our_processes(cluster):
     cpu = Cpu(Run(None, cluster, 1, 1, ""), Row("a burst, p90", "ms", 2), count=10)
 
-    for turn in (cpu.floor, cpu.product):
+    for turn in (cpu.baseline, cpu.product):
         with turn():
             until = time.process_time() + 0.25
             while time.process_time() < until:

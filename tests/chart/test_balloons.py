@@ -60,7 +60,7 @@ def test_balloons_inherit_placement_unless_they_have_their_own():
     assert spec["tolerations"] == values["tolerations"]
 
 
-def test_b1_the_default_class_is_low_and_never_preempts():
+def test_the_default_class_is_low_and_never_preempts():
     made = one(render(balloons()), "PriorityClass", "placeholder-priority")
 
     assert (made["value"], made["preemptionPolicy"]) == (-10, "Never")
@@ -98,7 +98,7 @@ def test_b1_the_default_class_is_low_and_never_preempts():
         ),
     ],
 )
-def test_b1_balloons_that_could_not_work_are_refused(values, named):
+def test_balloons_that_could_not_work_are_refused(values, named):
     assert named in refusal(values)
 
 
@@ -110,7 +110,7 @@ def test_an_existing_class_is_used_and_not_made():
 
 
 @pytest.mark.parametrize("release", [3, 4], indirect=True)
-def test_b2_a_new_priority_needs_a_new_class_name(api, release):
+def test_a_new_priority_needs_a_new_class_name(api, release):
     release(balloons())
 
     refused = release(balloons(priority=-5), check=False)
@@ -121,7 +121,7 @@ def test_b2_a_new_priority_needs_a_new_class_name(api, release):
     assert api.find("PriorityClass", "placeholder-priority") is None
 
 
-def test_b3_balloons_stay_out_of_the_pools_namespace_or_notes_warn(api, new_namespace, release):
+def test_balloons_stay_out_of_the_pools_namespace_or_notes_warn(api, new_namespace, release):
     apart = new_namespace()
     pools = {
         "apart": pool_values(namespace=apart.namespace, replicas=0, nodePlaceholder={}),
@@ -136,7 +136,7 @@ def test_b3_balloons_stay_out_of_the_pools_namespace_or_notes_warn(api, new_name
     assert 'WARNING: the pool "together" shares the namespace' in notes
 
 
-def test_b4_a_balloon_has_the_pools_placement_and_nothing_private():
+def test_a_balloon_has_the_pools_placement_and_nothing_private():
     apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"a": "b"}}}
     placement = {
         "nodeSelector": {"gpu": "yes"},
@@ -177,9 +177,7 @@ def runtime_class(api):
     api.delete("RuntimeClass", api.namespace)
 
 
-def test_b4_kubernetes_counts_the_same_requests_for_both(
-    api, new_namespace, release, runtime_class
-):
+def test_kubernetes_counts_the_same_requests_for_both(api, new_namespace, release, runtime_class):
     agents = new_namespace()
     spec = {
         "runtimeClassName": runtime_class,
@@ -207,7 +205,7 @@ def test_b4_kubernetes_counts_the_same_requests_for_both(
         each.wait("ResourceQuota", "meter", lambda found: found["status"]["used"] == expected)
 
 
-def test_b5_a_sandbox_preempts_one_balloon_whose_replacement_stays_pending(
+def test_a_sandbox_preempts_one_balloon_whose_replacement_stays_pending(
     api, new_namespace, add_node, release, settle
 ):
     agents = new_namespace()

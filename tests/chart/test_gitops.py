@@ -61,7 +61,7 @@ def git(api):
     api.within(NAMESPACE).wait_list("Pod", lambda pods: not pods, labelSelector=ours)
 
 
-def test_c2_the_diff_is_empty_after_the_operator_has_run(cluster, api, git, settle):
+def test_the_diff_is_empty_after_the_operator_has_run(cluster, api, git, settle):
     api.wait("SandboxWarmPool", "python", lambda found: dig(found, "status", "readyReplicas") == 2)
     api.claim(pool="python")
     settle()
@@ -84,14 +84,14 @@ def test_the_example_applications_values_render_the_pool_that_its_claim_names():
     assert made["metadata"]["namespace"] == example["metadata"]["namespace"]
 
 
-def test_c5_the_application_ignores_a_pause():
+def test_the_application_ignores_a_pause():
     ignored = {"group": "agents.x-k8s.io", "kind": "Sandbox"}
 
     assert ignored | {"jsonPointers": ["/spec/operatingMode"]} in APPLICATION["ignoreDifferences"]
     assert "RespectIgnoreDifferences=true" in APPLICATION["syncPolicy"]["syncOptions"]
 
 
-def test_c5_a_sync_keeps_a_pause_unless_git_pins_the_mode_and_then_it_is_a_resume(api):
+def test_a_sync_keeps_a_pause_unless_git_pins_the_mode_and_then_it_is_a_resume(api):
     rules = [{"config": {"secondsSinceActive": 16}, "effect": {"pauseSandbox": True}}]
     idle = {"activityProbe": {"heartbeat": {}}, "activityRules": rules}
     silent, pinned = sandbox("silent", **idle), sandbox("pinned", operatingMode="Running", **idle)
@@ -118,7 +118,7 @@ def pause_time(obj):
     return dig(obj, "status", "activity", "rules", "pauseSandbox", "eligibleAfter")
 
 
-def test_c6_nothing_inherits_argocds_tracking_marks(api, settle):
+def test_nothing_inherits_argocds_tracking_marks(api, settle):
     marks = {"labels": {INSTANCE: "app"}, "annotations": {TRACKING: "app:x"}}
     api.create(sandbox_template(service=True, volumeClaimTemplates=[volume()], **marks))
     api.create(pool(**marks))
@@ -138,7 +138,7 @@ def test_c6_nothing_inherits_argocds_tracking_marks(api, settle):
         assert INSTANCE not in str(each["spec"])
 
 
-def test_c7_the_example_claim_stays_expired_and_synced(api, settle):
+def test_the_example_claim_stays_expired_and_synced(api, settle):
     example = yaml.safe_load((ARGOCD / "workloads/claim.yaml").read_text())
     example["metadata"]["namespace"] = api.namespace
     api.create(sandbox_template())

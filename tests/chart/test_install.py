@@ -59,7 +59,7 @@ def with_hook(cluster, helm, *arguments):
 
 
 @pytest.mark.parametrize("major", [3, 4])
-def test_c3_c4_a_release_from_first_install_to_reinstall(bare, major):
+def test_a_release_from_first_install_to_reinstall(bare, major):
     over_existing_crds = ["--server-side=false"] if major == 4 else []
     helm = Tool(binaries.helm(major), f"--namespace={NAMESPACE}", env=bare.env())
     release = "sandkeeper", CHART, f"--values={EVERYTHING}"

@@ -39,13 +39,13 @@ def arguments(objects, component):
 
 
 @pytest.mark.parametrize("major", [3, 4])
-def test_c1_rendering_twice_gives_the_same_bytes(major):
+def test_rendering_twice_gives_the_same_bytes(major):
     first, second = (template(everything(), major=major).stdout for _ in range(2))
 
     assert first == second
 
 
-def test_c2_no_bundle_or_certificate_is_rendered_and_no_hook_can_change_the_webhook():
+def test_no_bundle_or_certificate_is_rendered_and_no_hook_can_change_the_webhook():
     objects = render(everything())
 
     assert [set(entry["clientConfig"]) for entry in entries(objects)] == [{"service"}] * 6
@@ -53,14 +53,14 @@ def test_c2_no_bundle_or_certificate_is_rendered_and_no_hook_can_change_the_webh
     assert not [each for each in rights(objects, "sandkeeper-crds") if "webhook" in each[1]]
 
 
-def test_c3_each_crd_fits_the_annotation_of_a_client_side_apply():
+def test_each_crd_fits_the_annotation_of_a_client_side_apply():
     crds = of_kind(render({}, "--include-crds"), "CustomResourceDefinition")
 
     assert len(crds) == 5
     assert max(len(json.dumps(crd)) for crd in crds) < 262144
 
 
-def test_c4_nothing_that_an_uninstall_or_a_prune_deletes_takes_sandboxes_with_it():
+def test_nothing_that_an_uninstall_or_a_prune_deletes_takes_sandboxes_with_it():
     objects = render(everything())
 
     assert not of_kind(objects, "CustomResourceDefinition", "Namespace")

@@ -82,7 +82,7 @@ def test_load_is_the_claimed_running_sandboxes_of_all_namespaces(api, new_namesp
     assert api.claim()["status"]["nodeName"] == "node-2"
 
 
-def test_a8_members_with_no_ip_or_a_terminating_pod_are_passed_over(api, settle):
+def test_members_with_no_ip_or_a_terminating_pod_are_passed_over(api, settle):
     no_ip, leaving, ready = unplaced_pool(api, 3, annotations=steer(stop_seconds=3600))
     for member in (leaving, ready):
         bind(api, member, "node-1")
@@ -94,7 +94,7 @@ def test_a8_members_with_no_ip_or_a_terminating_pod_are_passed_over(api, settle)
     assert {no_ip, leaving} <= set(members(api))
 
 
-def test_a8_a_claim_waits_two_seconds_without_writing_then_starts_cold(api, audit, controller):
+def test_a_claim_waits_two_seconds_without_writing_then_starts_cold(api, audit, controller):
     [skipped] = unplaced_pool(api, 1)
     api.wait("NetworkPolicy", "template-network-policy")
 
@@ -135,7 +135,7 @@ def test_an_empty_pool_starts_cold_without_waiting(api, controller):
 
 
 @pytest.mark.parametrize("trouble", ["cordoned", "not-ready"])
-def test_a9_a_member_on_a_healthy_node_is_preferred(api, add_node, trouble):
+def test_a_member_on_a_healthy_node_is_preferred(api, add_node, trouble):
     add_node("ailing", tainted=False)
     api.patch("Node", "ailing", {"spec": {"unschedulable": True}})  # keeps other pods off it
     oldest, healthy = unplaced_pool(api, 2)
@@ -183,7 +183,7 @@ def test_on_replenish_hands_out_an_outdated_member(api):
     assert name(api.claim()) == old
 
 
-def test_a12_a_restart_replaces_no_member_even_with_hashes_from_another_version(
+def test_a_restart_replaces_no_member_even_with_hashes_from_another_version(
     api, controller, settle
 ):
     resources = {"limits": {"cpu": "0.5", "memory": "1Gi"}}

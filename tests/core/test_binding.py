@@ -67,7 +67,7 @@ def test_a_bound_claim_has_the_labels_status_and_event_that_clients_read(
     assert (event["type"], event["message"]) == ("Normal", f'{verb} Sandbox "{expected}"')
 
 
-def test_a11_warm_and_cold_come_out_equal(api):
+def test_warm_and_cold_come_out_equal(api):
     given = pod_template(labels={"app": "x"}, annotations={"note": "y"})
     claimed = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
     api.warm_pool(podTemplate=given, service=True, claimedPodMetadata=claimed)
@@ -93,7 +93,7 @@ def test_a11_warm_and_cold_come_out_equal(api):
 
 @pytest.mark.parametrize("own", [None, "false"])
 @pytest.mark.parametrize("template_is", ["there", "gone"])
-def test_a14_the_pools_marks_leave_the_live_pod(api, own, template_is):
+def test_the_pools_marks_leave_the_live_pod(api, own, template_is):
     api.warm_pool(podTemplate=pod_template(annotations=own and {SAFE_TO_EVICT: own}))
     [pooled] = api.list("Pod")
     assert annotations(pooled)[SAFE_TO_EVICT] == (own or "true")
@@ -113,7 +113,7 @@ def test_a_member_with_an_empty_list_of_volumes_can_be_adopted(api):
     assert launch_type(api.claim()) == "warm"
 
 
-def test_a5_a_claim_whose_sandbox_is_deleted_never_gets_another(api, settle):
+def test_a_claim_whose_sandbox_is_deleted_never_gets_another(api, settle):
     api.warm_pool(replicas=2)
     lost = api.claim()
 
@@ -127,7 +127,7 @@ def test_a5_a_claim_whose_sandbox_is_deleted_never_gets_another(api, settle):
     assert owned_by(api, missing) == []
 
 
-def test_a5_a_restored_claim_that_was_ready_gets_no_empty_sandbox(api):
+def test_a_restored_claim_that_was_ready_gets_no_empty_sandbox(api):
     api.warm_pool()
 
     made = api.create(claim(annotations={A + "claim-first-ready-at": "2026-01-01T00:00:00.5Z"}))
@@ -136,7 +136,7 @@ def test_a5_a_restored_claim_that_was_ready_gets_no_empty_sandbox(api):
     assert owned_by(api, made) == []
 
 
-def test_a13_a_claim_waits_for_its_pool_and_template_and_outlives_both(api, settle):
+def test_a_claim_waits_for_its_pool_and_template_and_outlives_both(api, settle):
     api.create(claim())
     no_pool = api.wait_reason("SandboxClaim", "claim", "WarmPoolNotFound")
     assert said(no_pool)[2] == 'SandboxWarmPool "pool" not found'

@@ -95,7 +95,7 @@ def test_deleting_a_sandbox_takes_its_children(api):
         api.wait_list(kind, lambda found: not found)
 
 
-def test_s6_pod_metadata_is_kept_in_step_and_only_our_own_keys_are_removed(api):
+def test_pod_metadata_is_kept_in_step_and_only_our_own_keys_are_removed(api):
     reserved = {A + "sandbox-name-hash": "forged", "extensions.agents.x-k8s.io/x": "y"}
     given = pod_template(
         labels={"b": "1", "a": "1"} | reserved,
@@ -129,7 +129,7 @@ def test_s6_pod_metadata_is_kept_in_step_and_only_our_own_keys_are_removed(api):
     }
 
 
-def test_s6_a_pod_stripped_of_its_labels_gets_them_back(api):
+def test_a_pod_stripped_of_its_labels_gets_them_back(api):
     api.create(sandbox(podTemplate=pod_template(labels={"a": "1"})))
     api.wait_ready("Sandbox", "sandbox")
     before = api.get("Pod", "sandbox")
@@ -145,7 +145,7 @@ def selected(api, selector):
     return [name(pod) for pod in api.list("Pod", labelSelector=query)]
 
 
-def test_s1_services_of_names_with_one_hash_select_only_their_own_pods(api, settle):
+def test_services_of_names_with_one_hash_select_only_their_own_pods(api, settle):
     assert name_hash("costarring") == name_hash("liquid") == "5e4daa9d"
     for twin in ("costarring", "liquid"):
         api.create(sandbox(twin, service=True))
@@ -156,7 +156,7 @@ def test_s1_services_of_names_with_one_hash_select_only_their_own_pods(api, sett
         assert selected(api, api.get("Service", twin)["spec"]["selector"]) == [twin]
 
 
-def test_s1_pools_and_templates_with_one_hash_share_no_member_or_policy(api, settle):
+def test_pools_and_templates_with_one_hash_share_no_member_or_policy(api, settle):
     sizes = {"costarring": 1, "liquid": 2}
     for twin, size in sizes.items():
         api.create(template(twin))
@@ -176,7 +176,7 @@ def test_s1_pools_and_templates_with_one_hash_share_no_member_or_policy(api, set
 
 
 @pytest.mark.parametrize("odd", ["a" * 64, "3b1f-x", "a.b"], ids=["long", "digit", "dot"])
-def test_s2_a_name_that_no_service_can_have_is_refused_and_not_retried(api, audit, settle, odd):
+def test_a_name_that_no_service_can_have_is_refused_and_not_retried(api, audit, settle, odd):
     with pytest.raises(ApiError, match="cannot name a Service"):
         api.create(sandbox(odd, service=True))
     api.warm_pool(replicas=0, service=True)
@@ -192,7 +192,7 @@ def test_s2_a_name_that_no_service_can_have_is_refused_and_not_retried(api, audi
     assert audit.writes(namespace=api.namespace) == []
 
 
-def test_s2_the_longest_names_work(api):
+def test_the_longest_names_work(api):
     long_pool, long_template, long_claim = "p" * 63, "t" * 200, "c" * 253
     api.create(template(long_template, service=True))
     api.create(pool(long_pool, template=long_template))

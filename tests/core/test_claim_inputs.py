@@ -43,7 +43,7 @@ def test_a_bad_edit_is_reported_and_keeps_the_sandbox(api):
     api.wait_ready("SandboxClaim", "claim")
 
 
-def test_a11_variables_force_a_cold_start_and_reach_their_containers(api):
+def test_variables_force_a_cold_start_and_reach_their_containers(api):
     given = pod_template(
         container={"env": [{"name": "A", "value": "old"}, {"name": "B", "value": "kept"}]},
         initContainers=[{"name": "setup", "image": "setup"}],
@@ -60,7 +60,7 @@ def test_a11_variables_force_a_cold_start_and_reach_their_containers(api):
     assert members(api) == pooled
 
 
-def test_a11_volumes_force_a_cold_start_and_join_the_templates(api):
+def test_volumes_force_a_cold_start_and_join_the_templates(api):
     api.warm_pool(volumeClaimTemplates=[volume("home")], volumeClaimTemplatesPolicy="Allowed")
 
     assert launch_type(api.claim(volumeClaimTemplates=[volume("data")])) == "cold"

@@ -22,7 +22,7 @@ def namesake(api, what, **metadata):
 
 @pytest.mark.parametrize("what", KINDS)
 @pytest.mark.parametrize("owned", [True, False], ids=["owned", "ownerless"])
-def test_s3_a_foreign_child_is_named_and_left_alone_until_it_goes(api, audit, what, owned):
+def test_a_foreign_child_is_named_and_left_alone_until_it_goes(api, audit, what, owned):
     owners = [stranger(api)] if owned else []
     foreign = namesake(api, what, ownerReferences=owners)
     taken = foreign["metadata"]["name"]
@@ -85,7 +85,7 @@ def test_a_service_with_a_cluster_ip_is_not_adopted(api):
 
 
 @pytest.mark.parametrize("wanted", [None, False])
-def test_s3_an_ownerless_service_is_ignored_unless_one_is_asked_for(api, wanted):
+def test_an_ownerless_service_is_ignored_unless_one_is_asked_for(api, wanted):
     foreign = namesake(api, "service", labels={A + "sandbox-name-hash": name_hash("sandbox")})
 
     api.create(sandbox(service=wanted))
@@ -94,7 +94,7 @@ def test_s3_an_ownerless_service_is_ignored_unless_one_is_asked_for(api, wanted)
     assert api.get("Service", "sandbox") == foreign
 
 
-def test_s3_a_suspended_sandbox_does_not_delete_a_foreign_pod(api):
+def test_a_suspended_sandbox_does_not_delete_a_foreign_pod(api):
     foreign = namesake(api, "pod")
 
     api.create(sandbox(operatingMode="Suspended"))
@@ -112,7 +112,7 @@ def test_s3_a_suspended_sandbox_does_not_delete_a_foreign_pod(api):
 
 
 @pytest.mark.parametrize("what", KINDS)
-def test_s3_the_child_of_a_deleted_namesake_is_waited_out(api, what):
+def test_the_child_of_a_deleted_namesake_is_waited_out(api, what):
     earlier = api.create(sandbox(**FULL))
     api.wait_ready("Sandbox", "sandbox")
     [left] = api.list(KINDS[what])

@@ -11,7 +11,7 @@ from sandkeeper.kube.watch import Watch
 from tests.support.builders import sandbox
 
 
-def test_k6_a_watch_that_raises_starts_the_whole_term_over(api, controller, cluster, monkeypatch):
+def test_a_watch_that_raises_starts_the_whole_term_over(api, controller, cluster, monkeypatch):
     controller.stop()
     flags = [f"--kubeconfig={cluster.kubeconfig}", f"--watch-namespaces={api.namespace}"]
     settings, _ = settings_from(flags)

@@ -19,7 +19,7 @@ def holder(api):
     return api.within(NAMESPACE).get("Lease", LEASE)["spec"].get("holderIdentity")
 
 
-def test_k5_sigterm_hands_the_lease_on(api, controller):
+def test_sigterm_hands_the_lease_on(api, controller):
     api.warm_pool()
     standby, first = controller.add_replica(), holder(api)
     assert not standby.leads
@@ -33,7 +33,7 @@ def test_k5_sigterm_hands_the_lease_on(api, controller):
     assert name(api.claim()).startswith("pool-")
 
 
-def test_k5_a_leader_that_stalled_past_its_lease_writes_nothing_when_it_wakes(api, controller):
+def test_a_leader_that_stalled_past_its_lease_writes_nothing_when_it_wakes(api, controller):
     api.warm_pool(replicas=2)
     standby = controller.add_replica()
     wait_for(lambda: controller.metric("sandkeeper_work_pending") == 0, "the leader to rest")
@@ -52,7 +52,7 @@ def test_k5_a_leader_that_stalled_past_its_lease_writes_nothing_when_it_wakes(ap
     assert (controller.metric("sandkeeper_leader"), standby.metric("sandkeeper_leader")) == (0, 1)
 
 
-def test_k5_the_lease_is_renewed_while_the_working_loop_is_blocked(api, cluster):
+def test_the_lease_is_renewed_while_the_working_loop_is_blocked(api, cluster):
     lease, stopped = Lease(str(cluster.kubeconfig), (api.namespace, "own")), threading.Event()
 
     async def block_the_loop():
@@ -71,7 +71,7 @@ def test_k5_the_lease_is_renewed_while_the_working_loop_is_blocked(api, cluster)
     assert renewed["renewTime"] > first["renewTime"]
 
 
-def test_k5_a_client_that_may_not_write_still_reads(api, cluster):
+def test_a_client_that_may_not_write_still_reads(api, cluster):
     path = api.path("Namespace", api.namespace)
 
     async def attempt():

@@ -46,7 +46,7 @@ def test_the_two_writes_of_step_one_do_not_wait_for_each_other(api, proxy):
 
 
 @WARM_AND_COLD
-def test_a1_a_failed_status_write_is_retried_with_the_same_sandbox(api, proxy, replicas):
+def test_a_failed_status_write_is_retried_with_the_same_sandbox(api, proxy, replicas):
     api.warm_pool(replicas)
 
     with proxy.lag("sandboxes"), proxy.fail(500, resource="sandboxclaims/status") as failing:
@@ -58,7 +58,7 @@ def test_a1_a_failed_status_write_is_retried_with_the_same_sandbox(api, proxy, r
 
 
 @WARM_AND_COLD
-def test_a1_a_crash_between_the_steps_leaves_one_sandbox(api, proxy, controller, replicas):
+def test_a_crash_between_the_steps_leaves_one_sandbox(api, proxy, controller, replicas):
     api.warm_pool(replicas)
 
     # The annotation is lost too, so only the owner's UID can show the binding.
@@ -74,7 +74,7 @@ def test_a1_a_crash_between_the_steps_leaves_one_sandbox(api, proxy, controller,
 
 @WARM_AND_COLD
 @pytest.mark.parametrize("then", [None, 429], ids=["resent", "throttled"])
-def test_a2_a_write_with_no_reply_is_settled_before_any_other(api, proxy, replicas, then):
+def test_a_write_with_no_reply_is_settled_before_any_other(api, proxy, replicas, then):
     api.warm_pool(replicas)
 
     with proxy.lag("sandboxes"):
@@ -92,7 +92,7 @@ def test_a2_a_write_with_no_reply_is_settled_before_any_other(api, proxy, replic
     assert len({request.name for request in proxy.requests() if step_one(request)}) == 1
 
 
-def test_a2_twenty_claims_share_three_members_with_nobody(api, proxy):
+def test_twenty_claims_share_three_members_with_nobody(api, proxy):
     api.warm_pool(replicas=3)
 
     with proxy.lag("sandboxes", "pods"):
@@ -107,7 +107,7 @@ def test_a2_twenty_claims_share_three_members_with_nobody(api, proxy):
 
 
 @pytest.mark.parametrize("fate", ["taken", "deleted"])
-def test_a2_a_member_that_only_the_cache_still_has_is_passed_over(api, proxy, settle, fate):
+def test_a_member_that_only_the_cache_still_has_is_passed_over(api, proxy, settle, fate):
     gone, spare = placed_pool(api, ["node-1"] * 2)
     settle()
 
@@ -120,7 +120,7 @@ def test_a2_a_member_that_only_the_cache_still_has_is_passed_over(api, proxy, se
         assert name(api.claim()) == spare
 
 
-def test_a10_adoptions_in_flight_count_toward_the_spread(api, proxy):
+def test_adoptions_in_flight_count_toward_the_spread(api, proxy):
     placed_pool(api, [f"node-{n}" for n in (1, 1, 1, 2, 2, 2, 3, 3, 3)])
     api.wait("SandboxWarmPool", "pool", lambda found: found["status"].get("readyReplicas") == 9)
 
@@ -154,7 +154,7 @@ def test_an_api_error_never_causes_a_cold_start(api, proxy, code):
     ],
     ids=["image", "volumes", "service"],
 )
-def test_a12_recreate_hands_out_no_old_member_even_under_lag(api, proxy, change):
+def test_recreate_hands_out_no_old_member_even_under_lag(api, proxy, change):
     api.create(template())
     api.create(pool(replicas=2, updateStrategy={"type": "Recreate"}))
     old = set(map(name, api.wait_all_ready("Sandbox", 2)))
@@ -213,7 +213,7 @@ def test_a_binding_that_another_leader_committed_is_kept(api, proxy):
     assert_bound_once(api, made)
 
 
-def test_s4_a_pod_that_the_api_server_keeps_failing_to_create_shows_in_status(api, proxy):
+def test_a_pod_that_the_api_server_keeps_failing_to_create_shows_in_status(api, proxy):
     api.create(sandbox())
     api.wait_ready("Sandbox", "sandbox")
     make_unready(api, "sandbox")

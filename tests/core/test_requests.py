@@ -40,7 +40,7 @@ def test_a_warm_claim_takes_no_read_two_steps_to_ready_and_seven_requests(api, a
     assert is_true(next(state for state in seen.states() if "status" in state), "Ready")
 
 
-def test_300_claims_on_a_pool_of_100_share_nothing_and_then_k9_cost_nothing(
+def test_300_claims_on_a_pool_of_100_share_nothing_and_then_cost_nothing(
     api, audit, controller, settle
 ):
     api.warm_pool(replicas=100)

@@ -67,7 +67,7 @@ def test_an_unschedulable_pod_has_its_condition_copied(api):
 @pytest.mark.parametrize(
     ("phase", "message"), [("Succeeded", "Pod completed successfully"), ("Failed", "Pod failed")]
 )
-def test_s5_a_pod_that_ends_stays_and_is_reported_as_finished(api, settle, phase, message):
+def test_a_pod_that_ends_stays_and_is_reported_as_finished(api, settle, phase, message):
     api.warm_pool(replicas=0)
     api.claim()
     before = api.get("Pod", "claim")
@@ -96,7 +96,7 @@ def test_a_spec_edit_reaches_only_the_next_pod(api):
     assert second["spec"]["containers"][0]["image"] == "busybox:new"
 
 
-def test_s4_a_drained_pod_loses_its_ip_at_once_and_one_new_pod_takes_its_volume(api):
+def test_a_drained_pod_loses_its_ip_at_once_and_one_new_pod_takes_its_volume(api):
     slow = pod_template(annotations=steer(stop_seconds=3600))
     api.warm_pool(podTemplate=slow, volumeClaimTemplates=[volume()])
     adopted = api.claim()["metadata"]["name"]
@@ -158,7 +158,7 @@ def test_the_pod_name_annotation_overrides_the_name_until_that_pod_is_gone(api):
     assert owns(made, api.get("Pod", "sandbox"))
 
 
-def test_s7_a_quota_shows_in_status_and_the_pod_starts_once_it_is_raised(api, audit):
+def test_a_quota_shows_in_status_and_the_pod_starts_once_it_is_raised(api, audit):
     api.create(core("ResourceQuota", "none", {"hard": {"pods": "0"}}))
     api.wait("ResourceQuota", "none", lambda quota: dig(quota, "status", "used"))
     api.warm_pool(replicas=0)
@@ -182,7 +182,7 @@ def test_s7_a_quota_shows_in_status_and_the_pod_starts_once_it_is_raised(api, au
     assert {uid(found) for found in api.wait_all_ready("Sandbox", 2)} == waiting
 
 
-def test_k6_a_malformed_sandbox_says_so_and_stops_no_other(api):
+def test_a_malformed_sandbox_says_so_and_stops_no_other(api):
     broken = {"spec": {"containers": "none", "volumes": 3}}
     api.unchecked.create(sandbox("a", podTemplate=broken))
     api.unchecked.create(sandbox("b", podTemplate=broken, service=True))

@@ -44,7 +44,7 @@ def test_suspending_removes_only_the_pod_and_resuming_makes_a_new_one(api):
     assert uids(api, "Service", "PersistentVolumeClaim") == kept
 
 
-def test_s5_a_pod_that_fails_while_being_suspended_is_not_finished(api, settle):
+def test_a_pod_that_fails_while_being_suspended_is_not_finished(api, settle):
     api.warm_pool(replicas=0, podTemplate=SLOW_TO_STOP)
     api.claim(lifecycle={"ttlSecondsAfterFinished": 0, "shutdownPolicy": "Delete"})
 

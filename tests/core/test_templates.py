@@ -72,7 +72,7 @@ def test_unmanaged_deletes_the_policy(api):
     api.wait_gone(*POLICY)
 
 
-def test_s3_a_foreign_policy_is_left_alone_and_ours_comes_when_it_goes(api, settle):
+def test_a_foreign_policy_is_left_alone_and_ours_comes_when_it_goes(api, settle):
     foreign = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
     foreign = api.create(foreign | {"metadata": {"name": POLICY[1]}, "spec": {"podSelector": {}}})
 
@@ -95,7 +95,7 @@ def test_rules_that_the_api_server_refuses_are_reported(api):
     assert "everywhere" in api.wait_event("template", "NetworkPolicyRefused")["message"]
 
 
-def test_a13_the_policy_outlives_its_template_until_the_last_pod_is_gone(api, settle):
+def test_the_policy_outlives_its_template_until_the_last_pod_is_gone(api, settle):
     api.warm_pool(replicas=0, podTemplate=pod_template(annotations=steer(stop_seconds=3600)))
     api.claim()
     policy = api.wait(*POLICY)

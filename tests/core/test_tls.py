@@ -73,7 +73,7 @@ def call(tmp_path, monkeypatch):
     return lambda *arguments: asyncio.run(ask(*arguments))
 
 
-def test_k8_a_ca_without_key_identifiers_is_accepted(call):
+def test_a_ca_without_key_identifiers_is_accepted(call):
     assert call("old", "kubernetes") == {"reached": True}
 
 
@@ -81,6 +81,6 @@ def test_k8_a_ca_without_key_identifiers_is_accepted(call):
     ("ca", "server_name", "error"),
     [("other", "kubernetes", "local issuer"), ("old", "elsewhere", "Hostname mismatch")],
 )
-def test_k8_the_chain_and_the_host_name_are_still_verified(call, ca, server_name, error):
+def test_the_chain_and_the_host_name_are_still_verified(call, ca, server_name, error):
     with pytest.raises(ApiError, match=error):
         call(ca, server_name)

@@ -10,7 +10,7 @@ from tests.support.builders import claim, pod_template, sandbox
 pytestmark = pytest.mark.xdist_group("core-proxy")
 
 
-def test_k1_a_silent_watch_is_replaced_and_k3_with_a_rotated_token(api, proxy, controller):
+def test_a_silent_watch_is_replaced_also_with_a_rotated_token(api, proxy, controller):
     """Together, because each has to sit out a timer: ours, and the API server's token cache."""
     api.warm_pool()
     proxy.silence_watches("sandboxclaims")
@@ -25,7 +25,7 @@ def test_k1_a_silent_watch_is_replaced_and_k3_with_a_rotated_token(api, proxy, c
 
 
 @pytest.mark.parametrize("form", ["status", "event"])
-def test_k2_an_expired_watch_lists_again_and_notices_what_went_in_the_gap(api, proxy, form):
+def test_an_expired_watch_lists_again_and_notices_what_went_in_the_gap(api, proxy, form):
     api.warm_pool(replicas=0)
     api.claim()
     wait_for(lambda: api.events("claim"), "the claim's last write")
@@ -46,7 +46,7 @@ def test_k2_an_expired_watch_lists_again_and_notices_what_went_in_the_gap(api, p
     assert proxy.requests(verb="watch", resource="sandboxes")[-1].query["resourceVersion"]
 
 
-def test_k2_nothing_is_written_before_every_kind_is_listed(api, proxy, controller):
+def test_nothing_is_written_before_every_kind_is_listed(api, proxy, controller):
     api.warm_pool()
     controller.stop()
     api.create(claim())
@@ -62,7 +62,7 @@ def test_k2_nothing_is_written_before_every_kind_is_listed(api, proxy, controlle
     assert name(api.sandbox_of("claim")).startswith("pool-")
 
 
-def test_k7_a_field_that_we_do_not_know_reaches_the_pod_and_patches_name_their_type(api, proxy):
+def test_a_field_that_we_do_not_know_reaches_the_pod_and_patches_name_their_type(api, proxy):
     future = pod_template(fieldOfTheFuture={"keeps": [1, "two"]})
 
     api.unchecked.create(sandbox(podTemplate=future))

@@ -45,7 +45,7 @@ def test_the_newest_word_holds(steps, left, changes):
     assert len(heard) == changes
 
 
-def test_k2_a_list_drops_what_it_lacks_unless_that_is_newer_or_elsewhere():
+def test_a_list_drops_what_it_lacks_unless_that_is_newer_or_elsewhere():
     cache = Cache()
     for each in (obj(1, "listed"), obj(2, "gone"), obj(9, "newer"), obj(3, "other", "elsewhere")):
         cache.put(each)
@@ -55,7 +55,7 @@ def test_k2_a_list_drops_what_it_lacks_unless_that_is_newer_or_elsewhere():
     assert sorted(map(version_of, cache.all())) == [1, 3, 9]
 
 
-def test_k6_a_listener_that_raises_stops_neither_the_cache_nor_other_listeners():
+def test_a_listener_that_raises_stops_neither_the_cache_nor_other_listeners():
     cache, heard = Cache(), []
     cache.listeners += [lambda old, new: new["spec"], lambda old, new: heard.append(new)]
 
@@ -97,5 +97,5 @@ def test_any_order_of_news_gives_the_same_cache_and_index(seed):
         ({}, {"a": None}, {}),
     ],
 )
-def test_k7_a_merge_patch_holds_only_the_difference(old, new, patch):
+def test_a_merge_patch_holds_only_the_difference(old, new, patch):
     assert merge_patch(old, new) == patch

@@ -5,7 +5,7 @@ import asyncio
 from sandkeeper.controller.cluster import NAMESPACES
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.resource import key_of
-from sandkeeper.kube.store import Kind
+from sandkeeper.kube.store import Store
 
 
 def test_a_status_that_goes_first_passes_the_requests_that_wait(api, cluster):
@@ -17,7 +17,7 @@ def test_a_status_that_goes_first_passes_the_requests_that_wait(api, cluster):
 
     async def send():
         async with Client(str(cluster.kubeconfig), max_in_flight=1) as client:
-            kind = Kind(client, NAMESPACES, status_first=True)
+            kind = Store(client, NAMESPACES, status_first=True)
             reads = [note(number, kind.read(key_of(made))) for number in range(5)]
             status = made["status"] | {"conditions": [{"type": "Noted", "status": "True"}]}
             await asyncio.gather(*reads, note("status", kind.set_status(made, status)))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from sandkeeper.kube import priority as module
-from sandkeeper.kube.priority import Pace
+from sandkeeper.kube.priority import PriorityGate
 
 
 @pytest.fixture
@@ -21,11 +21,11 @@ def clock(monkeypatch):
     return clock
 
 
-def seconds_for(turns, pace, clock):
+def seconds_for(turns, gate, clock):
     async def take():
         for _ in range(turns):
-            await pace.turn()
-            pace.turn_done()
+            await gate.turn()
+            gate.turn_done()
 
     start = clock.now
     asyncio.run(take())
@@ -33,10 +33,10 @@ def seconds_for(turns, pace, clock):
 
 
 def with_urgent(count):
-    pace = Pace(background_slots=4)
+    gate = PriorityGate(background_slots=4)
     for _ in range(count):
-        pace.urgent_added()
-    return pace
+        gate.urgent_added()
+    return gate
 
 
 @pytest.mark.parametrize(
@@ -54,26 +54,26 @@ def test_the_wait_for_turns(clock, urgent, turns, least, most):
 
 
 def test_bursts_that_follow_closely_share_like_a_lasting_crowd(clock):
-    pace = Pace(background_slots=4)
+    gate = PriorityGate(background_slots=4)
     for _ in range(30):
-        for step, seconds in ((pace.urgent_added, 2), (pace.urgent_done, 0.2)):
+        for step, seconds in ((gate.urgent_added, 2), (gate.urgent_done, 0.2)):
             for _ in range(10):
                 step()
             clock.now += seconds
     for _ in range(10):
-        pace.urgent_added()
+        gate.urgent_added()
 
-    assert seconds_for(100, pace, clock) < 1
+    assert seconds_for(100, gate, clock) < 1
 
 
 def test_a_burst_in_the_middle_of_a_stream_is_alone_too(clock):
-    pace = with_urgent(1)
+    gate = with_urgent(1)
     clock.now += 600
     for _ in range(300):
-        pace.urgent_added()
+        gate.urgent_added()
 
-    assert seconds_for(1, pace, clock) >= 3
+    assert seconds_for(1, gate, clock) >= 3
 
     for _ in range(300):
-        pace.urgent_done()
-    assert seconds_for(1000, pace, clock) <= 0.11
+        gate.urgent_done()
+    assert seconds_for(1000, gate, clock) <= 0.11

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from sandkeeper.kube.client import ApiError, Conflict
-from sandkeeper.kube.priority import Pace
+from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.queue import Queue, Retry
 
 A, B = ("n", "a"), ("n", "b")
@@ -16,15 +16,15 @@ def passes(count, handle, prepare, is_urgent=lambda key: False):
     """Run a queue for `count` passes. Return the key of each, and whether it ran as urgent."""
 
     async def run():
-        pace, seen, done = Pace(background_slots=4), [], asyncio.Event()
+        gate, seen, done = PriorityGate(background_slots=4), [], asyncio.Event()
 
         async def noting(key):
-            seen.append((key, pace.busy))
+            seen.append((key, gate.busy))
             if len(seen) == count:
                 done.set()
             return await handle(queue, key, len(seen))
 
-        queue = Queue("test", noting, pace, workers=4, is_urgent=is_urgent)
+        queue = Queue("test", noting, gate, workers=4, is_urgent=is_urgent)
         prepare(queue)
         running = asyncio.create_task(queue.run())
         await asyncio.wait_for(done.wait(), 60)
@@ -53,7 +53,7 @@ def test_wakes_during_a_pass_make_one_more_pass_after_it():
 
 
 @pytest.mark.parametrize("error", [KeyError(), ApiError(500, ""), Conflict(409, ""), Retry(None)])
-def test_k6_a_pass_that_raises_is_tried_again_and_stops_no_other(error):
+def test_a_pass_that_raises_is_tried_again_and_stops_no_other(error):
     async def handle(_queue, key, _number):
         if key == A:
             raise error
@@ -78,18 +78,18 @@ def test_a_timer_never_fires_early_and_is_urgent_only_if_asked(asked):
 @pytest.mark.parametrize("holds_others", [False, True])
 def test_urgent_work_holds_background_work_only_if_asked_and_never_for_ever(holds_others):
     async def run():
-        pace, background_ran = Pace(background_slots=4), asyncio.Event()
+        gate, background_ran = PriorityGate(background_slots=4), asyncio.Event()
 
         async def until_the_other_has_run(_key):
             await background_ran.wait()
 
         urgent = Queue(
-            "a", until_the_other_has_run, pace, 4, lambda key: True, holds_others=holds_others
+            "a", until_the_other_has_run, gate, 4, lambda key: True, holds_others=holds_others
         )
         urgent.add(A)
         running = asyncio.create_task(urgent.run())
-        held = pace.busy
-        await asyncio.wait_for(pace.turn(), 60)
+        held = gate.busy
+        await asyncio.wait_for(gate.turn(), 60)
         background_ran.set()
         running.cancel()
         return held

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandkeeper.controller.metrics import counters
-from sandkeeper.controller.metrics.collector import Census
+from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.controller.metrics.collector import MetricsCollector
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.kube.cache import Cache
 from sandkeeper.policies.lifetime.sandbox import Deadline
@@ -18,9 +18,9 @@ HOME = "series"
 
 
 @pytest.fixture
-def world():
+def cached():
     """The controller's caches, holding a namespace with a pool, its template and a policy."""
-    kinds = "sandboxes", "claims", "pools", "templates", "policies", "namespaces"
+    kinds = "sandboxes", "claims", "pools", "templates", "sandbox_policies", "namespaces"
     caches = SimpleNamespace(**{kind: Cache() for kind in kinds})
     caches.sandboxes_by_namespace = caches.sandboxes.index(namespace)
     caches.pools_by_namespace = caches.pools.index(namespace)
@@ -28,11 +28,11 @@ def world():
         (caches.namespaces, {"metadata": {"name": HOME}}),
         (caches.pools, pool(namespace=HOME)),
         (caches.templates, template(namespace=HOME)),
-        (caches.policies, policy()),
+        (caches.sandbox_policies, policy()),
     ):
         cache.put(obj | {"metadata": obj["metadata"] | {"resourceVersion": "1"}})
     yield caches
-    for family in counters.PER_OBJECT:
+    for family in metrics.PER_OBJECT:
         family.clear()
 
 
@@ -43,7 +43,7 @@ def served(census, label, value):
 
 
 def expire():
-    counters.ended(HOME, Deadline(0, "Delete", "TTL", "Policy/policy"))
+    metrics.ended(HOME, Deadline(0, "Delete", "TTL", "Policy/policy"))
 
 
 @pytest.mark.parametrize(
@@ -51,12 +51,12 @@ def expire():
     [
         pytest.param(["pools"], "pool", "pool", id="pool"),
         pytest.param(["templates"], "template", "template", id="template"),
-        pytest.param(["policies"], "source", "Policy/policy", id="policy"),
+        pytest.param(["sandbox_policies"], "source", "Policy/policy", id="policy"),
         pytest.param(["namespaces", "pools", "templates"], "namespace", HOME, id="namespace"),
     ],
 )
-def test_series_go_at_the_second_sweep_after_their_object(world, kinds, label, value):
-    census = Census(world)
+def test_series_go_at_the_second_sweep_after_their_object(cached, kinds, label, value):
+    census = MetricsCollector(cached)
     expire()
     before = served(census, label, value)
     census.sweep()
@@ -64,7 +64,7 @@ def test_series_go_at_the_second_sweep_after_their_object(world, kinds, label, v
     assert served(census, label, value) == before
 
     for kind in kinds:
-        getattr(world, kind).retain([], "", 2)
+        getattr(cached, kind).retain([], "", 2)
     census.sweep()
     assert served(census, label, value)
     census.sweep()
@@ -72,9 +72,9 @@ def test_series_go_at_the_second_sweep_after_their_object(world, kinds, label, v
     assert served(census, label, value) == []
 
 
-def test_a_series_that_still_counts_outlives_its_object(world):
-    census = Census(world)
-    world.policies.retain([], "", 2)
+def test_a_series_that_still_counts_outlives_its_object(cached):
+    census = MetricsCollector(cached)
+    cached.sandbox_policies.retain([], "", 2)
 
     for _ in range(3):
         expire()

@@ -7,7 +7,7 @@ import pytest
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity import replies, rules
-from sandkeeper.policies.activity.clock import ProbeResult, Reading, should_wake
+from sandkeeper.policies.activity.clock import ProbeReply, ProbeResult, should_wake
 from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
@@ -17,7 +17,7 @@ PROBE = {"probeIntervalSeconds": 500, "minProbeIntervalSeconds": 20, "http": {"p
 GPU = {"matchPodConfig": {"selector": {"matchLabels": {"gpu": "true"}}}}
 BROKEN = {"matchPodConfig": {"selector": {"matchLabels": {"a b": ""}}}}
 DELETE = "deleteSandbox"
-IDLE, BUSY = Reading(), Reading(busy=True)
+IDLE, BUSY = ProbeReply(), ProbeReply(busy=True)
 
 
 def probed(at, reading=IDLE, pod="pod-1"):
@@ -35,16 +35,16 @@ def begun(*listed, probe=PROBE):
 @pytest.mark.parametrize(
     ("http", "reply", "reading"),
     [
-        ({"idleSeconds": "/s"}, {"s": 40}, Reading(960)),
-        ({"idleMilliseconds": "/a/0"}, {"a": [500]}, Reading(999.5)),
-        ({"lastActivity": "/a~1b"}, {"a/b": 7}, Reading(7)),
-        ({"lastActivity": ""}, "1970-01-01T01:00:07+01:00", Reading(7)),
-        ({"idleSeconds": "/s", "busy": "/b"}, {"s": 0, "b": 2}, Reading(NOW, busy=True)),
-        ({"idleSeconds": "/s", "busy": "/b"}, {"s": 0, "b": True}, Reading(NOW, busy=True)),
-        ({"idleSeconds": "/s", "busy": "/b"}, {"s": 0, "b": 0}, Reading(NOW)),
-        ({}, {"has_activity": True}, Reading(math.inf)),
-        ({}, {"has_activity": False, "last_activity": format_time(7)}, Reading(None)),
-        ({}, {"last_activity": format_time(7)}, Reading(7)),
+        ({"idleSeconds": "/s"}, {"s": 40}, ProbeReply(960)),
+        ({"idleMilliseconds": "/a/0"}, {"a": [500]}, ProbeReply(999.5)),
+        ({"lastActivity": "/a~1b"}, {"a/b": 7}, ProbeReply(7)),
+        ({"lastActivity": ""}, "1970-01-01T01:00:07+01:00", ProbeReply(7)),
+        ({"idleSeconds": "/s", "busy": "/b"}, {"s": 0, "b": 2}, ProbeReply(NOW, busy=True)),
+        ({"idleSeconds": "/s", "busy": "/b"}, {"s": 0, "b": True}, ProbeReply(NOW, busy=True)),
+        ({"idleSeconds": "/s", "busy": "/b"}, {"s": 0, "b": 0}, ProbeReply(NOW)),
+        ({}, {"has_activity": True}, ProbeReply(math.inf)),
+        ({}, {"has_activity": False, "last_activity": format_time(7)}, ProbeReply(None)),
+        ({}, {"last_activity": format_time(7)}, ProbeReply(7)),
     ],
 )
 def test_replies(http, reply, reading):
@@ -69,12 +69,12 @@ def test_replies(http, reply, reading):
     ],
 )
 def test_unclear_replies(http, body):
-    with pytest.raises(replies.Unreadable):
+    with pytest.raises(replies.ProbeError):
         replies.http_reply(body.encode(), http, NOW)
 
 
 def test_a_script_that_writes_nothing_means_active():
-    assert replies.script_output(b" \n") == Reading(math.inf)
+    assert replies.script_output(b" \n") == ProbeReply(math.inf)
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,8 @@ def test_jupyter(states, busy):
     kernels = json.dumps([{"execution_state": state} for state in states]).encode()
     status = json.dumps({"last_activity": format_time(7)}).encode()
 
-    assert replies.jupyter_replies(status, kernels) == Reading(7, busy)
-    with pytest.raises(replies.Unreadable):
+    assert replies.jupyter_replies(status, kernels) == ProbeReply(7, busy)
+    with pytest.raises(replies.ProbeError):
         replies.jupyter_replies(status, b"null")
 
 
@@ -125,7 +125,7 @@ def test_the_deciding_rule(listed, position):
         pytest.param(probed(100, None), 100, None, id="failed"),
         pytest.param(probed(100, pod="pod-0"), 100, None, id="of-another-pod"),
         pytest.param(probed(100, BUSY), 100, None, id="busy"),
-        pytest.param(probed(100, Reading(START + 1)), 100, None, id="used-since"),
+        pytest.param(probed(100, ProbeReply(START + 1)), 100, None, id="used-since"),
     ],
 )
 def test_what_proves_idleness(result, now, action):

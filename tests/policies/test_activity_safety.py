@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.activity.clock import FRESH_SECONDS, ProbeResult, Reading
+from sandkeeper.policies.activity.clock import FRESH_SECONDS, ProbeReply, ProbeResult
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
 
@@ -72,7 +72,7 @@ class Life:
                 self.policy["mode"] = self.chance.choice(["Audit", "Enforce"])
 
     def ask(self):
-        reading = None if self.broken else Reading(START + self.uses[-1], self.busy)
+        reading = None if self.broken else ProbeReply(START + self.uses[-1], self.busy)
         begin, result = START + self.now, "Failure" if self.broken else "Success"
         end = begin + self.chance.choice([0, 0, 10])
         return ProbeResult(self.story.pod["metadata"]["uid"], begin, end, result, "", reading)

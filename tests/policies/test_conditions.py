@@ -86,7 +86,7 @@ def test_pod_scheduled(its_pod, expected):
 @pytest.mark.parametrize(
     ("spec", "going", "finished"), [({}, False, True), ({}, True, False), (SUSPENDED, False, False)]
 )
-def test_s5_only_a_pod_that_ended_by_itself_is_finished(spec, going, finished):
+def test_only_a_pod_that_ended_by_itself_is_finished(spec, going, finished):
     assert bool(row("Finished", spec, pod=pod(phase="Failed", going=going))) is finished
 
 

@@ -46,22 +46,22 @@ CASES = {
     "fills": ("OnReplenish", 3, [member("a")], 2, ""),
     "terminating-members-count": ("OnReplenish", 2, [member("a", deleting=True)], 1, ""),
     "shrinks-newest-first": ("OnReplenish", 1, [member("a", age=9), member("b", age=99)], 0, "a"),
-    "a6-shrinks-unplaced-then-unready": (
+    "shrinks-unplaced-then-unready": (
         "OnReplenish",
         2,
         [member("a", age=1), member("b", unready_for=9), member("c", unready_for=60, node=False)],
         0,
         "c",
     ),
-    "a6-waits-an-hour-for-a-node": (
+    "waits-an-hour-for-a-node": (
         "OnReplenish",
         1,
         [member("a", age=HOUR, unready_for=HOUR, node=False)],
         0,
         "",
     ),
-    "a7-survives-a-blip": ("OnReplenish", 1, [member("a", age=DAY, unready_for=5)], 0, ""),
-    "a7-has-just-got-its-node": (
+    "survives-a-blip": ("OnReplenish", 1, [member("a", age=DAY, unready_for=5)], 0, ""),
+    "has-just-got-its-node": (
         "OnReplenish",
         1,
         [member("a", age=HOUR, unready_for=HOUR, placed_for=10)],
@@ -70,7 +70,7 @@ CASES = {
     ),
     "nearly-stuck": ("OnReplenish", 1, [member("a", age=DAY, unready_for=GRACE - 1)], 0, ""),
     "stuck": ("OnReplenish", 1, [member("a", age=DAY, unready_for=GRACE)], 0, "a"),
-    "s7-an-error-is-not-cured-by-churn": (
+    "an-error-is-not-cured-by-churn": (
         "OnReplenish",
         1,
         [member("a", age=DAY, unready_for=HOUR, reason="ReconcilerError")],

@@ -4,7 +4,7 @@ import pytest
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.lifetime import ttl
-from sandkeeper.policies.lifetime.sandbox import claim_schedule
+from sandkeeper.policies.lifetime.sandbox import claim_timeline
 from sandkeeper.policies.times import format_time, parse_duration, read_time
 from tests.support.builders import claim
 from tests.support.stories import START, Story, stored
@@ -122,7 +122,7 @@ def test_a_claim_shows_the_earliest_timer(own, shown):
     story = Story(ttl={"seconds": 60})
     story.judge(0)
 
-    status = claim_schedule(stored(claim(ttl={"seconds": own})), story.sandbox, START).status
+    status = claim_timeline(stored(claim(ttl={"seconds": own})), story.sandbox, START).status
 
     assert status["expiryTime"] == status["next"]["time"] == at(shown)
 
@@ -135,7 +135,7 @@ def test_a_claim_mirrors_a_rule_within_a_minute_and_never_late(actual, shown):
 
     mine = stored(claim(), **status(100))
 
-    assert claim_schedule(mine, {"status": status(actual)}, START).status == status(shown)
+    assert claim_timeline(mine, {"status": status(actual)}, START).status == status(shown)
 
 
 EXPIRED = [{"type": "Ready", "status": "False", "reason": "ClaimExpired"}]
@@ -158,7 +158,7 @@ EXPIRED = [{"type": "Ready", "status": "False", "reason": "ClaimExpired"}]
 def test_ready_timeout(lifecycle, status, now, action):
     mine = stored(claim(readyTimeoutSeconds=120, lifecycle=lifecycle), **status)
 
-    due = claim_schedule(mine, None, START + now).due(START + now)
+    due = claim_timeline(mine, None, START + now).due(START + now)
 
     assert (due and due.action) == action
 

@@ -24,7 +24,7 @@ def wait_degraded(api, reason):
         pytest.param({"schedulingGates": [{"name": "a.io/b"}]}, "SchedulingGated", id="gated"),
     ],
 )
-def test_a6_members_that_wait_for_a_node_are_kept_and_go_first(
+def test_members_that_wait_for_a_node_are_kept_and_go_first(
     api, controller, settle, placement, reason
 ):
     api.warm_pool(1)
@@ -48,7 +48,7 @@ def test_a6_members_that_wait_for_a_node_are_kept_and_go_first(
         assert api.wait_event("pool", "WarmPoolProgressing")["type"] == "Normal"
 
 
-def test_a7_the_stuck_clock_runs_from_becoming_unready(api, controller):
+def test_the_stuck_clock_runs_from_becoming_unready(api, controller):
     api.warm_pool(1)
     (member,) = members(api)
     controller.restart("--sandbox-warm-pool-readiness-grace-period=3s")

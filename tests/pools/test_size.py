@@ -87,7 +87,7 @@ def test_a_new_pool_takes_in_orphans_that_still_match_and_no_other_sandbox(api, 
     assert owner(api.get("Sandbox", "in-use")) is None
 
 
-def test_a3_lag_makes_no_extra_members(api, proxy, settle):
+def test_lag_makes_no_extra_members(api, proxy, settle):
     api.create(template())
     settle()
 
@@ -107,7 +107,7 @@ def _observed(found):
     return dig(found, "status", "observedGeneration")
 
 
-def test_a3_terminating_members_count_until_they_are_gone(api, settle):
+def test_terminating_members_count_until_they_are_gone(api, settle):
     api.warm_pool(2)
     stuck = members(api)
     for member in stuck:
@@ -123,7 +123,7 @@ def test_a3_terminating_members_count_until_they_are_gone(api, settle):
     wait_members(api, 2, without=stuck)
 
 
-def test_a4_a_member_that_is_adopted_first_is_not_deleted(api, proxy, settle):
+def test_a_member_that_is_adopted_first_is_not_deleted(api, proxy, settle):
     api.warm_pool(1)
     (member,) = members(api)
     pod = api.get("Pod", name(member))
@@ -139,7 +139,7 @@ def test_a4_a_member_that_is_adopted_first_is_not_deleted(api, proxy, settle):
     assert uid(api.get("Pod", name(member))) == uid(pod)
 
 
-def test_a15_a_mistyped_size_is_bounded_and_other_claims_are_served(api, proxy):
+def test_a_mistyped_size_is_bounded_and_other_claims_are_served(api, proxy):
     api.warm_pool(1)
     api.create(template("big", podTemplate=pod_template(annotations=steer("Manual"))))
 

@@ -115,7 +115,7 @@ def test_active_output_outlives_the_idle_limit(site, api, case):
 
 
 @pytest.mark.parametrize("case", FAILING)
-def test_i5_i7_a_failing_script_never_pauses(site, api, case):
+def test_a_failing_script_never_pauses(site, api, case):
     sandbox = api.wait(
         "Sandbox", case, lambda found: seconds_into_run(found, "lastProbe", "startTime") > 18
     )
@@ -125,7 +125,7 @@ def test_i5_i7_a_failing_script_never_pauses(site, api, case):
     assert sandbox["spec"]["operatingMode"] == "Running"
 
 
-def test_k4_the_exit_code_is_read_and_ordinary_calls_go_on(site, api):
+def test_the_exit_code_is_read_and_ordinary_calls_go_on(site, api):
     failed = api.wait("Sandbox", "exit-3", lambda found: activity(found, "lastProbe", "result"))
 
     assert "3" in activity(failed, "lastProbe", "message")

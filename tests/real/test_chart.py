@@ -108,9 +108,7 @@ def quota(site):
         pytest.param("slot", "slot", "quota", id="of-a-pool"),
     ],
 )
-def test_b3_b5_a_sandbox_preempts_exactly_one_balloon(
-    site, major, request, pool, balloons_of, setting
-):
+def test_a_sandbox_preempts_exactly_one_balloon(site, major, request, pool, balloons_of, setting):
     every = {"labelSelector": "app.kubernetes.io/component=placeholder"}
     before = site.system.wait_list("Pod", lambda pods: count_ready(pods) == 4, **every)
     request.getfixturevalue(setting)
@@ -156,7 +154,7 @@ def claim_until(api, stop):
     return served
 
 
-def test_c2_c3_an_upgrade_drops_no_claim(site, major):
+def test_an_upgrade_drops_no_claim(site, major):
     pod = name(site.agents.claim("before-upgrade", pool="home"))
     untouched, trusted = footprint(site.agents, pod), bundles(site)
     replaced = site.operator_pods("controller") + site.operator_pods("webhook")
@@ -183,7 +181,7 @@ def test_c2_c3_an_upgrade_drops_no_claim(site, major):
     assert site.agents.get("SandboxClaim", "after-upgrade")["spec"]["readyTimeoutSeconds"] == 600
 
 
-def test_c2_a_wiped_ca_bundle_is_restored(site, major):
+def test_a_wiped_ca_bundle_is_restored(site, major):
     (trusted,) = bundles(site)
     for kind in WEBHOOKS:
         wipe = [{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]
@@ -195,7 +193,7 @@ def test_c2_a_wiped_ca_bundle_is_restored(site, major):
     assert bundles(site) == {trusted}
 
 
-def test_c4_uninstall_and_reinstall_touch_no_claimed_pod(site, major):
+def test_uninstall_and_reinstall_touch_no_claimed_pod(site, major):
     pod = name(site.agents.claim("kept", pool="home"))
     site.exec(site.agents, pod, "sh", "-c", "echo thesis >/data/work")
     untouched = footprint(site.agents, pod)

@@ -4,7 +4,7 @@ Not checked here:
 
 - How soon the pool grows. `make bench` measures how soon claims are Ready.
 - Preemption under real kubelets:
-  tests/real/test_chart.py::test_b3_b5_a_sandbox_preempts_exactly_one_balloon.
+  tests/real/test_chart.py::test_a_sandbox_preempts_exactly_one_balloon.
 - That a network plugin obeys the NetworkPolicy, and Karpenter the annotation. No test runs either.
 """
 

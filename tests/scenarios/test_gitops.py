@@ -7,7 +7,7 @@ Neither ArgoCD nor agent-sandbox's own controller runs in any test. Not checked 
 - Synced, Healthy, and a pause under self-heal: tests/chart/test_gitops.py.
 - A mistyped value: tests/chart/test_values.py::test_a_mistake_is_refused_by_name.
 - Balloons that cannot be preempted:
-  tests/chart/test_balloons.py::test_b1_balloons_that_could_not_work_are_refused.
+  tests/chart/test_balloons.py::test_balloons_that_could_not_work_are_refused.
 """
 
 import json

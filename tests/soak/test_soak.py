@@ -56,9 +56,9 @@ def late_adoption(rig, stage):
 @pytest.mark.parametrize(
     ("race", "stripped", "broken"),
     [
-        pytest.param(late_deletion, False, set(), id="t4-deletion-is-refused"),
+        pytest.param(late_deletion, False, set(), id="deletion-is-refused"),
         pytest.param(late_deletion, True, {"deleted early"}, id="deletion-with-no-precondition"),
-        pytest.param(late_adoption, False, set(), id="a2-adoption-is-refused"),
+        pytest.param(late_adoption, False, set(), id="adoption-is-refused"),
         pytest.param(late_adoption, True, {"shared"}, id="adoption-with-no-precondition"),
     ],
 )

@@ -3,7 +3,7 @@
 import copy
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.lifetime.sandbox import Situation, sandbox_schedule
+from sandkeeper.policies.lifetime.sandbox import DeadlineInputs, sandbox_timeline
 from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.times import format_time
 from tests.support import builders
@@ -66,15 +66,15 @@ class Story:
         self.status["conditions"] = []
 
     def judge(self, at, probed=None):
-        """One pass of the controller: store the status, and return the schedule."""
+        """One pass of the controller: store the status, and return the timeline."""
         seen = self.pod, self.claim, self.namespace, self.policies, START + self.listening_since
-        situation = Situation(self.sandbox, *seen)
-        schedule = sandbox_schedule(situation, START + at, probed, unseen=self._unseen)
+        inputs = DeadlineInputs(self.sandbox, *seen)
+        timeline = sandbox_timeline(inputs, START + at, probed, unseen=self._unseen)
         kept = {k: v for k, v in self.status.items() if k in ("conditions", "firstReadyTime")}
-        self.sandbox["status"], self._unseen = kept | schedule.status, False
+        self.sandbox["status"], self._unseen = kept | timeline.status, False
         if self.spec.get("operatingMode") != "Suspended":
             self.annotations.pop(keys.PAUSED_BY, None)
-        return schedule
+        return timeline
 
     def action(self, at, probed=None):
         due = self.judge(at, probed).due(START + at)

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.xdist_group("ttl-faults")
 DELETABLE = ("sandboxes", "sandboxclaims")
 
 
-def test_t3_a_deadline_survives_flaps_a_new_pod_and_a_restart(api, controller):
+def test_a_deadline_survives_flaps_a_new_pod_and_a_restart(api, controller):
     api.create(sandbox(ttl={"seconds": HOUR, "startPolicy": "onReady"}))
     api.create(sandbox("brief", ttl={"seconds": HOUR}))
     expiry = status(api.wait_ready("Sandbox", "sandbox"), "expiryTime")
@@ -83,7 +83,7 @@ def test_ttls_fire_and_policies_bind_with_the_webhook_stopped(api, webhook):
     ("timed", "extended"),
     [("Sandbox", "Sandbox"), ("SandboxClaim", "SandboxClaim"), ("bound", "SandboxClaim")],
 )
-def test_t4_an_extension_beats_a_deletion_that_is_on_its_way(api, proxy, timed, extended):
+def test_an_extension_beats_a_deletion_that_is_on_its_way(api, proxy, timed, extended):
     if timed == "Sandbox":
         api.create(sandbox("it"))
     else:
@@ -101,7 +101,7 @@ def test_t4_an_extension_beats_a_deletion_that_is_on_its_way(api, proxy, timed, 
     api.wait(extended, "it", lambda obj: moment(obj, "expiryTime") > created(obj) + HOUR - 60)
 
 
-def test_t4_an_extension_of_a_bound_sandbox_is_found_under_lag(api, proxy):
+def test_an_extension_of_a_bound_sandbox_is_found_under_lag(api, proxy):
     api.warm_pool(replicas=0)
     api.claim("it")
     reading = proxy.hold(verb="get", resource="sandboxes", name="it")

@@ -182,7 +182,7 @@ def deletions(audit, api, resource):
 
 
 @together
-def test_t6_a_suspended_sandbox_expires_with_one_event_and_no_other_writes(api, audit):
+def test_a_suspended_sandbox_expires_with_one_event_and_no_other_writes(api, audit):
     api.create(sandbox(ttl={"seconds": HOUR}, operatingMode="Suspended"))
     api.wait_reason("Sandbox", "sandbox", "PodTerminated", type="Suspended")
     at = time.time() // 1 + 5
@@ -203,7 +203,7 @@ def test_t6_a_suspended_sandbox_expires_with_one_event_and_no_other_writes(api, 
 
 @pytest.mark.parametrize("policy", ["onCreate", "onReady", "onEnable"])
 @together
-def test_t1_time_in_the_pool_does_not_count(api, audit, policy):
+def test_time_in_the_pool_does_not_count(api, audit, policy):
     api.warm_pool(ttl={"seconds": 4, "startPolicy": policy})
     (member,) = api.list("Sandbox")
     assert member["spec"]["ttl"] == {"seconds": 4, "startPolicy": "never"}
@@ -341,7 +341,7 @@ def test_a_finalizer_does_not_keep_the_pod_past_its_ttl(api, kind):
 
 
 @together
-def test_t2_a_timer_that_never_starts_leaves_shutdown_time_to_end_it(api):
+def test_a_timer_that_never_starts_leaves_shutdown_time_to_end_it(api):
     api.create(sandbox(podTemplate=NO_IMAGE, ttl={"seconds": 1, "startPolicy": "onReady"}))
     wait_past(created(wait_judged(api, "Sandbox", "sandbox")) + 3)
     assert status(api.get("Sandbox", "sandbox"), "ttl") == {"seconds": 1, "source": "Spec"}
@@ -353,7 +353,7 @@ def test_t2_a_timer_that_never_starts_leaves_shutdown_time_to_end_it(api):
 
 
 @together
-def test_t2_a_claim_on_a_missing_pool_ends_only_by_a_timer_from_creation(api):
+def test_a_claim_on_a_missing_pool_ends_only_by_a_timer_from_creation(api):
     api.create(claim("waits", ttl={"seconds": 1, "startPolicy": "onReady"}))
     api.create(claim("ends", ttl={"seconds": 3}))
 
@@ -364,7 +364,7 @@ def test_t2_a_claim_on_a_missing_pool_ends_only_by_a_timer_from_creation(api):
 
 
 @together
-def test_t5_seconds_out_of_range_are_never_stored(api):
+def test_seconds_out_of_range_are_never_stored(api):
     for client in (api, api.unchecked):
         for seconds in (0, -1, 315360001, 2**63 - 1):
             with pytest.raises(ApiError, match=r"spec\.ttl\.seconds"):
@@ -375,7 +375,7 @@ def test_t5_seconds_out_of_range_are_never_stored(api):
 
 
 @together
-def test_t5_the_earlier_of_ttl_and_shutdown_time_wins(api):
+def test_the_earlier_of_ttl_and_shutdown_time_wins(api):
     api.create(sandbox("by-ttl", ttl={"seconds": 2}, shutdownTime=from_now(HOUR)))
     api.create(sandbox("by-time", ttl={"seconds": HOUR}, shutdownTime=from_now(2)))
 

@@ -55,9 +55,7 @@ def traffic(*calls):
     assert failures == []
 
 
-def test_w4_replicas_agree_on_one_ca_and_rotate_it_under_traffic(
-    api, webhook, endpoint, add_replica
-):
+def test_replicas_agree_on_one_ca_and_rotate_it_under_traffic(api, webhook, endpoint, add_replica):
     webhook.kill()
     api.within(NAMESPACE).delete("Secret", SECRET)
     other, ready = add_replica()
@@ -80,7 +78,7 @@ def test_w4_replicas_agree_on_one_ca_and_rotate_it_under_traffic(
     assert all(first_ca in each and stored(api, "ca.crt") in each for each in endpoint.bundles())
 
 
-def test_c2_a_wiped_bundle_is_restored(api, cluster, endpoint):
+def test_a_wiped_bundle_is_restored(api, cluster, endpoint):
     wipe = [{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]
     for kind in ("Mutating", "Validating"):
         api.patch(f"{kind}WebhookConfiguration", "sandkeeper", wipe)

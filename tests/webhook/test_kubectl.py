@@ -173,7 +173,7 @@ def test_setting_pod_exec_needs_the_right_to_exec(api, kubectl):
 
 
 @pytest.mark.parametrize("flags", [(), ("--server-side",)])
-def test_w5_applying_again_or_replacing_changes_nothing(api, kubectl, flags):
+def test_applying_again_or_replacing_changes_nothing(api, kubectl, flags):
     rules = [{"config": {"secondsSinceActive": 7200}, "effect": {"pauseSandbox": True}}]
     activity = {"activityProbe": {"jupyter": {}}, "activityRules": rules}
     objects = [
@@ -222,7 +222,7 @@ def test_defaults_leave_with_the_block_that_they_were_added_to(api, kubectl, fla
     assert spec["activityProbe"].keys() == {"http", "probeIntervalSeconds"}
 
 
-def test_w1_objects_may_come_in_any_order(api, kubectl):
+def test_objects_may_come_in_any_order(api, kubectl):
     done = kubectl(*APPLY, stdin=[claim(ttl={"seconds": 3600}), pool(), template()])
 
     assert done.stderr.count("create it or correct the name") == 2

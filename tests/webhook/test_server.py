@@ -45,7 +45,7 @@ def test_300_claims_with_a_ttl_all_pass_for_few_api_calls(api, audit):
     assert 0 < len(audit.reads(WEBHOOK, resource="sandboxpolicies")) < 100
 
 
-def test_w6_200_reviews_beside_idle_connections_cost_one_dry_run(api, audit, endpoint):
+def test_200_reviews_beside_idle_connections_cost_one_dry_run(api, audit, endpoint):
     client, tls = endpoint.client(), endpoint.tls()
 
     def ask(uid):
@@ -130,7 +130,7 @@ def test_only_writes_with_something_to_check_reach_it(api, webhook):
         assert webhook.metric(REVIEWS) > before
 
 
-def test_w2_a_newer_policy_blocks_no_unrelated_edit(api):
+def test_a_newer_policy_blocks_no_unrelated_edit(api):
     held = claim(ttl={"seconds": 7200})
     held["metadata"]["finalizers"] = ["example.com/hold"]
     api.create(held)
@@ -145,7 +145,7 @@ def test_w2_a_newer_policy_blocks_no_unrelated_edit(api):
     assert api.find("SandboxClaim", "claim") is None
 
 
-def test_w3_the_cluster_works_while_it_is_down(api, webhook):
+def test_the_cluster_works_while_it_is_down(api, webhook):
     from_chart = {"sandkeeper.io/from-chart": "true"}
     api.create(sandbox("kept", volumeClaimTemplates=[volume()]))
 
@@ -194,7 +194,7 @@ def test_the_crds_alone_keep_volumes_immutable_and_ranges(api):
         api.patch("Sandbox", "with", {"spec": {"volumeClaimTemplates": None}})
 
 
-def test_k3_it_follows_a_rotated_token(api, cluster, webhook):
+def test_it_follows_a_rotated_token(api, cluster, webhook):
     api.create(policy(only=api.namespace, ttl={"maxSeconds": 60}))
     with_old_token = Api(cluster.operator.kubeconfig("webhook"))
 

@@ -9,7 +9,7 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.claims import binding
 from sandkeeper.policies.objects import annotations, labels
 from sandkeeper.policies.pools.template import (
-    Blueprint,
+    TemplateRevision,
     new_member,
     secure_pod_spec,
     template_from_member,
@@ -98,14 +98,14 @@ def limited(cpu="500m", memory="1Gi", **options):
     ],
 )
 @pytest.mark.parametrize("foreign_hash", [False, True])
-def test_a12_a_member_is_outdated_only_by_what_would_change_its_pod(change, outdated, foreign_hash):
+def test_a_member_is_outdated_only_by_what_would_change_its_pod(change, outdated, foreign_hash):
     member = member_of(template(podTemplate=limited()))
     if foreign_hash:
         labels(member)[keys.TEMPLATE_HASH] = "0badcafe"
 
     edited = template(**{"podTemplate": limited()} | change)
 
-    assert Blueprint(edited).is_outdated(member) is outdated
+    assert TemplateRevision(edited).is_outdated(member) is outdated
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def some_template(dice):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a11_warm_equals_cold_with_or_without_the_template(seed):
+def test_warm_equals_cold_with_or_without_the_template(seed):
     given = some_template(random.Random(seed))
     asking = stored(claim(additionalPodMetadata={"labels": {TEAM: "a"}}))
     member = member_of(given)

@@ -1,4 +1,4 @@
-"""The floor: no controller, and the fewest writes that could do each job, on CRDs of our own.
+"""The baseline: no controller, and the fewest writes that could do each job, on CRDs of our own.
 
 Its objects are copies of the product's, so they have the same size.
 """
@@ -23,9 +23,9 @@ _GROUP = "bench.sandkeeper.io"
 CRDS = Resource(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
 )
-FLOOR_SANDBOXES = Resource(f"{_GROUP}/v1", "FloorSandbox", "floorsandboxes")
-FLOOR_CLAIMS = Resource(f"{_GROUP}/v1", "FloorClaim", "floorclaims")
-FLOOR_POD = f"{_GROUP}/floor"
+BASELINE_SANDBOXES = Resource(f"{_GROUP}/v1", "FloorSandbox", "floorsandboxes")
+BASELINE_CLAIMS = Resource(f"{_GROUP}/v1", "FloorClaim", "floorclaims")
+BASELINE_POD = f"{_GROUP}/floor"
 _OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _ATOMIC = _OPEN | {"x-kubernetes-map-type": "atomic"}
 
@@ -53,7 +53,7 @@ def _crd(resource: Resource) -> Obj:
 
 @asynccontextmanager
 async def installed(client: Client) -> AsyncIterator[None]:
-    crds = [_crd(FLOOR_SANDBOXES), _crd(FLOOR_CLAIMS)]
+    crds = [_crd(BASELINE_SANDBOXES), _crd(BASELINE_CLAIMS)]
     try:
         for crd in crds:
             with suppress(Conflict):  # left by a run that was killed
@@ -72,7 +72,7 @@ def content(obj: Obj) -> Obj:
 
 
 @dataclass
-class Floor:
+class Baseline:
     rig: Rig
     claims: Seen
     member: Obj
@@ -90,14 +90,14 @@ class Floor:
         status = (await rig.get(CLAIMS, sample))["status"]
         claimed = await rig.get(SANDBOXES, status["sandbox"]["name"])
         adoption = merge_patch(content(member), content(claimed))
-        return cls(rig, await rig.watch(FLOOR_CLAIMS), member, adoption, status)
+        return cls(rig, await rig.watch(BASELINE_CLAIMS), member, adoption, status)
 
     async def stock(self, count: int) -> list[str]:
         """Members to claim. They need no pods."""
         names = [fresh_name("member") for _ in range(count)]
 
         async def add(member_name: str) -> None:
-            await self.rig.create(FLOOR_SANDBOXES, member_name, content(self.member))
+            await self.rig.create(BASELINE_SANDBOXES, member_name, content(self.member))
             await self._report_ready(member_name)
 
         await asyncio.gather(*map(add, names))
@@ -108,9 +108,9 @@ class Floor:
         rig, sent = self.rig, time.perf_counter()
         spec = {"warmPoolRef": {"name": "bench"}} | fields
         async with self._turns:  # or in a burst none would finish until nearly all had
-            claim = await rig.create(FLOOR_CLAIMS, member_name, {"spec": spec})
-            await rig.patch(FLOOR_SANDBOXES, member_name, self.adoption_by(claim))
-            await rig.patch(FLOOR_CLAIMS, member_name, {"status": self.claim_status}, "/status")
+            claim = await rig.create(BASELINE_CLAIMS, member_name, {"spec": spec})
+            await rig.patch(BASELINE_SANDBOXES, member_name, self.adoption_by(claim))
+            await rig.patch(BASELINE_CLAIMS, member_name, {"status": self.claim_status}, "/status")
         return await self.claims.ready(member_name) - sent
 
     def adoption_by(self, claim: Obj) -> Obj:
@@ -121,12 +121,12 @@ class Floor:
         """For each member: create it, create its Pod, and once that is Ready patch its status."""
         names = [fresh_name("member") for _ in range(count)]
         pod = copy.deepcopy(self.member["spec"]["podTemplate"])
-        pod["metadata"]["labels"] |= {FLOOR_POD: "true", keys.POOL: "floor"}
+        pod["metadata"]["labels"] |= {BASELINE_POD: "true", keys.POOL: "floor"}
         for spread in pod["spec"].get("topologySpreadConstraints", ()):
             spread["labelSelector"] = {"matchLabels": {keys.POOL: "floor"}}
 
         async def add(member_name: str) -> None:
-            member = await self.rig.create(FLOOR_SANDBOXES, member_name, content(self.member))
+            member = await self.rig.create(BASELINE_SANDBOXES, member_name, content(self.member))
             metadata = pod["metadata"] | {"ownerReferences": [owner_reference(member)]}
             await self.rig.create(PODS, member_name, pod | {"metadata": metadata})
             await pods.ready(member_name)
@@ -137,4 +137,4 @@ class Floor:
 
     async def _report_ready(self, member_name: str) -> None:
         status = {"status": self.member["status"]}
-        await self.rig.patch(FLOOR_SANDBOXES, member_name, status, "/status")
+        await self.rig.patch(BASELINE_SANDBOXES, member_name, status, "/status")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 from sandkeeper.policies.activity import rules
-from sandkeeper.policies.lifetime.sandbox import Deadline, claim_schedule, shutdown_time
+from sandkeeper.policies.lifetime.sandbox import Deadline, claim_timeline, shutdown_time
 from sandkeeper.policies.objects import Obj, condition, dig
 from sandkeeper.policies.times import format_time
 
@@ -18,7 +18,7 @@ _FIELDS = {
 
 
 @dataclass(frozen=True)
-class Ending:
+class UpcomingAction:
     time: str
     action: str  # Pause, Delete or Expire
     cause: str  # as in policies.deadlines; or Policy, where status does not say which of its terms
@@ -27,7 +27,7 @@ class Ending:
     audit: bool = False
 
     @classmethod
-    def of(cls, row: Obj) -> "Ending":
+    def of(cls, row: Obj) -> "UpcomingAction":
         return cls(*(row[field.name] for field in fields(cls)))
 
     @property
@@ -46,36 +46,40 @@ class Ending:
         return reason + (" (Audit)" if self.audit else "")
 
 
-def endings(claim: Obj | None, sandbox: Obj | None) -> list[Ending]:
+def upcoming_actions(claim: Obj | None, sandbox: Obj | None) -> list[UpcomingAction]:
     """Earliest first. A claim's copy of the idle times lags, so the Sandbox's are preferred."""
     found = {*_timer(claim), *_timer(sandbox), *_idle(sandbox or claim), *_fixed(claim, sandbox)}
     first = dig(sandbox or claim, "status", "next", default={})
     # Only here does an Audit policy's TTL show, or a rule of its that an enforced one hides.
     if first.get("action", "").startswith("Would") and all(e.time != first["time"] for e in found):
         action = first["action"].removeprefix("Would")
-        found.add(Ending(first["time"], action, "Policy", first["source"], audit=True))
+        found.add(UpcomingAction(first["time"], action, "Policy", first["source"], audit=True))
     return sorted(found, key=lambda each: (each.time, each.action != "Pause", each.source))
 
 
-def _timer(obj: Obj | None) -> Iterator[Ending]:
+def _timer(obj: Obj | None) -> Iterator[UpcomingAction]:
     if at := dig(obj, "status", "expiryTime"):
-        yield Ending(at, "Delete", "TTL", dig(obj, "status", "ttl", "source", default="Spec"))
+        yield UpcomingAction(
+            at, "Delete", "TTL", dig(obj, "status", "ttl", "source", default="Spec")
+        )
 
 
-def _idle(obj: Obj | None) -> Iterator[Ending]:
+def _idle(obj: Obj | None) -> Iterator[UpcomingAction]:
     for effect, rule in dig(obj, "status", "activity", "rules", default={}).items():
         action = "Pause" if effect == rules.PAUSE else "Delete"
         at, audit = rule["eligibleAfter"], rule.get("audit", False)
-        yield Ending(at, action, "Idle", rule["source"], rule.get("rule"), audit)
+        yield UpcomingAction(at, action, "Idle", rule["source"], rule.get("rule"), audit)
 
 
-def _fixed(claim: Obj | None, sandbox: Obj | None) -> Iterator[Ending]:
+def _fixed(claim: Obj | None, sandbox: Obj | None) -> Iterator[UpcomingAction]:
     """agent-sandbox's deadlines and the wait for Ready, which status does not repeat."""
-    found = claim_schedule(claim, sandbox, time.time()).deadlines if claim else []
+    found = claim_timeline(claim, sandbox, time.time()).deadlines if claim else []
     if sandbox and (at := shutdown_time(sandbox["spec"])):
         deletes = sandbox["spec"].get("shutdownPolicy") == "Delete"
         found.append(Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
     expired = dig(condition(claim or sandbox, "Ready"), "reason", default="").endswith("Expired")
     for each in found:
         if each.cause != "TTL" and not (expired and each.action == "Expire"):
-            yield Ending(format_time(each.at), each.action.removesuffix("Foreground"), each.cause)
+            yield UpcomingAction(
+                format_time(each.at), each.action.removesuffix("Foreground"), each.cause
+            )
