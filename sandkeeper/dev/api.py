@@ -31,7 +31,7 @@ class ApiError(DevError):
 
 @dataclass(frozen=True)
 class Access:
-    """What a kubeconfig's first cluster and user say."""
+    """The server and the credentials of a kubeconfig's first cluster and user."""
 
     server: str
     tls: ssl.SSLContext
@@ -50,7 +50,7 @@ class Access:
 
 
 class Api:
-    """Calls act in `namespace`. Keyword arguments become query parameters (`dryRun="All"`)."""
+    """A client for one namespace. Keyword arguments are query parameters (`dryRun="All"`)."""
 
     def __init__(self, kubeconfig: Path, namespace: str | None = "default") -> None:
         self.namespace = namespace
@@ -147,7 +147,8 @@ class Api:
     def serves(self, kind: str) -> bool:
         if kind not in self._resources:
             for found, resource in self._discover():
-                # The first is the preferred version, and the core group's Event.
+                # Keep the first resource that is found for a kind. Discovery lists the preferred
+                # version first, and the core group's Event before that of events.k8s.io.
                 self._resources.setdefault(found, resource)
         return kind in self._resources
 

@@ -1,4 +1,4 @@
-"""A local cluster, which lives in one folder. Any process can take hold of it by that folder."""
+"""A local cluster. Its state is in one folder, so any process that knows the folder can use it."""
 
 import json
 import os
@@ -24,7 +24,9 @@ from sandkeeper.dev.processes import Processes
 from sandkeeper.dev.progress import say
 from sandkeeper.dev.waiting import locked
 
-# `read` fails when its pipe closes with nothing written, which means that the owner has died.
+# This script ends a temporary cluster whose owner was killed. The owner holds the script's stdin
+# and writes a line after a normal clean-up. If the owner dies first, `read` fails and the script
+# runs `dev down`. Either way it then removes the scratch folder, $0, if there is one.
 _GUARD = 'read -r _ || "$@"; [ -z "$0" ] || rm -rf -- "$0"'
 
 
@@ -127,7 +129,8 @@ class Cluster:
         say("Starting etcd and the API server")
         control_plane.start_api_server(self.layout, self.processes, audit=settings.audit)
         if settings.operator:
-            # The garbage collector looks for new kinds only every 30 s, so they come first.
+            # Install the CRDs before the controller manager starts. Its garbage collector looks for
+            # new kinds only every 30 s, and until then would leave a deleted Sandbox's pod.
             say("Starting the controller and the webhook, with the chart's CRDs and RBAC")
             self.operator.install_crds()
             self.operator.start()
@@ -155,7 +158,7 @@ class Cluster:
             self._wait_usable(settings)
 
     def _stop(self) -> None:
-        # The data is about to go, so there is nothing for a graceful stop to save.
+        # Kill the processes outright. Their data is deleted next, so a graceful stop saves nothing.
         self.processes.kill(*self.processes.names())
         real.down(self.folder)
         shutil.rmtree(self.layout.state, ignore_errors=True)

@@ -11,10 +11,11 @@ from sandkeeper.dev.layout import Layout
 from sandkeeper.dev.loopback import free_port
 from sandkeeper.dev.processes import Processes, Program
 
-# Each has a user of its own, so that the audit log tells them apart.
+# Each of these clients has a user of its own, so that the audit log tells them apart.
 _CLIENTS = ("controller-manager", "scheduler", "kubelets")
-# etcd has no authentication, so it listens on sockets in the private folder. It wants them named
-# like host:port, and relative names stay within the length limit of a socket's path.
+# etcd has no authentication, so it listens on Unix sockets in the cluster's private folder. etcd
+# requires socket names that look like host:port. The names are relative, because an absolute path
+# could exceed the length limit of a socket's path.
 _ETCD, _ETCD_PEER = "unix://localhost:2379", "unix://localhost:2380"
 
 _AUDIT_POLICY = {
@@ -85,8 +86,8 @@ def _api_server_flags(port: int) -> list[str]:
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
         "--allow-privileged",
-        # Streaming lists need a newer etcd than 3.4.16. With them on, a watch that gives no
-        # resourceVersion ends in an error whenever its kind is quiet.
+        # Turn streaming lists off, since they need a newer etcd than 3.4.16. With them on, a watch
+        # that gives no resourceVersion ends in an error whenever no object of its kind changes.
         "--feature-gates=WatchList=false",
         "--service-cluster-ip-range=10.96.0.0/16",
         "--service-account-issuer=https://kubernetes.default.svc",
@@ -126,12 +127,14 @@ _CLIENT_FLAGS = [
 ]
 
 _MANAGER_FLAGS = [
-    # Endpoints refuse the loopback addresses that simulated pods have.
+    # Turn the endpoint controllers off. Simulated pods have loopback addresses, which the API
+    # server refuses in an endpoint.
     "--controllers=*,-endpoints-controller,-endpointslice-controller",
     "--root-ca-file=apiserver.crt",
     "--service-account-private-key-file=service-account.key",
     "--flex-volume-plugin-dir=flex-volumes",
-    # A Node that a test plays by hand sends no heartbeat, nor does a laptop that sleeps.
+    # Keep Nodes Ready without heartbeats. A Node that a test adds sends none, and nor do the
+    # simulated nodes while a laptop sleeps.
     "--node-monitor-grace-period=720h",
     "--node-startup-grace-period=720h",
 ]

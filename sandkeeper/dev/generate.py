@@ -1,4 +1,4 @@
-"""`make generate`: the files that are made from policies/schemas."""
+"""`make generate`: the files that are made from policies/ and chart/values.schema.yaml."""
 
 import json
 from pathlib import Path
@@ -30,7 +30,7 @@ def generated_files() -> dict[str, str]:
 
 
 def _yaml(document: Obj) -> str:
-    # Through JSON, so that shared parts are written out and not turned into YAML aliases.
+    # Copy the document through JSON, or YAML would write its repeated parts as aliases.
     plain = json.loads(json.dumps(document))
     return f"# {NOTICE}\n{yaml.safe_dump(plain, sort_keys=False, width=100)}"
 

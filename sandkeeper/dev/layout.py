@@ -41,7 +41,8 @@ class Layout:
         self, path: Path, server: str, user: Obj, namespace: str = "default"
     ) -> Path:
         name = "sandkeeper-dev"
-        # Python clients copy an inline CA to a temporary file, which stays when they are killed.
+        # Name the CA by its path. Python clients copy an inline CA to a temporary file, and that
+        # file is left behind when the client is killed.
         cluster = {"server": server, "certificate-authority": str(self.certificate)}
         context = {"cluster": name, "user": name, "namespace": namespace}
         config = {

@@ -9,8 +9,8 @@ from http.client import HTTPException
 
 from sandkeeper.dev.errors import DevError
 
-# Below the range that the kernel gives to outgoing connections, so that none of them takes the
-# port of a server that is restarting.
+# Servers get ports below the range that the kernel gives to outgoing connections. Otherwise a
+# connection could take the port of a server while that server restarts.
 _PORTS = range(12000, 32000)
 
 
@@ -23,7 +23,10 @@ def free_port() -> int:
 
 
 def fetch(url: str) -> str:
-    """GET a health or metrics page, past any proxy. No secret is sent, so any certificate does."""
+    """GET a health or metrics page directly, ignoring any configured proxy.
+
+    The server's certificate is not checked, since the request carries no secret.
+    """
     anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     anyone.check_hostname = False
     anyone.verify_mode = ssl.CERT_NONE

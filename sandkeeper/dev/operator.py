@@ -1,4 +1,7 @@
-"""The operator as local processes, set up from the rendered chart so that the two cannot drift."""
+"""Runs the operator as local processes.
+
+Their arguments and permissions come from the rendered chart, so they match a real install.
+"""
 
 import subprocess
 import sys
@@ -76,7 +79,7 @@ class Operator:
         self._processes.wait_for("webhook", self._admits, "the API server to reach the webhook")
 
     def leads(self, replica: str = "controller") -> bool:
-        """Whether this run of the replica has become the leader."""
+        """Whether the replica has become the leader since it was last started."""
         return self._processes.running(replica) and '"leading"' in self._processes.log(replica)
 
     def wait_leading(self, replica: str = "controller") -> None:
@@ -98,9 +101,13 @@ class Operator:
         return self._layout.write_kubeconfig(path, server, user, NAMESPACE)
 
     def rotate_token(self, component: str) -> None:
-        """Replace the component's token file. The old token fails within the API server's 10 s."""
+        """Replace the component's token file, and revoke the old token.
+
+        The API server caches authentication, so it may accept the old token for 10 s more.
+        """
         account = self._pod_spec(component)["serviceAccountName"]
-        # A token can be revoked only by deleting an object that it is bound to.
+        # Bind each token to a Secret of its own. Deleting the object that a token is bound to is
+        # the only way to revoke the token.
         labels = {"dev.sandkeeper.io/token-of": account}
         older = self._api.list("Secret", labelSelector=f"dev.sandkeeper.io/token-of={account}")
         metadata = {"generateName": f"{account}-token-", "labels": labels}
@@ -135,7 +142,7 @@ class Operator:
         return True
 
     def _command(self, component: str) -> list[str]:
-        """The chart's arguments, then ours: of a flag given twice, the last counts."""
+        """Return the chart's arguments and then the local ones, which override a repeated flag."""
         arguments = self._pod_spec(component)["containers"][0]["args"]
         local = [f"--kubeconfig={self.kubeconfig(component)}", f"--namespace={NAMESPACE}"]
         return [*SANDKEEPER, *arguments, *local]

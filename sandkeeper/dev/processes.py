@@ -1,7 +1,8 @@
 """Named background processes that outlive the command that started them.
 
-Each process and its children hold a lock on its pid file. So "running" means "locked": that
-stays true for a later command, and a pid that the system has reused is never signalled.
+Each process and its children hold a lock on its pid file. A process counts as running while that
+file is locked. Any later command can test the lock, and so never signals a pid that the system has
+given to another process.
 """
 
 import fcntl
@@ -23,7 +24,8 @@ T = TypeVar("T")
 
 _STOP_SECONDS = 30
 _STARTED = "--- started ---\n"
-# The process records its own pid, so it can be found even if its starter dies at once.
+# The launcher writes the pid file from inside the new process. The process can then be found even
+# if the command that started it dies at once.
 _LAUNCHER = ["/bin/sh", "-c", 'echo $$ >"$0" && exec "$@"']
 
 
@@ -101,7 +103,8 @@ class Processes:
         for name in names:
             if child := self._children.pop(name, None):
                 child.wait()
-        # Dead processes stay listed until init collects them, which some containers never do.
+        # Wait only briefly for the process groups to vanish. A dead process stays listed until init
+        # collects it, and the init of some containers never does.
         with suppress(WaitTimeout):
             wait_for(lambda: not any(_exists(group) for group in groups if group), timeout=3)
 

@@ -1,4 +1,4 @@
-"""docs/reference.md."""
+"""Generates docs/reference.md, which lists every field of the five kinds."""
 
 from collections.abc import Iterator
 

@@ -16,12 +16,13 @@ from sandkeeper.dev.real.machine import CNI_PLUGINS, run, search_path
 SCRIPT = Path(__file__).parent / "scripts" / "cluster.sh"
 # Node N has the address 10.200.0.1N.
 MAX_NODES = 9
-# Each node mounts its own empty folder over these, and would not see its credentials there.
+# A cluster's folder must not be under these. Each node mounts an empty folder over them, which
+# would hide the node's credentials.
 HIDDEN_FROM_NODES = (Path("/run"), Path("/var/lib"), Path("/var/log"))
 
 
 def state(folder: Path) -> Path:
-    """The folder that lives exactly as long as the cluster."""
+    """Return the folder that is made when the cluster starts and removed when it ends."""
     return folder / "real"
 
 

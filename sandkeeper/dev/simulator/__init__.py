@@ -1,4 +1,4 @@
-"""Simulated nodes: one process that plays their kubelets and a storage provisioner."""
+"""Simulated nodes: one process that acts as their kubelets and as a storage provisioner."""
 
 import sys
 

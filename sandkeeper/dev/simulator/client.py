@@ -37,7 +37,7 @@ class Client:
             yield cls(session)
 
     async def write(self, method: str, path: str, body: Obj | None = None) -> int:
-        """Send until the API server gives a verdict, and return its status code."""
+        """Retry the request until the API server accepts or refuses it; return the status code."""
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
         options = {"Content-Type": f"application/{kind}"}
         while True:
@@ -59,7 +59,7 @@ class Client:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def follow(self, path: str, **query: str) -> AsyncIterator[tuple[str, Obj]]:
-        """Yield events forever. After a gap, every object comes again as ADDED."""
+        """Yield events forever. After a broken watch, every object comes again as ADDED."""
         while True:
             try:
                 async with self._session.get(path, params=query) as reply:

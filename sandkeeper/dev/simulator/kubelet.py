@@ -14,8 +14,8 @@ from sandkeeper.policies.objects import Obj, dig, is_deleting, name, namespace, 
 class _Tracked:
     pod: Obj
     ip: str
-    # The behavior that the status last showed. Writing only when it changes leaves a status
-    # that somebody else has set alone.
+    # The behavior that was last written to the pod's status. The status is written again only when
+    # the behavior changes, so a status that a test has set is left alone.
     acted: str | None
     since: float = field(default_factory=time.monotonic)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -77,7 +77,7 @@ class Kubelets:
         tracked.task = None
 
     async def _is_due(self, tracked: _Tracked) -> bool:
-        """Sit out the pod's delay. False if the pod changed meanwhile."""
+        """Wait for the pod's start or stop delay. Return False if the pod changed meanwhile."""
         annotation = pods.STOP_SECONDS if is_deleting(tracked.pod) else pods.START_SECONDS
         left = tracked.since + pods.delay(tracked.pod, annotation) - time.monotonic()
         if left > 0:
@@ -91,7 +91,8 @@ class Kubelets:
             tracked.acted = wanted
         elif wanted != tracked.acted:
             patch = pods.status_patch(pod, wanted, dig(pod, "status", "podIP") or tracked.ip)
-            # On a conflict the newer pod is on its way, and is judged afresh.
+            # Write only if the pod is unchanged. After a conflict, the watch delivers the newer pod
+            # and this method runs again.
             patch["metadata"] = {"resourceVersion": pod["metadata"]["resourceVersion"]}
             if await self._client.write("PATCH", f"{_path(pod)}/status", patch) == 200:
                 tracked.acted = wanted

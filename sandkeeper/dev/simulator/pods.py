@@ -27,7 +27,7 @@ BEHAVIORS: dict[str, tuple[str, bool, Obj]] = {
 
 
 def any_ip() -> str:
-    """A loopback address. Random, so that clusters side by side do not give out the same ones."""
+    """Return a loopback address, at random so that clusters side by side rarely share one."""
     return "127.{}.{}.{}".format(*(random.SystemRandom().randrange(1, 255) for _ in range(3)))
 
 

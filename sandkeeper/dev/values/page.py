@@ -1,4 +1,4 @@
-"""docs/values.md."""
+"""Generates docs/values.md, which lists every value of the chart."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""values.schema.json."""
+"""Generates chart/values.schema.json, against which Helm checks a user's values."""
 
 import json
 from copy import deepcopy
@@ -10,7 +10,8 @@ from sandkeeper.paths import CHART
 from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.schemas import map_children, spec_schema
 
-# The CRDs' defaults are not Helm's, and their formats are Kubernetes' own.
+# These keys of the CRDs' schemas are left out. The API server applies the defaults, not Helm, and
+# the formats are ones that only Kubernetes knows.
 _NOT_FOR_HELM = ("default", "format", "title", "writeOnly", "x-fix", "x-implied")
 
 
@@ -52,7 +53,10 @@ def _our_kinds() -> dict[str, Obj]:
 
 
 def _require_defaults(schema: Obj, default: Obj) -> Obj:
-    """Helm drops a value that is left blank, and a template would read that as 0 or false."""
+    """Require each value that has a default.
+
+    Helm drops a value that the user leaves blank, and a template would read it as 0 or false.
+    """
     properties = dict(schema["properties"])
     required = []
     for key, value in default.items():
@@ -66,11 +70,11 @@ def _require_defaults(schema: Obj, default: Obj) -> Obj:
 
 def _for_helm(schema: Obj, own: dict[str, Obj]) -> Obj:
     if (name := schema.get("$ref")) in own:
-        # Written out, since draft 7 ignores the keys beside a reference.
+        # Copy the referenced schema in, since JSON Schema draft 7 ignores the keys beside a $ref.
         schema = own[name] | {key: value for key, value in schema.items() if key != "$ref"}
     elif name:
         return schema | {"$ref": f"#/definitions/{name}"}
-    # Some are closed already, and False has no children.
+    # A child can be False, as in `additionalProperties: false`. Such a child stays as it is.
     copy = map_children(schema, lambda child: child and _for_helm(child, own))
     if "propertyNames" in copy:
         copy["propertyNames"] = _for_helm(copy["propertyNames"], own)

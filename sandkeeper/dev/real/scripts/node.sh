@@ -32,7 +32,8 @@ ip address add "$ADDRESS/24" dev eth0
 ip route add default via 10.200.0.1 # other nodes' pods are reached through the hub
 echo "$NODE" >/proc/sys/kernel/hostname
 
-# The kubelet insists on these machine-wide values. Show it plain files, and leave the host's alone.
+# The kubelet sets these machine-wide sysctls if their values differ from what it expects. Mount
+# plain files over them, so that the host's own values do not change.
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
   kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
   file=$(mktemp /run/sysctl.XXXXXX)
