@@ -11,11 +11,15 @@ RUN ["python3", "-m", "pip", "--python=/opt/venv", "install", "--no-cache-dir", 
 FROM ${BASE} AS application
 RUN ["python3", "-m", "venv", "--without-pip", "/opt/venv"]
 COPY . /source
+# The commit for the build_info metric: --build-arg SANDKEEPER_COMMIT=$(git rev-parse HEAD)
+ARG SANDKEEPER_COMMIT
 RUN ["python3", "-m", "pip", "--python=/opt/venv", "install", "--no-cache-dir", "--no-deps", "/source"]
 
 FROM dependencies
 COPY --from=application /opt/venv /opt/venv
+# The licence's text is in /opt/venv, in the package's dist-info folder.
+LABEL org.opencontainers.image.licenses=Apache-2.0
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
-# By number, so that the kubelet can verify runAsNonRoot.
+# The user is given by number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["sandkeeper"]

@@ -5,10 +5,11 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --gen
 	--custom-compile-command "make lock" pyproject.toml
 # Most tests wait on a cluster rather than compute, so more workers than cores pay off.
 WORKERS ?= 4
-# uv compiles no bytecode, so without a cache each process that a test starts would, for seconds.
+# Let Python cache bytecode. uv compiles none when it installs, so each process that a test starts
+# would otherwise spend seconds compiling its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo test soak bench lint generate lock
+.PHONY: help setup demo check test soak bench lint generate lock dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -18,13 +19,16 @@ setup: .venv/dev-installed ## Install .venv/bin/sandkeeper and the development t
 demo: .venv/installed ## Claim sandboxes on a throwaway local cluster (REAL=1: real nodes, as root)
 	@exec $(BIN)/sandkeeper dev demo $(if $(filter-out 0,$(REAL)),--real)
 
+check: lint ## Lint, and run the tests that need no cluster
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses $(WORKERS) -m "not slow" $(ARGS)
+
 test: setup ## Run the tests (ARGS="tests/dev -k demo" picks some, WORKERS=2 sets the processes)
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
 soak: setup ## Run users and faults past two replicas, and check the history (MINUTES=60 SEED=1)
 	$(BIN)/python -m tests.soak --minutes $(or $(MINUTES),1) --seed $(or $(SEED),1) $(ARGS)
 
-bench: setup ## Measure the controller against the API server's floor (ARGS=--help lists the options)
+bench: setup ## Measure the controller against the API server's baseline (ARGS=--help lists the options)
 	$(BIN)/python -m bench $(ARGS)
 
 lint: setup ## Check style, types, the import layers and the GitHub workflows
@@ -37,7 +41,10 @@ lint: setup ## Check style, types, the import layers and the GitHub workflows
 generate: .venv/installed ## Rewrite the generated files, such as the CRDs, from policies/schemas
 	$(BIN)/python -m sandkeeper.dev.generate
 
-# requirements.lock is for the image, which never fetches a local cluster.
+dist: $(BIN)/uv ## Build the wheel and the source archive into dist/
+	$(BIN)/uv build --quiet --out-dir dist
+
+# requirements.lock is for the image. It leaves out py-rattler, which only fetches a local cluster.
 lock: $(BIN)/uv ## Update the lock files after editing pyproject.toml (ARGS=--upgrade: newest versions)
 	$(COMPILE) --extra dev --output-file requirements-dev.lock $(ARGS)
 	$(COMPILE) --constraints requirements-dev.lock --no-emit-package py-rattler --no-annotate \
@@ -51,8 +58,8 @@ $(BIN)/uv:
 	@awk '/^[^ ]/ {wanted = /^uv==/} wanted' requirements-dev.lock > .venv/uv-only.lock
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -r .venv/uv-only.lock
 
-# Only what the command needs, so that the demo does not wait for the tests' packages.
-.venv/installed: pyproject.toml requirements-dev.lock | $(BIN)/uv
+# Install only what the command needs, so that the demo does not wait for the tests' packages.
+.venv/installed: pyproject.toml chart/Chart.yaml requirements-dev.lock | $(BIN)/uv
 	@echo "Installing Sandkeeper into .venv"
 	@$(INSTALL) --constraints requirements-dev.lock --editable .
 	@touch $@

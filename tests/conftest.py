@@ -1,5 +1,7 @@
 """Fixtures for tests against a real API server. docs/development.md is the guide."""
 
+import inspect
+
 import pytest
 
 from sandkeeper.dev import binaries
@@ -24,6 +26,19 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("real") and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group("real"))
+        if _needs_cluster(item):
+            item.add_marker(pytest.mark.slow)
+
+
+def _needs_cluster(item):
+    """Whether the test uses a shared cluster, or it or one of its fixtures starts a cluster."""
+    if item.get_closest_marker("real") or {"cluster", "rig"} & set(item.fixturenames):
+        return True
+    fixtures = [found[-1].func for found in item._fixtureinfo.name2fixturedefs.values()]
+    return any(
+        {"Cluster", "temporary_cluster"} & set(inspect.unwrap(function).__code__.co_names)
+        for function in [item.function, *fixtures]
+    )
 
 
 @pytest.hookimpl(wrapper=True)

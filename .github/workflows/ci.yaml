@@ -29,12 +29,15 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
-      contents: read
+      contents: write
       packages: write
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
       - uses: azure/setup-helm@v4
       - uses: docker/setup-qemu-action@v3
       - uses: docker/setup-buildx-action@v3
@@ -46,19 +49,23 @@ jobs:
       - name: Check the tag, and name the release
         run: |
           version=${GITHUB_REF_NAME#v}
-          for found in "$(yq -oy .project.version pyproject.toml)" \
-            "$(yq .version chart/Chart.yaml)" "$(yq .appVersion chart/Chart.yaml)"; do
-            if [[ $found != "$version" ]]; then
-              echo "::error::The tag says $version, but pyproject.toml or chart/Chart.yaml says $found"
-              exit 1
-            fi
-          done
+          found=$(yq .version chart/Chart.yaml)
+          if [[ $found != "$version" ]]; then
+            echo "::error::The tag says $version, but chart/Chart.yaml says $found"
+            exit 1
+          fi
           echo "VERSION=$version" >>"$GITHUB_ENV"
           echo "REGISTRY=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" >>"$GITHUB_ENV"
+      # The wheel holds the chart, so it is built before the chart's values are edited below.
+      - name: Build the wheel and the source archive
+        run: make dist
       - name: Publish the image
         run: |
           docker buildx build --push --platform linux/amd64,linux/arm64 \
             --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
+            --label "org.opencontainers.image.version=$VERSION" \
+            --label "org.opencontainers.image.revision=$GITHUB_SHA" \
+            --build-arg "SANDKEEPER_COMMIT=$GITHUB_SHA" \
             --tag "$REGISTRY/sandkeeper:$VERSION" .
       - name: Publish the chart, pointing at that image
         run: |
@@ -66,3 +73,9 @@ jobs:
           test "$(yq .image.repository chart/values.yaml)" = "$REGISTRY/sandkeeper"
           helm package chart
           helm push "sandkeeper-$VERSION.tgz" "oci://$REGISTRY/charts"
+      - name: Publish the wheel and the source archive as a GitHub release
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          gh release create "$GITHUB_REF_NAME" dist/*.whl dist/*.tar.gz --verify-tag \
+            --notes "See $GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME/CHANGELOG.md"

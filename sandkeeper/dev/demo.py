@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.status import Status
 
-from sandkeeper.dev import binaries
+from sandkeeper.dev import binaries, invocation
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.cluster import Cluster, Settings, temporary_cluster
 from sandkeeper.dev.errors import DevError
@@ -40,7 +40,8 @@ def run(*, real: bool) -> None:
         tour.refuse()
         tour.extend_and_expire()
         tour.pause_and_resume()
-    console.print("\nThe cluster is gone. For one that stays: [bold].venv/bin/sandkeeper dev up[/]")
+    up = escape(f"{invocation.command()} dev up")
+    console.print(f"\nThe cluster is gone. For one that stays: [bold]{up}[/]")
 
 
 class Tour:

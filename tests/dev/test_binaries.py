@@ -4,11 +4,14 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.tools import Tool
 
 FETCH_HELM_4 = "from sandkeeper.dev import binaries; print(binaries.helm(4))"
 
 
+@pytest.mark.slow
 def test_first_uses_at_the_same_time_download_once(tmp_path):
     python = Tool(sys.executable, env={"XDG_CACHE_HOME": str(tmp_path)})
 

@@ -5,8 +5,12 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from sandkeeper.paths import EXAMPLES
 from tests.support.tools import Tool
+
+pytestmark = pytest.mark.slow
 
 MAKE_DEMO = ["make", "--no-print-directory", "--directory", EXAMPLES.parent, "demo"]
 

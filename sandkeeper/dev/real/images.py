@@ -5,7 +5,7 @@ import ssl
 import tempfile
 from pathlib import Path
 
-from sandkeeper import paths
+from sandkeeper import paths, version
 from sandkeeper.dev import binaries
 from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.real import cluster
@@ -14,7 +14,8 @@ from sandkeeper.dev.real.machine import run
 OPERATOR_REPOSITORY, OPERATOR_TAG = "sandkeeper", "dev"
 BUSYBOX = "busybox:1.36"
 PAUSE = "registry.k8s.io/pause:3.10"
-# Like the real one, it exits at once with -v, which the init containers of balloons rely on.
+# Like the real pause program, this one exits at once when given -v. The init containers of balloons
+# rely on that.
 PAUSE_PROGRAM = '#!/bin/sh\n[ "$1" = -v ] || exec sleep 2147483647\n'
 BASE_RELEASE = "bookworm"
 BASE_PACKAGES = ("python3", "python3-pip", "python3-venv", "libstdc++6")
@@ -46,7 +47,8 @@ def build_operator() -> str:
         buildah(
             *("build", "--layers", "--pull-never", "--isolation=chroot"),
             f"--build-arg=BASE={_base()}",
-            f"--volume={trusted}:{TRUSTED_CAS}:ro",  # pip trusts whom this machine trusts
+            f"--build-arg=SANDKEEPER_COMMIT={version.build_info().commit}",
+            f"--volume={trusted}:{TRUSTED_CAS}:ro",  # so pip trusts this machine's CAs
             f"--iidfile={image_id.name}",
             source,
         )
@@ -58,7 +60,7 @@ def store() -> Path:
 
 
 def buildah(*arguments: str | Path) -> str:
-    """Run buildah on a store of our own, and with mounts of its own, so that it leaves none."""
+    """Run buildah on our own image store, in a mount namespace so that no mount is left behind."""
     return run(
         *("unshare", "--mount", "buildah"),
         *(f"--root={store() / 'layers'}", f"--runroot={store() / 'run'}"),
@@ -67,7 +69,10 @@ def buildah(*arguments: str | Path) -> str:
 
 
 def _base() -> str:
-    """Stand in for python:slim with Debian's Python. The name says what is in it."""
+    """Return a base image of Debian's Python, which stands in for python:slim.
+
+    The image's name lists its packages, so a change to the list builds a new image.
+    """
     name = f"localhost/{BASE_RELEASE}:" + "_".join(BASE_PACKAGES).replace("+", "x")
     if name not in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
         with tempfile.TemporaryDirectory() as scratch:
