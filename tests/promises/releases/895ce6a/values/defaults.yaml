@@ -1,0 +1,154 @@
+# docs/values.md describes every value. A key that is not there fails the install.
+
+# Where sandboxes run. Pools and balloons that set none of their own inherit these two;
+# the operator's own pods do not.
+nodeSelector: {}
+tolerations: []
+
+# Each entry becomes a SandboxTemplate and a SandboxWarmPool of that name:
+#   python:
+#     namespace: agents
+#     replicas: 10
+#     template: {podTemplate: {spec: {containers: [...]}}}
+#     nodePlaceholder: {replicas: 2}
+pools: {}
+
+# Each entry is the spec of a SandboxPolicy of that name.
+policies: {}
+
+# Balloons: low-priority pods that hold room on running nodes. You pay for that room.
+nodePlaceholder:
+  enabled: false
+  replicas: 2
+  resources:
+    requests:
+      cpu: 550m
+      memory: 2176Mi
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  # The rest also applies to the balloons of pools.
+  priorityClassName: placeholder-priority
+  # Set to false where the class exists already, for instance from another release.
+  createPriorityClass: true
+  # A class's priority cannot change, so another value needs another priorityClassName.
+  priority: -10
+  # Cluster Autoscaler adds no node for a pod below its --expendable-pods-priority-cutoff.
+  autoscalerCutoff: -10
+  image:
+    repository: registry.k8s.io/pause
+    tag: "3.10"
+    pullPolicy: IfNotPresent
+  podLabels: {}
+  podAnnotations: {}
+
+# Keeps the pools' images on their nodes, for a pod per node and the disk that the images take.
+prePuller:
+  enabled: false
+  # Must be statically linked: its /bin/busybox runs inside the pools' images.
+  image:
+    repository: busybox
+    tag: 1.37.0-musl
+    pullPolicy: IfNotPresent
+  resources: {}
+
+image:
+  repository: sandkeeper
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+operator:
+  # A cluster has one operator. Further releases set false and add only pools, policies and balloons.
+  enabled: true
+  # Empty means every namespace. Outside a list, sandboxes are neither served nor checked.
+  watchNamespaces: []
+
+controller:
+  # One acts, and the other takes over within the 15 s of the lease.
+  replicas: 2
+  logLevel: info
+  clusterDomain: cluster.local
+  # Controllers exclude each other only while their leases are in the same namespace.
+  leaderElectionNamespace: ""
+  routerNamespace: agent-sandbox-system
+  # More serves a burst sooner, until the API server starts to answer 429.
+  maxRequestsInFlight: 32
+  probeConcurrency: 256
+  allowedLabelDomains: []
+  extraArgs: []
+  rbac:
+    # Without it podExec probes fail, and a failing probe never pauses or deletes.
+    podExec: true
+    # Without it a probe cannot use a tokenEnv that comes from a Secret.
+    readSecrets: true
+  # Enough for 10,000 sandboxes. There is no limit, since a killed controller meets no deadline.
+  resources:
+    requests:
+      cpu: 200m
+      memory: 320Mi
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  podSecurityContext: &podSecurityContext
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile:
+      type: RuntimeDefault
+  securityContext: &securityContext
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities:
+      drop: [ALL]
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+
+webhook:
+  # Writes that need checking are refused while no replica answers, so keep two to survive a drain.
+  replicas: 2
+  # Raising it makes clients wait longer to learn that the webhook is stuck.
+  timeoutSeconds: 10
+  certManager:
+    # Without cert-manager, the webhook makes and rotates its own certificates.
+    enabled: false
+    issuerRef: {}
+  resources:
+    requests:
+      cpu: 100m
+      memory: 192Mi
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  podSecurityContext: *podSecurityContext
+  securityContext: *securityContext
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+
+crdHook:
+  # Helm never upgrades CRDs. Without this Job, run `sandkeeper crds` before each upgrade.
+  enabled: true
+
+flowSchemas:
+  # Without them, a burst of writes can starve the webhook's own API calls and the lease.
+  enabled: true
+
+monitoring:
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
