@@ -69,8 +69,9 @@ def _key_paths(value, path=""):
     if isinstance(value, list):
         for item in value:
             yield from _key_paths(item, f"{path}[]")
-    # Kubernetes fills in `metadata`, and what it holds depends on the moment of the read.
-    elif isinstance(value, dict) and path != ".metadata":
+    # Some commands print a claim or a Sandbox. What these two parts of it hold depends on the
+    # moment of the read, and the list of the CRDs' fields covers the status.
+    elif isinstance(value, dict) and path not in (".metadata", ".status"):
         for key, child in value.items():
             yield f"{path}.{key}"
             yield from _key_paths(child, f"{path}.{key}")
