@@ -11,7 +11,7 @@ from sandkeeper.kube.store import Store, without_bookkeeping
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
-from sandkeeper.policies.lifetime.sandbox import DeadlineInputs
+from sandkeeper.policies.lifetime.deadline import DeadlineInputs
 from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, owner, owns, uid
 from sandkeeper.policies.pools.template import TemplateRevision
 

@@ -14,8 +14,9 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from sandkeeper.controller.manager import lead
-from sandkeeper.controller.settings import LEASE, Settings
+from sandkeeper.controller.settings import Settings
 from sandkeeper.kube.lease import Lease
+from sandkeeper.policies.keys import LEASE
 
 log = structlog.get_logger()
 

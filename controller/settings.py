@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-# agent-sandbox's own, so that its controller and ours never act together.
-LEASE = "a3317529.agent-sandbox.x-k8s.io"
 Address = tuple[str | None, int]  # no host: every interface
 
 

@@ -69,3 +69,7 @@ def template_id(template_name: str) -> str:
 def creator(label: str) -> str:
     """A `created-by` value from a fixed set, so that it can label a metric."""
     return label if label in ("go-client", "python-client", "controller") else "unknown"
+
+
+# agent-sandbox's own, so that its controller and ours never act together.
+LEASE = "a3317529.agent-sandbox.x-k8s.io"

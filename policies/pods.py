@@ -5,10 +5,6 @@ from sandkeeper.policies.objects import Obj, condition, dig, is_deleting, is_tru
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
-def is_suspended(sandbox: Obj) -> bool:
-    return sandbox["spec"].get("operatingMode") == "Suspended"
-
-
 def is_unscheduled(obj: Obj | None) -> bool:
     """Whether the scheduler has given it no node. A Sandbox shows its pod's condition."""
     return dig(condition(obj, "PodScheduled"), "status") == "False"

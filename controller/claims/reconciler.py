@@ -6,26 +6,20 @@ import structlog
 
 from sandkeeper.controller.claims.binder import Binder, Wait
 from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
-from sandkeeper.controller.lifetime import actions, extend
+from sandkeeper.controller.lifetime import steps
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.client import ApiError, Conflict, NotFound, unless_refused
-from sandkeeper.kube.queue import Queue, Retry, earliest
+from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import conditions, keys
-from sandkeeper.policies.claims import binding, inputs
+from sandkeeper.policies.claims import binding, inputs, status
 from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.conditions import Condition, not_ready
-from sandkeeper.policies.lifetime.sandbox import (
-    Deadline,
-    claim_timeline,
-    sandbox_timeline,
-    was_ready,
-)
+from sandkeeper.policies.lifetime.claim import claim_timeline, with_first_clocks
+from sandkeeper.policies.lifetime.deadline import Deadline
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
-    compact,
-    condition,
     dig,
     is_deleting,
     is_true,
@@ -34,7 +28,8 @@ from sandkeeper.policies.objects import (
     owns,
     uid,
 )
-from sandkeeper.policies.times import created, format_precise, format_time, read_time
+from sandkeeper.policies.states import ready_reason, was_ready
+from sandkeeper.policies.times import created, format_precise, read_time
 
 log = structlog.get_logger()
 
@@ -57,9 +52,10 @@ class ClaimReconciler:
             self._binder.forget(key)
             return None
         sandbox = await self._sandbox_of(claim)
-        if end := await self._lifecycle_end(claim, sandbox):
+        if end := await steps.claim_expiry(cluster, claim, sandbox):
             self._binder.forget(key)
-            return await self._enforce(await self._report_expired(claim, sandbox, end), sandbox)
+            claim = await self._report_expired(claim, sandbox, end)
+            return await steps.enforce_claim(cluster, claim, sandbox)
 
         problem = None
         try:
@@ -81,7 +77,7 @@ class ClaimReconciler:
         finally:
             if sandbox:
                 self._binder.forget(key)
-        wake_at = await self._enforce(claim, sandbox)
+        wake_at = await steps.enforce_claim(cluster, claim, sandbox)
         if problem and problem.reason == "ReconcilerError":
             raise Retry(wake_at)
         return wake_at
@@ -94,7 +90,7 @@ class ClaimReconciler:
         if not committed:
             return next(iter(owned), None)
         sandbox = next((s for s in owned if name(s) == committed), None)
-        if sandbox is None and _reason(claim) != "SandboxMissing":
+        if sandbox is None and ready_reason(claim) != "SandboxMissing":
             live = await cluster.sandboxes.read((namespace(claim), committed))
             return live if live and owns(claim, live) else None
         for spare in owned:
@@ -115,7 +111,7 @@ class ClaimReconciler:
         try:
             return await self._binder.bind(claim)
         except Refusal as refusal:
-            if refusal.reason == _reason(claim):
+            if refusal.reason == ready_reason(claim):
                 raise
         # Clients give up on a refusal, so it must not rest on a cache that is behind.
         if pool := await self._cluster.pools.read(pool_key(claim)):
@@ -124,108 +120,53 @@ class ClaimReconciler:
         return await self._binder.bind(claim)
 
     async def _report(self, claim: Obj, sandbox: Obj | None, problem: Condition | None) -> Obj:
-        """Step 2, the commit point: conditional on the version of the claim that was judged."""
+        """Write the claim's status. This is step 2 of binding, and its commit point."""
         cluster = self._cluster
-        pod = sandbox and cluster.pod_of(sandbox)
-        ready = problem or not_ready("SandboxMissing", "Sandbox does not exist")
-        if sandbox and not problem and not is_deleting(sandbox):
-            ready = conditions.claim_ready(sandbox, pod)
-            if ready.reason in conditions.FINAL_REASONS and ready.reason != _reason(claim):
-                await cluster.sandboxes.require_unchanged(sandbox)
-        turns_ready = ready.status == "True" and not is_true(claim, "Ready")
-        first = turns_ready and not was_ready(claim)
-        if turns_ready:
-            if not binding.carries_metadata(pod, claim):
-                ready, first = not_ready("DependenciesNotReady", _AWAITS_METADATA), False
-            elif first and sandbox:
-                warm = name(sandbox) != name(claim)
-                claim = await self._binder.stamp(claim, name(sandbox) if warm else None)
+        ready = problem or status.observed_ready(
+            claim, sandbox, sandbox and cluster.pod_of(sandbox)
+        )
+        if sandbox and not problem and status.turns_final(claim, ready):
+            await cluster.sandboxes.require_unchanged(sandbox)
+        first = status.turns_ready(claim, ready) and not was_ready(claim)
+        if first and sandbox:
+            warm = name(sandbox) != name(claim)
+            claim = await self._binder.stamp(claim, name(sandbox) if warm else None)
 
         seen_at = self._binder.attempt(claim).seen_at if first else 0
         claim = await self._write(claim, sandbox, [ready, conditions.finished(sandbox or claim)])
         if first and sandbox:
             metrics.claim_ready(claim, sandbox, seen_at)
         elif is_true(claim, "Ready") and keys.FIRST_READY_AT not in annotations(claim):
-            # In a later pass than Ready, as background work. It outlives a restore; status may not.
+            # This annotation outlives a restore from a backup, which status may not. It is written
+            # in a later reconcile than Ready, so that the client does not wait for it.
             at = format_precise(read_time(claim["status"]["firstReadyTime"]) or 0)
             with unless_refused():
                 stamp = {"annotations": {keys.FIRST_READY_AT: at}}
                 claim = await cluster.claims.set_metadata(claim, stamp)
         return claim
 
-    async def _write(
-        self, claim: Obj, sandbox: Obj | None, wanted: list[Condition | None], *, keep: bool = True
-    ) -> Obj:
-        """`keep`: go on naming a Sandbox that is gone, as the record that there was one."""
-        now = time.time()
-        stored = conditions.stamped(wanted, claim, now)
-        ready_now = format_time(now) if stored[0]["status"] == "True" else None
-        bound = dig(claim, "status", "sandbox", "name") if keep else None
-        binding_status = {
-            "name": name(sandbox) if sandbox else bound,
-            "podIPs": dig(sandbox, "status", "podIPs"),
-        }
-        status = compact(
-            {
-                "conditions": stored,
-                "sandbox": compact(binding_status),
-                "firstReadyTime": dig(claim, "status", "firstReadyTime", default=ready_now),
-            }
-        )
-        judged = claim | {"status": claim.get("status", {}) | status}
-        timeline = claim_timeline(judged, self._with_clocks(sandbox, claim, now), now)
-        return await self._cluster.claims.set_status(claim, status | timeline.status)
-
-    def _with_clocks(self, sandbox: Obj | None, claim: Obj, now: float) -> Obj | None:
-        """The Sandbox as its own next pass will leave it, so that Ready comes with its expiry."""
-        if sandbox is None or dig(sandbox, "status", "claimedTime"):
-            return sandbox
-        inputs = self._cluster.deadline_inputs(sandbox, self._cluster.pod_of(sandbox), claim)
-        if inputs is None:
-            return sandbox
-        return sandbox | {"status": sandbox_timeline(inputs, now).status}
-
-    async def _lifecycle_end(self, claim: Obj, sandbox: Obj | None) -> Deadline | None:
-        now = time.time()
-        due = claim_timeline(claim, sandbox, now).due(now)
-        if due is None or (due.cause == "TTL" and _reason(claim) != "ClaimExpired"):
-            return None
-        if _reason(claim) != "ClaimExpired":
-            if await actions.wait_for_server(self._cluster.claims, claim, due.at):
-                return None
-            if sandbox and due.cause != "ShutdownTime":
-                await self._cluster.sandboxes.require_unchanged(sandbox)
-        return due
-
     async def _report_expired(self, claim: Obj, sandbox: Obj | None, end: Deadline) -> Obj:
         cluster = self._cluster
-        ready = conditions.claim_expired(
-            claim,
-            timed_out=end.cause == "ReadyTimeout",
-            foreign=sandbox is None and cluster.sandboxes.get(key_of(claim)) is not None,
-        )
+        foreign = sandbox is None and cluster.sandboxes.get(key_of(claim)) is not None
+        ready = status.claim_expired(claim, end, foreign=foreign)
         expired = await self._write(claim, sandbox, [ready, conditions.finished(claim)], keep=False)
-        if _reason(claim) != "ClaimExpired" and cluster.settings.claim_events:
+        if ready_reason(claim) != "ClaimExpired" and cluster.settings.claim_events:
             cluster.events.record(expired, "ClaimExpired", "Claim expired")
         return expired
 
-    async def _enforce(self, claim: Obj, sandbox: Obj | None) -> float | None:
-        if await extend.extend_claim(self._cluster, claim, sandbox) is not claim:
-            return None  # the change wakes it
-        now = time.time()
-        timeline = claim_timeline(claim, sandbox, now)
-        due = timeline.due(now)
-        if due is None:
-            return timeline.next_wake(now)
-        if due.cause != "TTL" and _reason(claim) != "ClaimExpired":
-            return actions.shortly(due, now)  # Ready turns ClaimExpired first
-        return earliest(
-            await actions.end_claim(self._cluster, claim, sandbox, due), timeline.next_wake(now)
+    async def _write(
+        self, claim: Obj, sandbox: Obj | None, wanted: list[Condition | None], *, keep: bool = True
+    ) -> Obj:
+        cluster, now = self._cluster, time.time()
+        shown = status.claim_status(claim, sandbox, wanted, now, keep=keep)
+        just_bound = sandbox and not dig(sandbox, "status", "claimedTime")
+        if (
+            sandbox
+            and just_bound
+            and (inputs := cluster.deadline_inputs(sandbox, cluster.pod_of(sandbox), claim))
+        ):
+            sandbox = with_first_clocks(inputs, now)
+        judged = claim | {"status": claim.get("status", {}) | shown}
+        return await cluster.claims.set_status(
+            claim, shown | claim_timeline(judged, sandbox, now).status
         )
-
-
-_AWAITS_METADATA = "Pod does not carry additionalPodMetadata yet"
-
-
-def _reason(claim: Obj) -> str | None:
-    return dig(condition(claim, "Ready"), "reason")

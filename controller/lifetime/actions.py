@@ -12,12 +12,11 @@ import structlog
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
-from sandkeeper.controller.sandboxes.children import remains
 from sandkeeper.kube.resource import key_of
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
-from sandkeeper.policies.lifetime.sandbox import Deadline, DeadlineInputs
-from sandkeeper.policies.objects import Obj, dig, is_deleting
+from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, propagation
+from sandkeeper.policies.objects import Obj, dig, is_deleting, owns, uid
 from sandkeeper.policies.times import format_time, read_time
 
 log = structlog.get_logger()
@@ -68,19 +67,12 @@ async def end_sandbox(
             return time.time() + 1  # nothing goes before the time that its own status shows
         await cluster.sandboxes.require_unchanged(sandbox)
         # Garbage collection does the rest.
-        await cluster.claims.delete(claim, _propagation(deadline, claim, sandbox))
+        await cluster.claims.delete(claim, propagation(deadline, claim, sandbox))
     else:
-        await cluster.sandboxes.delete(sandbox, _propagation(deadline, sandbox))
+        await cluster.sandboxes.delete(sandbox, propagation(deadline, sandbox))
     told = [sandbox, claim] if claim else [sandbox]
     _announce(cluster, told, deadline, dig(sandbox, "status", "activity", "lastActivity"))
     return None
-
-
-def _propagation(deadline: Deadline, *going: Obj | None) -> str:
-    """In the background, anybody's finalizer would keep the pod running past its deadline."""
-    held = any(dig(obj, "metadata", "finalizers") for obj in going)
-    foreground = held and deadline.cause in ("TTL", "Idle")
-    return "Foreground" if foreground or deadline.action == "DeleteForeground" else "Background"
 
 
 async def _confirm_grounds(
@@ -103,7 +95,7 @@ async def _confirm_grounds(
 
 
 async def _strip(cluster: CachedCluster, sandbox: Obj, deadline: Deadline) -> float | None:
-    running, service = remains(cluster, sandbox)
+    running, service = _remains(cluster, sandbox)
     if not running and not service:
         return None
     if later := await wait_for_server(cluster.sandboxes, sandbox, deadline.at):
@@ -131,7 +123,7 @@ async def end_claim(
     else:
         if sandbox and deadline.cause == "Finished":
             await cluster.sandboxes.require_unchanged(sandbox)
-        await cluster.claims.delete(claim, _propagation(deadline, claim, sandbox))
+        await cluster.claims.delete(claim, propagation(deadline, claim, sandbox))
     _announce(cluster, [claim], deadline)
     return None
 
@@ -158,3 +150,10 @@ def _announce(
         return
     for obj in told:
         cluster.events.record(obj, reason, message)
+
+
+def _remains(cluster: CachedCluster, sandbox: Obj) -> tuple[list[Obj], Obj | None]:
+    """The Pods and the Service that an expired Sandbox still has to lose."""
+    running = [pod for pod in cluster.pods_by_owner[uid(sandbox)] if not is_deleting(pod)]
+    found = cluster.services.get(key_of(sandbox))
+    return running, found if found and owns(sandbox, found) and not is_deleting(found) else None

@@ -8,8 +8,8 @@ from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import conditions
 from sandkeeper.policies.conditions import Condition
+from sandkeeper.policies.lifetime.deadline import Timeline
 from sandkeeper.policies.lifetime.limits import is_audit, policy_faults
-from sandkeeper.policies.lifetime.sandbox import Timeline
 
 
 class PolicyStatusReconciler:

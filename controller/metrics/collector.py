@@ -14,7 +14,6 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.cache import Cache, Index
 from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.activity.clock import is_failing
-from sandkeeper.policies.lifetime.sandbox import was_ready
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -26,6 +25,7 @@ from sandkeeper.policies.objects import (
     namespace,
     owner,
 )
+from sandkeeper.policies.states import was_ready
 from sandkeeper.policies.times import created
 
 # A series outlives its object by this long at least, so that its last count is scraped.

@@ -13,7 +13,7 @@ from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity import rules
-from sandkeeper.policies.lifetime.sandbox import Deadline
+from sandkeeper.policies.lifetime.deadline import Deadline
 from sandkeeper.policies.objects import (
     Obj,
     annotations,

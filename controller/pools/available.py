@@ -9,9 +9,9 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
 from sandkeeper.policies.claims.adoption import Candidate
-from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import Obj, annotations, dig, labels, namespace, owner, owns, uid
 from sandkeeper.policies.pools.plan import strategy
+from sandkeeper.policies.states import is_member
 
 
 class AvailableMembers:
@@ -30,7 +30,7 @@ class AvailableMembers:
         """Call when a Sandbox or its Pod has changed."""
         self._take_off(key)
         sandbox = self._cluster.sandboxes.get(key)
-        if sandbox is None or not ttl.is_member(sandbox):
+        if sandbox is None or not is_member(sandbox):
             self._land(key)
         elif key not in self._reserved:
             self._put_on(key, sandbox)

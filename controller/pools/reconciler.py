@@ -12,7 +12,6 @@ from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.lifetime.limits import member_lifetime
 from sandkeeper.policies.objects import (
     Obj,
@@ -29,6 +28,7 @@ from sandkeeper.policies.objects import (
 from sandkeeper.policies.pools import autoscaling
 from sandkeeper.policies.pools.plan import Member, degraded, error_reason, is_stray, plan, shortage
 from sandkeeper.policies.pools.template import new_member
+from sandkeeper.policies.states import is_member
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # those of generateName
 # Writes in one pass. Each pass looks at the spec again, so a mistyped size stops when corrected.
@@ -92,7 +92,7 @@ class PoolReconciler:
 
     def _members(self, pool: Obj, template: Obj | None) -> list[Member]:
         cluster = self._cluster
-        owned = [s for s in cluster.sandboxes_by_owner[uid(pool)] if ttl.is_member(s)]
+        owned = [s for s in cluster.sandboxes_by_owner[uid(pool)] if is_member(s)]
         found = cluster.namespaces.get(("", namespace(pool)))
         policies = cluster.sandbox_policies.all()
         lifetime = owned and found and member_lifetime(policies, found, owned[-1])

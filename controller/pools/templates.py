@@ -12,8 +12,8 @@ from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity import rules
+from sandkeeper.policies.activity.rules import chosen_probe
 from sandkeeper.policies.lifetime.limits import matching_policies, pod_labels
-from sandkeeper.policies.lifetime.sandbox import chosen_probe
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -103,7 +103,11 @@ class TemplateReconciler:
         narrowed = dig(policy, "spec", "podSelector", "matchLabels", keys.TEMPLATE_ID)
         ports = self._probe_ports(key, template, home)
         spec = network_policy.spec(
-            template, ports, cluster.settings, collides=len(twins) > 1 or bool(narrowed)
+            template,
+            ports,
+            own_namespace=cluster.settings.namespace,
+            router_namespace=cluster.settings.router_namespace,
+            collides=len(twins) > 1 or bool(narrowed),
         )
         metadata = dig(policy, "metadata", default={}) | {
             "name": f"{key[1]}-network-policy",

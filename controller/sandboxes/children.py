@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.sandboxes import ownership, service, volumes
 from sandkeeper.controller.sandboxes import pod as pod_child
-from sandkeeper.controller.sandboxes.ownership import ChildError
 from sandkeeper.kube.client import ApiError
-from sandkeeper.kube.resource import key_of
-from sandkeeper.policies import pods
-from sandkeeper.policies.conditions import PERMANENT, Children
 from sandkeeper.policies.objects import Obj, is_deleting, is_true, owns, uid
+from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
+from sandkeeper.policies.sandboxes.status import Children
+from sandkeeper.policies.states import is_suspended
 
 
 async def reconcile(cluster: CachedCluster, sandbox: Obj) -> Children:
@@ -21,7 +20,7 @@ async def reconcile(cluster: CachedCluster, sandbox: Obj) -> Children:
         await volumes.ensure(cluster, sandbox)
     if found.pod_count <= 1:
         with _reported(found, of_pod=True):
-            if pods.is_suspended(sandbox):
+            if is_suspended(sandbox):
                 await _stop_pod(cluster, sandbox, found)
             elif found.pod or not found.error:  # never start on somebody else's volume
                 await _run_pod(cluster, sandbox, found)
@@ -40,13 +39,13 @@ def _reported(found: Children, *, of_pod: bool = False) -> Iterator[None]:
         # A 500 that outlasted the client's resends can last: a webhook for pods may be down.
         if not error.refused and error.status != 500:
             raise
-        message = str(error)
+        problem = ChildError(str(error))
     except ChildError as error:
-        message = str(error)
+        problem = error
     except (TypeError, KeyError, AttributeError) as error:
         # The CRD does not look inside the pod spec, and the webhook may not have seen it.
-        message = f"{PERMANENT}spec.podTemplate.spec is not a pod spec ({error!r})"
-    found.error = found.error or message
+        problem = ChildError(f"spec.podTemplate.spec is not a pod spec ({error!r})", permanent=True)
+    found.error = found.error or problem
     found.pod_failed |= of_pod
 
 
@@ -54,7 +53,7 @@ async def _run_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> Non
     pod = (
         found.pod
         or await pod_child.find(cluster, sandbox, live=False)
-        or await ownership.create(cluster.pods, pod_child.build(sandbox))
+        or await ownership.create(cluster.pods, new_pod(sandbox))
     )
     if owns(sandbox, pod):
         found.pod = pod
@@ -75,10 +74,3 @@ async def _stop_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> No
     if not is_deleting(pod):
         await cluster.sandboxes.require_unchanged(sandbox)  # it may have been resumed since
         await cluster.pods.delete(pod)
-
-
-def remains(cluster: CachedCluster, sandbox: Obj) -> tuple[list[Obj], Obj | None]:
-    """The Pods and the Service that an expired Sandbox still has to lose."""
-    running = [pod for pod in cluster.pods_by_owner[uid(sandbox)] if not is_deleting(pod)]
-    found = cluster.services.get(key_of(sandbox))
-    return running, found if found and owns(sandbox, found) and not is_deleting(found) else None

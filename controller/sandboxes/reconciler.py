@@ -5,37 +5,34 @@ import time
 
 from sandkeeper.controller.activity.prober import Prober
 from sandkeeper.controller.cluster import CachedCluster
-from sandkeeper.controller.lifetime import actions, extend
+from sandkeeper.controller.lifetime import extend, steps
 from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
-from sandkeeper.controller.sandboxes import children as children
+from sandkeeper.controller.sandboxes import children
 from sandkeeper.kube.client import unless_refused
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key
-from sandkeeper.policies import conditions, keys, pods
+from sandkeeper.policies import keys
 from sandkeeper.policies.activity.clock import should_wake
-from sandkeeper.policies.conditions import Children
-from sandkeeper.policies.lifetime.sandbox import (
-    Timeline,
-    sandbox_timeline,
-    shutdown_time,
-    was_ready,
-)
+from sandkeeper.policies.lifetime.deadline import Timeline
+from sandkeeper.policies.lifetime.sandbox import sandbox_timeline
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
     compact,
-    condition,
     dig,
     is_deleting,
     name,
-    namespace,
     owner,
 )
-from sandkeeper.policies.pools.plan import quiet_until
 from sandkeeper.policies.sandboxes import events
-from sandkeeper.policies.times import format_time
+from sandkeeper.policies.sandboxes.status import (
+    Children,
+    quiet_until,
+    sandbox_status,
+)
+from sandkeeper.policies.states import is_suspended, was_ready
 
 
 class SandboxReconciler:
@@ -78,9 +75,8 @@ class SandboxReconciler:
 
         sandbox = await extend.extend_sandbox(cluster, sandbox, claim)
         sandbox = await self._wake(sandbox, claim)
-        found = (
-            None if await self._has_expired(sandbox) else await children.reconcile(cluster, sandbox)
-        )
+        expired = await steps.sandbox_has_expired(cluster, sandbox)
+        found = None if expired else await children.reconcile(cluster, sandbox)
         if found:
             sandbox = await self._name_pod(sandbox, found)
             if later := quiet_until(sandbox, found, time.time()):
@@ -94,7 +90,7 @@ class SandboxReconciler:
         self, key: Key, before: Obj, claim: Obj | None, found: Children | None
     ) -> float | None:
         cluster, now, pod = self._cluster, time.time(), found.pod if found else None
-        status = self._status(before, found, now)
+        status = sandbox_status(before, found, cluster.settings.cluster_domain, now)
         inputs = cluster.deadline_inputs(
             before | {"status": before.get("status", {}) | status}, pod, claim
         )
@@ -108,38 +104,30 @@ class SandboxReconciler:
         sandbox = await cluster.sandboxes.set_status(before, compact(status) | timeline.status)
         self.prober.recorded(key, probed)
         self._policies.observe(key, timeline)
-        self._tell(before, sandbox, pod, timeline)
+        self._record_changes(before, sandbox, pod, timeline)
 
-        if keys.PAUSED_BY in annotations(sandbox) and not pods.is_suspended(sandbox):
+        if keys.PAUSED_BY in annotations(sandbox) and not is_suspended(sandbox):
             # Only now that status has the new run, or a crash could lose the resume.
             unmarked = {"metadata": {"annotations": {keys.PAUSED_BY: None}}}
             sandbox = await cluster.sandboxes.patch(sandbox, unmarked)
             cluster.events.record(sandbox, "Resumed", "Resumed, with a full new idle period")
-        later = None
-        due = timeline.due(now)
-        if due and due.cause == "ShutdownTime" and found:
-            later = actions.shortly(due, now)  # Ready turns SandboxExpired first
-        elif due:
-            judged = dataclasses.replace(inputs, sandbox=sandbox)
-            later = await actions.end_sandbox(cluster, judged, due)
-        elif pod and timeline.probe and timeline.probe_at:
-            if timeline.probe_at <= now:
-                self.prober.start(key, timeline.probe, pod)
-            else:
-                later = timeline.probe_at
-        return earliest(later, timeline.next_wake(now))
+        probe_at = None if timeline.due(now) else self._probe(key, pod, timeline, now)
+        judged = dataclasses.replace(inputs, sandbox=sandbox)
+        return earliest(await steps.enforce_sandbox(cluster, judged, timeline, now), probe_at)
+
+    def _probe(self, key: Key, pod: Obj | None, timeline: Timeline, now: float) -> float | None:
+        """Start the Sandbox's probe if it is due, or return when it will be."""
+        if not (pod and timeline.probe and timeline.probe_at):
+            return None
+        if timeline.probe_at > now:
+            return timeline.probe_at
+        self.prober.start(key, timeline.probe, pod)
+        return None
 
     async def _wake(self, sandbox: Obj, claim: Obj | None) -> Obj:
         if not should_wake(sandbox, claim):
             return sandbox
         return await self._cluster.sandboxes.patch(sandbox, {"spec": {"operatingMode": "Running"}})
-
-    async def _has_expired(self, sandbox: Obj) -> bool:
-        at = shutdown_time(sandbox["spec"])
-        if at is None or at > time.time():
-            return False
-        reported = dig(condition(sandbox, "Ready"), "reason") == "SandboxExpired"
-        return reported or not await actions.wait_for_server(self._cluster.sandboxes, sandbox, at)
 
     async def _name_pod(self, sandbox: Obj, found: Children) -> Obj:
         pod_name = found.pod and name(found.pod)
@@ -150,27 +138,9 @@ class SandboxReconciler:
             return await self._cluster.sandboxes.patch(sandbox, patch)
         return sandbox
 
-    def _status(self, sandbox: Obj, found: Children | None, now: float) -> Obj:
-        """Status apart from the clocks. `found` is None once `shutdownTime` has passed."""
-        first_ready = dig(sandbox, "status", "firstReadyTime")
-        if found is None:
-            stored = conditions.stamped(conditions.expired_conditions(sandbox), sandbox, now)
-            return {"conditions": stored, "firstReadyTime": first_ready}
-        stored = conditions.stamped(conditions.sandbox_conditions(sandbox, found), sandbox, now)
-        seen = found.pod or found.foreign_pod or dig(sandbox, "status", "selector")
-        domain = f"{namespace(sandbox)}.svc.{self._cluster.settings.cluster_domain}"
-        ready = stored[0]["status"] == "True"
-        return {
-            "conditions": stored,
-            "firstReadyTime": first_ready or (format_time(now) if ready else None),
-            "selector": f"{keys.NAME_HASH}={keys.name_hash(name(sandbox))}" if seen else None,
-            "podIPs": pods.addresses(found.pod),
-            "nodeName": dig(found.pod, "spec", "nodeName"),
-            "service": found.service and name(found.service),
-            "serviceFQDN": found.service and f"{name(found.service)}.{domain}",
-        }
-
-    def _tell(self, before: Obj, sandbox: Obj, pod: Obj | None, timeline: Timeline) -> None:
+    def _record_changes(
+        self, before: Obj, sandbox: Obj, pod: Obj | None, timeline: Timeline
+    ) -> None:
         if sandbox is before:
             return
         if pod:

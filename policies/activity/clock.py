@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.activity.rules import probe_intervals, probe_kind
 from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_deleting, uid
+from sandkeeper.policies.states import is_suspended
 from sandkeeper.policies.times import format_time, parse_time, read_time
 
 # An older probe proves nothing: the user may have come back since.
@@ -45,13 +46,13 @@ def new_heartbeats(sandbox: Obj, claim: Obj | None) -> dict[str, str]:
 
 def should_wake(sandbox: Obj, claim: Obj | None) -> bool:
     """A heartbeat resumes what a rule paused, but not what a person suspended."""
-    paused = pods.is_suspended(sandbox) and keys.PAUSED_BY in annotations(sandbox)
+    paused = is_suspended(sandbox) and keys.PAUSED_BY in annotations(sandbox)
     return paused and bool(new_heartbeats(sandbox, claim))
 
 
 def without_probe(sandbox: Obj) -> Obj:
     """What is left of the clock. A paused Sandbox must still tell a new heartbeat from an old."""
-    if not pods.is_suspended(sandbox) or keys.PAUSED_BY not in annotations(sandbox):
+    if not is_suspended(sandbox) or keys.PAUSED_BY not in annotations(sandbox):
         return {}
     heartbeats = dig(sandbox, "status", "activity", "heartbeats")
     return compact({"heartbeats": heartbeats, "pausedBy": annotations(sandbox)[keys.PAUSED_BY]})
@@ -72,7 +73,7 @@ def advance(
     clock = dict(dig(sandbox, "status", "activity", default={}))
     last = read_time(clock.get("lastActivity"))
     paused_by = annotations(sandbox).get(keys.PAUSED_BY)
-    suspended = pods.is_suspended(sandbox)
+    suspended = is_suspended(sandbox)
 
     if suspended or pod is None or is_deleting(pod):
         clock |= {"podUID": None, "runStartTime": None}

@@ -4,7 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.objects import (
+    Obj,
+    dig,
+)
 from sandkeeper.policies.selectors import is_catch_all, match_faults, matches
 from sandkeeper.policies.violation import Violation
 
@@ -109,3 +112,13 @@ def _http_faults(http: Obj, field: str) -> Iterator[Violation]:
         if pointer and not pointer.startswith("/"):
             problem = f"{json.dumps(pointer)} is not a JSON Pointer"
             yield Violation(f"{field}.{key}", problem, "start it with /, as in /status/idle")
+
+
+def chosen_probe(spec: Obj, policies: list[Obj]) -> tuple[Obj | None, bool]:
+    """Its own probe, else a policy's; and whether that policy only audits."""
+    offers = [spec, *(policy["spec"] for policy in policies)]
+    # An Audit policy must change nothing, so its probe never displaces an enforced one.
+    for offer in sorted(offers, key=lambda offer: offer.get("mode") == "Audit"):
+        if "activityProbe" in offer:
+            return offer["activityProbe"], offer.get("mode") == "Audit"
+    return None, False

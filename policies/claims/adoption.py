@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from sandkeeper.policies import pods
-from sandkeeper.policies.lifetime.ttl import is_member
 from sandkeeper.policies.objects import Obj, dig, is_deleting, is_true, name, owner
+from sandkeeper.policies.states import is_member, is_suspended
 from sandkeeper.policies.times import created
 
 # How long a claim waits for a member to get its pod IP before it starts cold.
@@ -28,7 +28,7 @@ class Node(NamedTuple):
 
 def candidate(sandbox: Obj, pod: Obj | None) -> Candidate | None:
     """The member as a claim sees it, or None if no claim may have it."""
-    if not is_member(sandbox) or is_deleting(sandbox) or pods.is_suspended(sandbox):
+    if not is_member(sandbox) or is_deleting(sandbox) or is_suspended(sandbox):
         return None
     if pod and (is_deleting(pod) or pods.is_finished(pod)):
         return None
@@ -66,7 +66,7 @@ def is_healthy(node: Obj) -> bool:
 
 def occupied_node(sandbox: Obj) -> str | None:
     """The node on which this counts as a claimed, running Sandbox."""
-    stopped = is_deleting(sandbox) or pods.is_suspended(sandbox) or is_true(sandbox, "Finished")
+    stopped = is_deleting(sandbox) or is_suspended(sandbox) or is_true(sandbox, "Finished")
     if stopped or not owner(sandbox, "SandboxClaim"):
         return None
     return dig(sandbox, "status", "nodeName")

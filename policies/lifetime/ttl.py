@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, compact, dig, owner
+from sandkeeper.policies.objects import Obj, annotations, compact, dig
 from sandkeeper.policies.times import created, format_time, parse_duration, read_time
 
 NEVER = ("never", "disable")
@@ -26,12 +26,6 @@ def opted_out(obj: Obj | None) -> bool:
 
 def start_policy(obj: Obj) -> str:
     return dig(obj, "spec", "ttl", "startPolicy", default="onCreate")
-
-
-def is_member(sandbox: Obj) -> bool:
-    """Whether it waits in a pool. One that was ever claimed never does again."""
-    pooled = owner(sandbox, "SandboxWarmPool") is not None
-    return pooled and keys.CLAIMED_AT not in annotations(sandbox)
 
 
 def claimed_time(sandbox: Obj, claim: Obj | None = None) -> float | None:

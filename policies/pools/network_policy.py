@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from sandkeeper.controller.settings import Settings
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, compact, name
 
@@ -21,7 +20,12 @@ def _peer(namespace: str, pod_labels: dict[str, str]) -> Obj:
 
 
 def spec(
-    template: Obj, probe_ports: Collection[int | str], settings: Settings, *, collides: bool
+    template: Obj,
+    probe_ports: Collection[int | str],
+    *,
+    own_namespace: str,
+    router_namespace: str,
+    collides: bool,
 ) -> Obj:
     """`collides`: another template's name has the same hash, so the hash alone selects too much."""
     rules = template["spec"].get("networkPolicy")
@@ -30,13 +34,13 @@ def spec(
             {"ipBlock": {"cidr": cidr, "except": local}} for cidr, local in _PRIVATE.items()
         ]
         rules = {
-            "ingress": [{"from": [_peer(settings.router_namespace, {"app": "sandbox-router"})]}],
+            "ingress": [{"from": [_peer(router_namespace, {"app": "sandbox-router"})]}],
             "egress": [{"to": internet}],
         }
     ingress = list(rules.get("ingress", ()))
     if probe_ports:
         ports = [{"port": port} for port in sorted(probe_ports, key=str)]
-        ingress.append({"from": [_peer(settings.namespace, _CONTROLLER)], "ports": ports})
+        ingress.append({"from": [_peer(own_namespace, _CONTROLLER)], "ports": ports})
     selector = {keys.TEMPLATE_REF_HASH: keys.name_hash(name(template))}
     if collides:
         selector[keys.TEMPLATE_ID] = keys.template_id(name(template))

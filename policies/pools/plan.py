@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from sandkeeper.policies import keys, pods
-from sandkeeper.policies.conditions import PERMANENT, Children, Condition
-from sandkeeper.policies.lifetime import ttl
+from sandkeeper.policies.conditions import PERMANENT, Condition
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -16,9 +15,8 @@ from sandkeeper.policies.objects import (
     labels,
     name,
 )
+from sandkeeper.policies.states import is_suspended
 from sandkeeper.policies.times import created, read_time
-
-_QUIET_SECONDS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +87,7 @@ def _replacement_time(member: Member, stuck_after: float) -> float:
     if member.ready:
         return too_old
     # A member that waits for quota or a node is not stuck: a new one would wait as well.
-    if not dig(member.pod, "spec", "nodeName") and not pods.is_suspended(member.sandbox):
+    if not dig(member.pod, "spec", "nodeName") and not is_suspended(member.sandbox):
         return too_old
     ready = condition(member.sandbox, "Ready")
     if ready is None or ready["status"] == "True" or ready["reason"] == "ReconcilerError":
@@ -97,18 +95,6 @@ def _replacement_time(member: Member, stuck_after: float) -> float:
     changes = (ready, condition(member.pod, "PodScheduled"))
     since = max(read_time(dig(change, "lastTransitionTime")) or 0 for change in changes)
     return min(too_old, max(since, created(member.pod or member.sandbox)) + stuck_after)
-
-
-def quiet_until(sandbox: Obj, found: Children, now: float) -> float | None:
-    """Until when a new member's status may wait, so that a quick start costs one write of it."""
-    pod = found.pod
-    if "status" in sandbox or not ttl.is_member(sandbox) or not pod or found.error:
-        return None
-    held_up = pods.is_unscheduled(pod) or pods.is_finished(pod)
-    # With an IP it can be adopted, Ready or not.
-    if held_up or pods.addresses(pod) or abs(now - created(pod)) >= _QUIET_SECONDS:
-        return None
-    return created(pod) + _QUIET_SECONDS
 
 
 def is_stray(sandbox: Obj, pool: Obj) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sandkeeper.policies.lifetime.sandbox import Timeline
+from sandkeeper.policies.lifetime.deadline import Timeline
 from sandkeeper.policies.objects import Obj, condition, dig
 from sandkeeper.policies.times import format_time
 

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from sandkeeper import paths
-from sandkeeper.controller.settings import LEASE
+from sandkeeper.policies.keys import LEASE
 from sandkeeper.policies.objects import Obj, annotations, dig, labels, name, namespace
 from sandkeeper.takeover import owners
 from sandkeeper.takeover.api import Api, ApiError, resource_of, storage_version

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from sandkeeper.policies import conditions, keys, pods
-from sandkeeper.policies.lifetime import ttl
+from sandkeeper.policies import keys, pods
+from sandkeeper.policies.claims.status import claim_ready
 from sandkeeper.policies.objects import (
     Obj,
     compact,
@@ -17,6 +17,7 @@ from sandkeeper.policies.objects import (
     owns,
     uid,
 )
+from sandkeeper.policies.states import is_member
 from sandkeeper.policies.times import parse_time
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import POOL, Cluster
@@ -35,7 +36,7 @@ def gather(cluster: Cluster, reference: str) -> Obj:
     claim, sandbox, named = found.claim, found.sandbox, found.named
     pod = _pod(cluster, sandbox)
     clock = dig(sandbox or claim, "status", "activity", default={})
-    member = bool(sandbox and ttl.is_member(sandbox))
+    member = bool(sandbox and is_member(sandbox))
     return {
         "object": text.title(named),
         "namespace": cluster.namespace,
@@ -86,7 +87,7 @@ def _message(found: target.Target, pod: Obj | None) -> str:
     message = ready["message"]
     if found.named is found.sandbox:
         # Its PodScheduled is a copy of the pod's, for those who may not read the pod.
-        message = conditions.claim_ready(found.named, pod or found.named).message
+        message = claim_ready(found.named, pod or found.named).message
     if waiting := not pods.pull_failure(pod) and pods.waiting_reasons(pod):
         detail = filter(None, (waiting[0].get("reason"), waiting[0].get("message")))
         message += "; " + ": ".join(detail)

@@ -2,8 +2,9 @@
 
 import time
 
-from sandkeeper.policies import keys, pods
+from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig, is_true
+from sandkeeper.policies.states import is_suspended
 from sandkeeper.policies.times import format_precise
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
@@ -16,7 +17,7 @@ def run(cluster: Cluster, reference: str, timeout: int | None) -> Obj:
     named, sandbox = found.named, found.sandbox
     if (word := state(named)) in ("Expired", "Finished", "Failed", "Terminating"):
         raise Failure(f"{text.title(named)} cannot be resumed: its state is {word}")
-    if pods.is_suspended(sandbox) if sandbox else word in ("Paused", "Suspended"):
+    if is_suspended(sandbox) if sandbox else word in ("Paused", "Suspended"):
         started = _start(cluster, found)
         if timeout:
             target.wait_ready(cluster, started, timeout)

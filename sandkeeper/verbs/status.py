@@ -8,7 +8,6 @@ from dataclasses import asdict
 
 from sandkeeper.policies import pods
 from sandkeeper.policies.activity.clock import is_failing
-from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import (
     Obj,
     condition,
@@ -20,6 +19,7 @@ from sandkeeper.policies.objects import (
     owner,
     uid,
 )
+from sandkeeper.policies.states import is_member
 from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POOL, SANDBOX, Cluster, Failure
@@ -84,7 +84,7 @@ def follow(cluster: Cluster, everywhere: bool) -> Iterator[Obj]:
 def _in_use(claims: list[Obj], sandboxes: list[Obj]) -> list[Pair]:
     by_owner = {dig(owner(sandbox), "uid"): sandbox for sandbox in sandboxes}
     known = set(map(uid, claims))
-    alone = (s for s in sandboxes if not ttl.is_member(s) and dig(owner(s), "uid") not in known)
+    alone = (s for s in sandboxes if not is_member(s) and dig(owner(s), "uid") not in known)
     return [*((claim, by_owner.get(uid(claim))) for claim in claims), *((None, s) for s in alone)]
 
 
@@ -112,9 +112,7 @@ def _nodes(sandboxes: list[Obj], balloons: list[Obj]) -> list[Obj]:
     """The busiest first. It is told from the sandboxes, since few people may list nodes."""
     counts: dict[str, Counter[str]] = defaultdict(lambda: Counter(inUse=0, warm=0, balloons=0))
     for sandbox in sandboxes:
-        counts[dig(sandbox, "status", "nodeName")][
-            "warm" if ttl.is_member(sandbox) else "inUse"
-        ] += 1
+        counts[dig(sandbox, "status", "nodeName")]["warm" if is_member(sandbox) else "inUse"] += 1
     for pod in balloons:
         counts[dig(pod, "spec", "nodeName")]["balloons"] += 1
     rows: list[Obj] = [{"name": node, **found} for node, found in counts.items() if node]

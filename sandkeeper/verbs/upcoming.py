@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 from sandkeeper.policies.activity import rules
-from sandkeeper.policies.lifetime.sandbox import Deadline, claim_timeline, shutdown_time
+from sandkeeper.policies.lifetime.claim import claim_timeline
+from sandkeeper.policies.lifetime.deadline import Deadline, shutdown_time
 from sandkeeper.policies.objects import Obj, condition, dig
 from sandkeeper.policies.times import format_time
 

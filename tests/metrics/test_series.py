@@ -9,7 +9,7 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics.collector import MetricsCollector
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.kube.cache import Cache
-from sandkeeper.policies.lifetime.sandbox import Deadline
+from sandkeeper.policies.lifetime.deadline import Deadline
 from sandkeeper.policies.objects import namespace
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import policy, pool, sandbox, template

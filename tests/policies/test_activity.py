@@ -20,10 +20,8 @@ DELETE = "deleteSandbox"
 IDLE, BUSY = ProbeReply(), ProbeReply(busy=True)
 
 
-def probed(at, reading=IDLE, pod="pod-1"):
-    return ProbeResult(
-        pod, START + at, START + at, "Success" if reading else "Failure", "", reading
-    )
+def probed(at, reply=IDLE, pod="pod-1"):
+    return ProbeResult(pod, START + at, START + at, "Success" if reply else "Failure", "", reply)
 
 
 def begun(*listed, probe=PROBE):
@@ -33,7 +31,7 @@ def begun(*listed, probe=PROBE):
 
 
 @pytest.mark.parametrize(
-    ("http", "reply", "reading"),
+    ("http", "reply", "reply"),
     [
         ({"idleSeconds": "/s"}, {"s": 40}, ProbeReply(960)),
         ({"idleMilliseconds": "/a/0"}, {"a": [500]}, ProbeReply(999.5)),
@@ -47,8 +45,8 @@ def begun(*listed, probe=PROBE):
         ({}, {"last_activity": format_time(7)}, ProbeReply(7)),
     ],
 )
-def test_replies(http, reply, reading):
-    assert replies.http_reply(json.dumps(reply).encode(), http, NOW) == reading
+def test_replies(http, reply, reply):
+    assert replies.http_reply(json.dumps(reply).encode(), http, NOW) == reply
 
 
 @pytest.mark.parametrize(

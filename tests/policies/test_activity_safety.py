@@ -83,9 +83,9 @@ class Life:
             result, self.under_way = self.under_way, None
             if result.pod_uid == self.story.pod["metadata"]["uid"]:
                 self.latest = result
-        schedule = self.story.judge(self.now, result)
-        due = schedule.due(START + self.now)
-        if not due and not self.under_way and schedule.probe_at <= START + self.now:
+        timeline = self.story.judge(self.now, result)
+        due = timeline.due(START + self.now)
+        if not due and not self.under_way and timeline.probe_at <= START + self.now:
             self.under_way = self.ask()
         return due
 
@@ -94,9 +94,9 @@ class Life:
         assert proof.result == "Success"
         assert proof.pod_uid == self.story.pod["metadata"]["uid"]
         assert START + self.now - proof.end <= FRESH_SECONDS
-        assert not proof.reading.busy
+        assert not proof.reply.busy
         asked = proof.start - START
-        used = max(proof.reading.last_activity - START, self.heartbeat, self.run_start)
+        used = max(proof.reply.last_activity - START, self.heartbeat, self.run_start)
         enforced = [] if self.policy.get("mode") == "Audit" else self.policy["activityRules"]
         assert any(
             asked >= used + each["config"]["secondsSinceActive"]

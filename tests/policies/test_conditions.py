@@ -3,7 +3,9 @@
 import pytest
 
 from sandkeeper.policies import conditions
-from sandkeeper.policies.conditions import PERMANENT, Children, not_ready
+from sandkeeper.policies.claims.status import claim_ready
+from sandkeeper.policies.conditions import PERMANENT, not_ready
+from sandkeeper.policies.sandboxes.status import Children, sandbox_conditions
 from tests.support.builders import sandbox
 
 UP = {"phase": "Running", "podIPs": [{"ip": "10.0.0.1"}]}
@@ -20,7 +22,7 @@ def scheduled(status, **more):
 
 
 def row(type, spec, **children):
-    found = conditions.sandbox_conditions(sandbox(**spec), Children(**children))
+    found = sandbox_conditions(sandbox(**spec), Children(**children))
     return next((" | ".join(each[1:]) for each in found if each and each.type == type), None)
 
 
@@ -119,4 +121,4 @@ def test_a_transition_time_moves_only_with_the_status():
 def test_a_claims_ready(theirs, its_pod, expected):
     bound = {"status": {"conditions": [theirs._asdict()] if theirs else []}}
 
-    assert conditions.claim_ready(bound, its_pod) == expected
+    assert claim_ready(bound, its_pod) == expected

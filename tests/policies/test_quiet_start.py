@@ -2,8 +2,7 @@
 
 import pytest
 
-from sandkeeper.policies.conditions import Children
-from sandkeeper.policies.pools.plan import quiet_until
+from sandkeeper.policies.sandboxes.status import Children, quiet_until
 from sandkeeper.policies.times import format_time
 from tests.support.stories import running_pod
 

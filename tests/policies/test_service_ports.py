@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from sandkeeper.controller.sandboxes.service import ports
+from sandkeeper.policies.sandboxes.manifests import service_ports
 
 
 def container(*declared, **more):
@@ -39,7 +39,7 @@ def container(*declared, **more):
     ],
 )
 def test_ports(containers, init, expected):
-    found = ports({"containers": containers, "initContainers": init})
+    found = service_ports({"containers": containers, "initContainers": init})
 
     assert [f"{port['name']}:{port['port']}" for port in found] == expected
 
@@ -51,7 +51,7 @@ def test_every_declared_port_is_there_once_under_a_name_of_its_own(seed):
         (dice.randint(1, 4), dice.choice(names), dice.choice(["TCP", "UDP"])) for _ in range(10)
     ]
 
-    found = ports({"containers": [container(port) for port in declared]})
+    found = service_ports({"containers": [container(port) for port in declared]})
 
     assert [(p["targetPort"], p["protocol"]) for p in found] == sorted({p[::2] for p in declared})
     assert len({port["name"] for port in found}) == len(found)

@@ -4,7 +4,7 @@ import pytest
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.lifetime import ttl
-from sandkeeper.policies.lifetime.sandbox import claim_timeline
+from sandkeeper.policies.lifetime.claim import claim_timeline
 from sandkeeper.policies.times import format_time, parse_duration, read_time
 from tests.support.builders import claim
 from tests.support.stories import START, Story, stored

@@ -3,7 +3,8 @@
 import copy
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.lifetime.sandbox import DeadlineInputs, sandbox_timeline
+from sandkeeper.policies.lifetime.deadline import DeadlineInputs
+from sandkeeper.policies.lifetime.sandbox import sandbox_timeline
 from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.times import format_time
 from tests.support import builders

@@ -8,8 +8,8 @@ import yaml
 from packaging.version import Version
 
 from sandkeeper import paths
-from sandkeeper.controller.settings import LEASE
 from sandkeeper.policies import pods
+from sandkeeper.policies.keys import LEASE
 from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.takeover import checks

@@ -1,0 +1,95 @@
+"""What a claim's status says. Its reasons and messages are protocol."""
+
+from sandkeeper.policies import pods
+from sandkeeper.policies.claims.binding import carries_metadata
+from sandkeeper.policies.conditions import (
+    FINAL_REASONS,
+    PERMANENT,
+    Condition,
+    error_seen,
+    not_ready,
+    stamped,
+)
+from sandkeeper.policies.lifetime.deadline import Deadline
+from sandkeeper.policies.objects import Obj, compact, condition, dig, is_deleting, is_true, name
+from sandkeeper.policies.states import ready_reason
+from sandkeeper.policies.times import format_time
+
+
+def claim_ready(sandbox: Obj, pod: Obj | None) -> Condition:
+    """A bound claim's Ready: its Sandbox's, and what holds its pod up, if something does."""
+    stored = condition(sandbox, "Ready")
+    if stored is None:
+        return not_ready("SandboxNotReady", "Sandbox is not ready")
+    ready = Condition.of(stored)
+    if ready.reason == "SandboxExpired":
+        message = "Underlying Sandbox resource has expired independently of the Claim."
+        return ready._replace(message=message)
+    if ready.message.startswith(error_seen(PERMANENT).message):
+        return not_ready("InvalidConfiguration", ready.message.partition(PERMANENT)[2])
+    if ready.reason == "DependenciesNotReady" and (obstacle := _obstacle(pod)):
+        return ready._replace(message=f"{ready.message}; {obstacle}")
+    return ready
+
+
+def _obstacle(pod: Obj | None) -> str | None:
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled and pods.is_unscheduled(pod):
+        return f"waiting for a node: {scheduled.get('message') or scheduled.get('reason')}"
+    return pods.pull_failure(pod)
+
+
+def claim_expired(claim: Obj, end: Deadline, *, foreign: bool) -> Condition:
+    before = condition(claim, "Ready")
+    if before and before["reason"] == "ClaimExpired":
+        return Condition.of(before)
+    if end.cause == "ReadyTimeout":
+        seconds = claim["spec"]["readyTimeoutSeconds"]
+        cause = dig(before, "message", default="no Sandbox was bound")
+        return not_ready("ClaimExpired", f"Claim expired. Not Ready after {seconds} s: {cause}")
+    if foreign:
+        detail = "A Sandbox of its name is not owned by this claim; deletion skipped."
+        return not_ready("ClaimExpired", f"Claim expired. {detail}")
+    return not_ready("ClaimExpired", "Claim expired. Sandbox cleanup initiated.")
+
+
+def observed_ready(claim: Obj, sandbox: Obj | None, pod: Obj | None) -> Condition:
+    """The Ready condition of a claim that met no problem of its own."""
+    if sandbox is None or is_deleting(sandbox):
+        return not_ready("SandboxMissing", "Sandbox does not exist")
+    ready = claim_ready(sandbox, pod)
+    if turns_ready(claim, ready) and not carries_metadata(pod, claim):
+        return not_ready("DependenciesNotReady", "Pod does not carry additionalPodMetadata yet")
+    return ready
+
+
+def turns_ready(claim: Obj, ready: Condition) -> bool:
+    return ready.status == "True" and not is_true(claim, "Ready")
+
+
+def turns_final(claim: Obj, ready: Condition) -> bool:
+    """Whether the claim is about to show a reason on which clients give up."""
+    return ready.reason in FINAL_REASONS and ready.reason != ready_reason(claim)
+
+
+def claim_status(
+    claim: Obj, sandbox: Obj | None, wanted: list[Condition | None], now: float, *, keep: bool
+) -> Obj:
+    """The claim's status, apart from its clocks.
+
+    With `keep`, it goes on naming a Sandbox that is gone, as the record that the claim had one.
+    """
+    stored = stamped(wanted, claim, now)
+    ready_now = format_time(now) if stored[0]["status"] == "True" else None
+    bound = dig(claim, "status", "sandbox", "name") if keep else None
+    binding = {
+        "name": name(sandbox) if sandbox else bound,
+        "podIPs": dig(sandbox, "status", "podIPs"),
+    }
+    return compact(
+        {
+            "conditions": stored,
+            "sandbox": compact(binding),
+            "firstReadyTime": dig(claim, "status", "firstReadyTime", default=ready_now),
+        }
+    )

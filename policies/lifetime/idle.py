@@ -1,0 +1,125 @@
+"""When activity rules pause or delete an idle Sandbox."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sandkeeper.policies import pods
+from sandkeeper.policies.activity import rules
+from sandkeeper.policies.activity.clock import (
+    ProbeResult,
+    advance,
+    next_probe,
+    on_heartbeats,
+    proven_until,
+    without_probe,
+)
+from sandkeeper.policies.activity.rules import chosen_probe
+from sandkeeper.policies.lifetime.deadline import (
+    Action,
+    Deadline,
+    DeadlineInputs,
+    Timeline,
+    graced,
+    under_limit,
+)
+from sandkeeper.policies.lifetime.limits import PolicyLimit, pod_labels
+from sandkeeper.policies.objects import (
+    Obj,
+    compact,
+    condition,
+    dig,
+    is_true,
+    labels,
+)
+from sandkeeper.policies.states import is_suspended
+from sandkeeper.policies.times import format_time, parse_time, read_time
+
+ACTIONS: dict[str, Action] = {rules.PAUSE: "Pause", rules.DELETE: "Delete"}
+_LONGEST_HEARTBEAT_WAIT = 600
+
+
+def add_idle_deadlines(
+    timeline: Timeline,
+    inputs: DeadlineInputs,
+    limits: list[PolicyLimit],
+    probed: ProbeResult | None,
+    now: float,
+) -> None:
+    sandbox, spec = inputs.sandbox, inputs.sandbox["spec"]
+    probe, audit = chosen_probe(spec, [limit.policy for limit in limits])
+    own_rules = spec.get("activityRules", [])
+    faults = [str(fault) for fault in rules.rule_faults(own_rules)]
+    if probe is None or (broken := list(rules.probe_faults(probe))):
+        if probe is not None:
+            faults += map(str, broken)
+        elif any(map(rules.acts, own_rules)):
+            faults.append("spec.activityProbe: is missing, so no rule can act; add one")
+        shown = compact({"message": "; ".join(faults)})
+        timeline.status["activity"] = without_probe(sandbox) | shown
+        return
+
+    clock = advance(sandbox, inputs.pod, inputs.claim, probed, now)
+    if listens := rules.probe_kind(probe) == "heartbeat":
+        clock = on_heartbeats(clock, now)
+    # A policy that lends its probe lets other lists act, so its mode and grace cover them too.
+    lender = next((c for c in limits if c.policy["spec"].get("activityProbe") is probe), None)
+    found = []
+    for deadline, idle_seconds in _idle_deadlines(inputs, limits, clock):
+        if lender:
+            deadline = graced(
+                replace(deadline, audit=deadline.audit or audit), lender.soft_not_before
+            )
+        if listens:
+            heard_all = inputs.listening_since + min(idle_seconds, _LONGEST_HEARTBEAT_WAIT)
+            timeline.wake_times.append(heard_all)
+            deadline = replace(deadline, confirmed=now >= heard_all)
+        elif not is_suspended(sandbox):
+            until = proven_until(clock, deadline.at)
+            deadline = replace(deadline, confirmed=now <= until, proven_until=until)
+        found.append(deadline)
+    timeline.deadlines += found
+    shown = {"rules": _rule_status(found), "message": "; ".join(faults)}
+    timeline.status["activity"] = clock | compact(shown)
+
+    if inputs.pod and not pods.is_finished(inputs.pod):
+        # An Audit rule stays overdue, which is no reason to keep probing at the shortest gap.
+        last = read_time(dig(clock, "lastProbe", "startTime")) or 0
+        eligible = [d.at for d in found if not d.audit or d.at > last]
+        timeline.probe = probe
+        timeline.probe_at = next_probe(sandbox, probe, clock, eligible)
+
+
+def _idle_deadlines(
+    inputs: DeadlineInputs, limits: list[PolicyLimit], clock: Obj
+) -> Iterator[tuple[Deadline, int]]:
+    """A deadline for each effect of each rule list, with its `secondsSinceActive`."""
+    sandbox = inputs.sandbox
+    if is_suspended(sandbox) and is_true(sandbox, "Suspended"):
+        since = parse_time(dig(condition(sandbox, "Suspended"), "lastTransitionTime"))
+        idle_since, run_start = max(parse_time(clock["lastActivity"]), since), 0.0
+        effects: tuple[str, ...] = (rules.DELETE,)
+    elif "runStartTime" in clock:
+        idle_since, run_start = parse_time(clock["lastActivity"]), parse_time(clock["runStartTime"])
+        effects = rules.EFFECTS
+    else:
+        return
+    for limit in (None, *limits):
+        listed = (limit.policy if limit else sandbox)["spec"].get("activityRules", [])
+        for effect in effects:
+            seen = labels(inputs.namespace), pod_labels(sandbox)
+            if rule := rules.deciding_rule(listed, effect, *seen):
+                at = max(idle_since + rule.idle_seconds, run_start + rule.min_running_seconds)
+                deadline = Deadline(at, ACTIONS[effect], "Idle", rule=rule.position)
+                if limit:
+                    deadline = graced(under_limit(limit, deadline), limit.soft_not_before)
+                yield deadline, rule.idle_seconds
+
+
+def _rule_status(deadlines: list[Deadline]) -> Obj:
+    shown = {}
+    for effect, action in ACTIONS.items():
+        if found := [d for d in deadlines if d.action == action]:
+            first = min(found, key=lambda d: (d.audit, d.at))
+            entry = {"eligibleAfter": format_time(first.at), "source": first.source}
+            shown[effect] = entry | compact({"rule": first.rule, "audit": first.audit or None})
+    return shown

@@ -1,0 +1,154 @@
+"""What a Sandbox's status says. Its reasons and messages are protocol."""
+
+from dataclasses import dataclass
+
+from sandkeeper.policies import keys, pods
+from sandkeeper.policies.conditions import Condition, error_seen, not_ready, stamped
+from sandkeeper.policies.objects import Obj, condition, dig, is_deleting, is_true, name, namespace
+from sandkeeper.policies.sandboxes.manifests import ChildError
+from sandkeeper.policies.states import is_member, is_suspended
+from sandkeeper.policies.times import created, format_time
+
+_FINISHED = {
+    "Succeeded": ("PodSucceeded", "Pod completed successfully"),
+    "Failed": ("PodFailed", "Pod failed"),
+}
+
+
+@dataclass
+class Children:
+    """What a pass found and did for a Sandbox."""
+
+    pod: Obj | None = None  # only one that it owns
+    pod_count: int = 0
+    foreign_pod: bool = False
+    pod_failed: bool = False  # the error is the pod's
+    service: Obj | None = None
+    error: ChildError | None = None
+
+    @property
+    def needs_retry(self) -> bool:
+        """Whether it met an obstacle that may go unannounced: a foreign pod is not watched."""
+        if self.error:
+            return not self.error.permanent
+        return self.foreign_pod and not self.pod
+
+
+def sandbox_status(sandbox: Obj, found: Children | None, cluster_domain: str, now: float) -> Obj:
+    """Its status, apart from the clocks. `found` is None once `shutdownTime` has passed."""
+    first_ready = dig(sandbox, "status", "firstReadyTime")
+    if found is None:
+        stored = stamped(expired_conditions(sandbox), sandbox, now)
+        return {"conditions": stored, "firstReadyTime": first_ready}
+    stored = stamped(sandbox_conditions(sandbox, found), sandbox, now)
+    seen = found.pod or found.foreign_pod or dig(sandbox, "status", "selector")
+    domain = f"{namespace(sandbox)}.svc.{cluster_domain}"
+    ready = stored[0]["status"] == "True"
+    return {
+        "conditions": stored,
+        "firstReadyTime": first_ready or (format_time(now) if ready else None),
+        "selector": f"{keys.NAME_HASH}={keys.name_hash(name(sandbox))}" if seen else None,
+        "podIPs": pods.addresses(found.pod),
+        "nodeName": dig(found.pod, "spec", "nodeName"),
+        "service": found.service and name(found.service),
+        "serviceFQDN": found.service and f"{name(found.service)}.{domain}",
+    }
+
+
+def sandbox_conditions(sandbox: Obj, children: Children) -> list[Condition | None]:
+    pod = children.pod
+    finished = None
+    # A pod that is being removed exits because of that, which says nothing about its work.
+    if pod and pods.is_finished(pod) and not is_deleting(pod) and not is_suspended(sandbox):
+        finished = Condition("Finished", "True", *_FINISHED[pods.phase(pod)])
+    ready = _ready(sandbox, children, finished)
+    return [ready, _suspended(sandbox, children), _scheduled(children), finished]
+
+
+def expired_conditions(sandbox: Obj) -> list[Condition | None]:
+    kept = filter(None, (condition(sandbox, kind) for kind in ("Suspended", "Finished")))
+    return [not_ready("SandboxExpired", "Sandbox has expired"), *map(Condition.of, kept)]
+
+
+def _ready(sandbox: Obj, children: Children, finished: Condition | None) -> Condition:
+    pod = children.pod
+    if children.pod_count > 1:
+        return not_ready(
+            "MultiplePods",
+            f"multiple Pods ({children.pod_count}) are controlled by this Sandbox; "
+            "refusing to choose or create a Pod",
+        )
+    if children.error:
+        return error_seen(children.error)
+    if is_suspended(sandbox):
+        state = "suspending" if pod or children.foreign_pod else "suspended"
+        return not_ready("SandboxSuspended", f"Sandbox is {state}")
+    if finished:
+        return not_ready(finished.reason, finished.message)
+
+    ready, message = pods.is_ready(pod), _pod_message(pod)
+    if children.service:
+        message += "; Service Exists"
+    elif sandbox["spec"].get("service"):
+        ready, message = False, message + "; Service does not exist"
+    if ready:
+        return Condition("Ready", "True", "DependenciesReady", message)
+    return not_ready("DependenciesNotReady", message)
+
+
+def _pod_message(pod: Obj | None) -> str:
+    if pod is None:
+        return "Pod does not exist"
+    if pods.phase(pod) != "Running":
+        return f"Pod exists with phase: {pods.phase(pod)}"
+    if is_deleting(pod) or not is_true(pod, "Ready"):
+        return "Pod is Running but not Ready"
+    return "Pod is Ready" if pods.addresses(pod) else "Pod is Ready but has no podIPs yet"
+
+
+def _suspended(sandbox: Obj, children: Children) -> Condition:
+    if not is_suspended(sandbox):
+        row = "False", "NotSuspended", "Sandbox is not suspended"
+    elif children.pod or children.pod_count:
+        row = "False", "PodTerminating", "Pod is terminating. Sandbox is suspending"
+    elif children.pod_failed:
+        message = "Pod state is unknown. Sandbox suspension cannot be confirmed"
+        row = "Unknown", "PodStateUnknown", message
+    elif children.foreign_pod:
+        row = (
+            "False",
+            "PodNotOwned",
+            "Refused to delete pod because it is not owned by this sandbox",
+        )
+    else:
+        row = "True", "PodTerminated", "Pod has been terminated. Sandbox is suspended"
+    return Condition("Suspended", *row)
+
+
+def _scheduled(children: Children) -> Condition | None:
+    if children.pod_failed:
+        message = "Pod state is unknown. Pod scheduling cannot be determined"
+    elif children.pod is None:
+        return None
+    elif stored := condition(children.pod, "PodScheduled"):
+        copied = Condition.of(stored)
+        default = "PodScheduled" if copied.status == "True" else "PodSchedulingUnknown"
+        return copied._replace(reason=copied.reason or default)
+    else:
+        message = "Pod has not reported a PodScheduled condition yet"
+    return Condition("PodScheduled", "Unknown", "PodSchedulingUnknown", message)
+
+
+_QUIET_SECONDS = 3
+
+
+def quiet_until(sandbox: Obj, found: Children, now: float) -> float | None:
+    """Until when a new member's status may wait, so that a quick start costs one write of it."""
+    pod = found.pod
+    if "status" in sandbox or not is_member(sandbox) or not pod or found.error:
+        return None
+    held_up = pods.is_unscheduled(pod) or pods.is_finished(pod)
+    # With an IP it can be adopted, Ready or not.
+    if held_up or pods.addresses(pod) or abs(now - created(pod)) >= _QUIET_SECONDS:
+        return None
+    return created(pod) + _QUIET_SECONDS

@@ -1,0 +1,29 @@
+"""Which stage of its life a Sandbox or a claim is in."""
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    condition,
+    dig,
+    owner,
+)
+
+
+def is_member(sandbox: Obj) -> bool:
+    """Whether it waits in a pool. One that was ever claimed never does again."""
+    pooled = owner(sandbox, "SandboxWarmPool") is not None
+    return pooled and keys.CLAIMED_AT not in annotations(sandbox)
+
+
+def is_suspended(sandbox: Obj) -> bool:
+    return sandbox["spec"].get("operatingMode") == "Suspended"
+
+
+def was_ready(claim: Obj) -> bool:
+    return bool(dig(claim, "status", "firstReadyTime")) or keys.FIRST_READY_AT in annotations(claim)
+
+
+def ready_reason(obj: Obj | None) -> str | None:
+    """The reason of the object's Ready condition, if it has one."""
+    return dig(condition(obj, "Ready"), "reason")
