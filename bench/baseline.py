@@ -14,7 +14,8 @@ from typing import Self
 from bench.product import Product, fresh_name
 from bench.rig import IN_FLIGHT, Rig, Seen
 from sandkeeper.controller.cluster import CLAIMS, PODS, SANDBOXES
-from sandkeeper.kube.client import Client, Conflict
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import Conflict
 from sandkeeper.kube.resource import Resource, merge_patch
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, is_true, name, owner_reference

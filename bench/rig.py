@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from sandkeeper.controller.cluster import NAMESPACES, PODS
 from sandkeeper.dev.cluster import Cluster
-from sandkeeper.kube.client import Client, NotFound
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import NotFound
 from sandkeeper.kube.resource import Resource
 from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch

@@ -11,7 +11,8 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics.collector import MetricsCollector
 from sandkeeper.controller.settings import Settings
 from sandkeeper.controller.triggers import Reconcilers
-from sandkeeper.kube.client import Client, NotFound
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import NotFound
 from sandkeeper.policies.claims import inputs
 from sandkeeper.policies.objects import dig
 

@@ -13,10 +13,10 @@ from typing import Any
 import structlog
 from prometheus_client import Gauge
 
+from sandkeeper.kube.blocking import BlockingClient
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.webhook import authority
 from sandkeeper.webhook.authority import Identity
-from sandkeeper.webhook.kube import Api
 
 SECRET = "sandkeeper-webhook-certs"
 # Time for every API server to learn of a new CA before it meets a certificate from it.
@@ -73,7 +73,7 @@ def load_folder(tls: Tls, folder: Path) -> None:
 class OwnCertificates:
     """Replicas agree through conditional writes to one Secret; each then injects what it holds."""
 
-    def __init__(self, tls: Tls, api: Api, namespace: str, hosts: Sequence[str]) -> None:
+    def __init__(self, tls: Tls, api: BlockingClient, namespace: str, hosts: Sequence[str]) -> None:
         self._tls, self._api, self._hosts = tls, api, hosts
         self._secrets = f"/api/v1/namespaces/{namespace}/secrets"
         self._serving: Identity | None = None

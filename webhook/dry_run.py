@@ -4,10 +4,11 @@ import re
 from urllib.parse import quote
 from urllib.request import parse_http_list
 
+from sandkeeper.kube.blocking import BlockingClient
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.admission.request import Caution
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.violation import Violation
-from sandkeeper.webhook.kube import Api, ApiError
 
 _PREFIX = "template.spec"
 _UNKNOWN_FIELD = re.compile(rf'299 - "unknown field \\"{_PREFIX}(.*)\\""')
@@ -17,7 +18,7 @@ _WRONG_TYPE = re.compile(
 _UNDECODABLE = "cannot be handled as a PodTemplate: "
 
 
-def check_pod(api: Api, namespace: str, pod_spec: Obj) -> list[Violation]:
+def check_pod(api: BlockingClient, namespace: str, pod_spec: Obj) -> list[Violation]:
     """Raises ApiError for a reply that says nothing about the spec, such as a full quota."""
     body = {
         "apiVersion": "v1",
@@ -49,7 +50,7 @@ def _from_warning(header: str) -> Violation:
 
 def _undecodable(message: str) -> Violation:
     if _UNDECODABLE not in message:
-        raise ApiError(f"400 {message}")  # another admission webhook's word on PodTemplates
+        raise ApiError(400, f"400 {message}")  # another admission webhook's word on PodTemplates
     if wrong := _WRONG_TYPE.search(message):
         fix = "put it in quotes" if wrong[3] == "string" else "see kubectl explain pod.spec"
         return Violation(wrong[2], f"has a JSON {wrong[1]} where {wrong[3]} belongs", fix)

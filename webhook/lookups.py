@@ -7,13 +7,14 @@ from urllib.parse import quote
 
 import orjson
 
+from sandkeeper.kube.blocking import BlockingClient
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.admission.request import Unknown, show
 from sandkeeper.policies.claims.inputs import label_domains
 from sandkeeper.policies.objects import Obj, compact, dig
 from sandkeeper.policies.schemas import api_version, definition
 from sandkeeper.policies.violation import Violation
 from sandkeeper.webhook.dry_run import check_pod
-from sandkeeper.webhook.kube import Api, ApiError
 from sandkeeper.webhook.sharing import SharedCalls
 
 _CORE = {"Namespace": "namespaces", "ConfigMap": "configmaps"}
@@ -23,7 +24,7 @@ _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 class SharedLookups:
     """What all requests share."""
 
-    def __init__(self, api: Api, namespace: str) -> None:
+    def __init__(self, api: BlockingClient, namespace: str) -> None:
         self.api, self.namespace = api, namespace
         # A lone request reads live, so it sees the policy applied just before it. A burst does not.
         self.reads = SharedCalls(keep_seconds=1, min_askers=4)

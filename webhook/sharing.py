@@ -7,7 +7,7 @@ from typing import Any
 
 import gevent
 
-from sandkeeper.webhook.kube import ApiError
+from sandkeeper.kube.errors import ApiError
 
 _MAX_ENTRIES = 2048
 
@@ -38,9 +38,9 @@ class SharedCalls:
         if not call.task.ready():
             call.task.join(max(deadline - time.monotonic(), 0))
         if not call.task.ready():
-            raise ApiError("no answer in time")
+            raise ApiError(0, "no answer in time")
         if isinstance(outcome := call.task.get(), ApiError):
-            raise ApiError(*outcome.args)
+            raise ApiError(outcome.status, str(outcome))
         return outcome
 
     def _is_usable(self, call: _Call) -> bool:

@@ -10,10 +10,11 @@ from gevent.pywsgi import WSGIServer
 from kubernetes.config import ConfigException
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from sandkeeper.kube import credentials
+from sandkeeper.kube.blocking import BlockingClient
 from sandkeeper.policies.schemas import KINDS, spec_schema
 from sandkeeper.webhook.app import create_app
 from sandkeeper.webhook.certificates import OwnCertificates, Tls, load_folder
-from sandkeeper.webhook.kube import Api
 from sandkeeper.webhook.lookups import SharedLookups
 from sandkeeper.webhook.settings import Settings
 
@@ -24,10 +25,14 @@ log = structlog.get_logger()
 def start(settings: Settings) -> tuple[Flask, Tls]:
     """Start health, metrics and certificate upkeep. Raises OSError if it cannot."""
     try:
-        api = Api(settings.kubeconfig)
+        source = credentials.for_server(settings.kubeconfig)
+        # Every call of the webhook's is safe to repeat.
+        api = BlockingClient(
+            source, user_agent="sandkeeper-webhook", timeout=10, resend_writes=True
+        )
     except ConfigException as error:
         raise OSError(f"{error} Pass --kubeconfig, or run it in a pod.") from error
-    namespace, tls = settings.namespace or api.own_namespace(), Tls()
+    namespace, tls = settings.namespace or source.namespace(), Tls()
     for kind in KINDS:
         spec_schema(kind)  # now, so that the first request does not wait for it
     refresh: Callable[[], None]

@@ -4,7 +4,8 @@ import asyncio
 
 from sandkeeper.controller.activity import pod_spec
 from sandkeeper.controller.cluster import PODS
-from sandkeeper.kube.client import ApiError, Client
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import key_of
 from sandkeeper.policies.activity import replies
 from sandkeeper.policies.activity.clock import ProbeReply

@@ -4,7 +4,8 @@ import asyncio
 import base64
 
 from sandkeeper.controller.cluster import PODS, SECRETS
-from sandkeeper.kube.client import Client, NotFound
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import NotFound
 from sandkeeper.kube.resource import key_of
 from sandkeeper.policies.activity.replies import ProbeError
 from sandkeeper.policies.objects import Obj, dig, namespace, uid

@@ -10,7 +10,7 @@ import structlog
 from sandkeeper.controller.activity import pod_exec, web
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
-from sandkeeper.kube.client import ApiError
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.activity.clock import ProbeReply, ProbeResult

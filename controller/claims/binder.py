@@ -10,7 +10,7 @@ import structlog
 from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
-from sandkeeper.kube.client import ApiError, Conflict, NotFound, unless_refused
+from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import binding, inputs

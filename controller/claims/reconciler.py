@@ -8,7 +8,7 @@ from sandkeeper.controller.claims.binder import Binder, Wait
 from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
 from sandkeeper.controller.lifetime import steps
 from sandkeeper.controller.metrics import counters as metrics
-from sandkeeper.kube.client import ApiError, Conflict, NotFound, unless_refused
+from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import conditions, keys

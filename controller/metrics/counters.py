@@ -131,7 +131,7 @@ LEADER = Gauge("sandkeeper_leader", "1 on the replica that acts")
 CLOCK_SKEW = Gauge(
     "sandkeeper_clock_skew_seconds", "Our clock less the API server's, at the last deadline"
 )
-WORK_PENDING = Gauge("sandkeeper_work_pending", "Passes and Events that are queued or running")
+WORK_PENDING = Gauge("sandkeeper_work_pending", "Reconciles and Events that are queued or running")
 
 
 def _launch(sandbox: Obj) -> tuple[str, str]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable
 
 from sandkeeper.controller.cluster import CachedCluster, hashed_name, pool_key, template_key
-from sandkeeper.kube.client import ApiError
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import conditions, keys, pods

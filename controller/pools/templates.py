@@ -7,7 +7,7 @@ off it when the template goes, and we delete it when the last Sandbox made from 
 from collections import Counter
 
 from sandkeeper.controller.cluster import CachedCluster, hashed_name
-from sandkeeper.kube.client import ApiError, Conflict
+from sandkeeper.kube.errors import ApiError, Conflict
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys

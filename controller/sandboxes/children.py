@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.sandboxes import ownership, service, volumes
 from sandkeeper.controller.sandboxes import pod as pod_child
-from sandkeeper.kube.client import ApiError
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj, is_deleting, is_true, owns, uid
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
 from sandkeeper.policies.sandboxes.status import Children

@@ -1,6 +1,6 @@
 """Whose child is it? Identity is the owner's UID; a name or a hash only lets us adopt."""
 
-from sandkeeper.kube.client import ApiError
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.store import Store
 from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.sandboxes.manifests import ChildError

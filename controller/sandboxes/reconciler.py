@@ -10,7 +10,7 @@ from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.controller.sandboxes import children
-from sandkeeper.kube.client import unless_refused
+from sandkeeper.kube.errors import unless_refused
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys

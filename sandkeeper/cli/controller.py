@@ -124,8 +124,9 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 def _lease_in_use(kubeconfig: str | None) -> str | None:
     """Run by hand, it must join the cluster's controllers, not lead beside them."""
+    from sandkeeper.kube.errors import ApiError
     from sandkeeper.takeover import checks
-    from sandkeeper.takeover.api import Api, ApiError
+    from sandkeeper.takeover.api import Api
 
     with suppress(ApiError):  # the controller's own account may not list Leases
         found = list(checks.leases(Api(Path(kubeconfig) if kubeconfig else None)))
@@ -143,11 +144,12 @@ def settings_from(words: list[str]) -> tuple[Settings, str]:
     from sandkeeper.kube import credentials
 
     try:
-        credentials.load(flags["kubeconfig"])
+        source = credentials.for_server(flags["kubeconfig"])
+        source.load()
         told = flags["namespace"] or flags["lease_namespace"]
-        if not told and not credentials.in_pod(flags["kubeconfig"]):
+        if not told and not source.in_pod:
             flags["lease_namespace"] = _lease_in_use(flags["kubeconfig"])
-        flags["namespace"] = flags["namespace"] or credentials.own_namespace(flags["kubeconfig"])
+        flags["namespace"] = flags["namespace"] or source.namespace()
     except (ConfigException, OSError) as error:
         sys.exit(f"sandkeeper controller: no credentials ({error}); check --kubeconfig")
     lease_namespace = flags["lease_namespace"] or flags["namespace"]

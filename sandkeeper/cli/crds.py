@@ -24,8 +24,9 @@ def crds(
     ] = None,
 ) -> None:
     """Bring the CRDs up to date, or take over agent-sandbox's. The chart's hook runs this."""
+    from sandkeeper.kube.errors import ApiError
     from sandkeeper.takeover import checks, steps
-    from sandkeeper.takeover.api import Api, ApiError
+    from sandkeeper.takeover.api import Api
 
     if check and storage_only:
         raise typer.BadParameter("--check changes nothing; give it or --storage-only, not both")

@@ -3,21 +3,20 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 import aiohttp
 import orjson
-import structlog
 from prometheus_client import Counter
 
 from sandkeeper.kube import credentials
+from sandkeeper.kube.errors import ApiError, api_error
 from sandkeeper.kube.resource import Obj
 
-log = structlog.get_logger()
 REQUESTS = Counter("rest_client_requests", "Requests to the API server", ["method", "code"])
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _NO_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
@@ -25,51 +24,6 @@ _ATTEMPTS = 4
 # A failure that took this long goes back to its queue, so that it does not keep its place.
 _RESEND_SECONDS = 5
 _RELOAD_SECONDS = 300
-
-
-class ApiError(Exception):
-    """A request failed. `status` is 0 when no reply came."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def transient(self) -> bool:
-        """Whether it says nothing about the request itself, which may well succeed next time."""
-        return self.status in (0, 401, 429) or self.status >= 500
-
-    @property
-    def refused(self) -> bool:
-        """Whether the request itself was turned down, as by a quota or an admission policy."""
-        return not self.transient and self.status not in (404, 409)
-
-
-@contextmanager
-def unless_refused() -> Iterator[None]:
-    """Around a write that is only for others to read: a refusal must not hold up the real work."""
-    try:
-        yield
-    except ApiError as error:
-        if not error.refused:
-            raise
-        log.warning("write refused", error=str(error))
-
-
-class Conflict(ApiError):
-    """The object is not the version that was judged, or its name is taken."""
-
-
-class NotFound(ApiError):
-    pass
-
-
-def api_error(status: int, body: bytes) -> ApiError:
-    try:
-        message = orjson.loads(body)["message"]
-    except (ValueError, KeyError, TypeError):
-        message = f"the API server answered {status}"
-    return {404: NotFound, 409: Conflict}.get(status, ApiError)(status, message)
 
 
 class Client:
@@ -82,8 +36,8 @@ class Client:
         burst: int = 1,
         may_write: Callable[[], bool] = lambda: True,
     ) -> None:
-        self._kubeconfig, self._may_write = kubeconfig, may_write
-        self._credentials = credentials.load(kubeconfig)
+        self._source, self._may_write = credentials.for_server(kubeconfig), may_write
+        self._credentials = self._source.load()
         self._loaded_at = time.monotonic()
         self._slots, self._line = asyncio.Semaphore(max_in_flight), asyncio.Lock()
         self._gap, self._burst, self._next_send = 1 / qps if qps > 0 else 0, burst, 0.0
@@ -178,7 +132,7 @@ class Client:
 
     async def _reload(self, *, keep_connections: bool) -> None:
         self._loaded_at = time.monotonic()
-        fresh = await asyncio.to_thread(credentials.load, self._kubeconfig)
+        fresh = await asyncio.to_thread(self._source.load)
         # Connections are pooled by TLS context, so a new one means new handshakes.
         self._credentials = replace(fresh, tls=self._credentials.tls) if keep_connections else fresh
 

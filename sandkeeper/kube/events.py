@@ -5,7 +5,8 @@ from collections import OrderedDict
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from sandkeeper.kube.client import ApiError, Client
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key, Obj, Resource, key_of

@@ -13,7 +13,8 @@ from datetime import UTC, datetime
 
 import structlog
 
-from sandkeeper.kube.client import ApiError, Client, Conflict, NotFound
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import ApiError, Conflict, NotFound
 from sandkeeper.kube.resource import Key, Obj, Resource
 
 log = structlog.get_logger()

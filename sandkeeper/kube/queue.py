@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 import structlog
 from prometheus_client import Counter
 
-from sandkeeper.kube.client import ApiError, Conflict, NotFound
+from sandkeeper.kube.errors import ApiError, Conflict, NotFound
 from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.resource import Key
 
 log = structlog.get_logger()
-PASSES = Counter("sandkeeper_reconcile", "Passes, by their result", ["queue", "result"])
+PASSES = Counter("sandkeeper_reconcile", "Reconciles, by their result", ["queue", "result"])
 _LONGEST_BACKOFF = 30
 
 # A pass returns the wall-clock time at which it wants the next one, if any.

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sandkeeper.kube.cache import Cache
-from sandkeeper.kube.client import ApiError, Client, Conflict, NotFound
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import ApiError, Conflict, NotFound
 from sandkeeper.kube.resource import Key, Obj, Resource, key_of, merge_patch, version_of
 
 

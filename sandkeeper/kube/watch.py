@@ -8,7 +8,7 @@ import aiohttp
 import orjson
 import structlog
 
-from sandkeeper.kube.client import ApiError, NotFound
+from sandkeeper.kube.errors import ApiError, NotFound
 from sandkeeper.kube.resource import Obj, key_of, version_of
 from sandkeeper.kube.store import Store
 

@@ -1,26 +1,19 @@
 """The few API calls that replacing CRDs takes, in plain JSON."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-import urllib3
-from kubernetes import client, config
+from kubernetes.config import ConfigException
 
+from sandkeeper.kube import credentials
+from sandkeeper.kube.blocking import JSON, BlockingClient
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj, dig, name, namespace
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-JSON = "application/json"
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 PAGE_SIZE = 500
 TIMEOUT_SECONDS = 90
-
-
-class ApiError(Exception):
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def storage_version(crd: Obj) -> Obj:
@@ -35,15 +28,11 @@ def resource_of(crd: Obj) -> str:
 
 class Api:
     def __init__(self, kubeconfig: Path | None, context: str | None = None) -> None:
-        settings = client.Configuration()
+        source = credentials.for_command(kubeconfig, context)
         try:
-            config.load_kube_config(kubeconfig and str(kubeconfig), context, settings)
-        except config.ConfigException as error:
-            in_pod = Path(config.incluster_config.SERVICE_TOKEN_FILENAME).exists()
-            if kubeconfig or context or not in_pod:
-                raise ApiError(f"{error} Set KUBECONFIG, or give --kubeconfig.") from error
-            config.load_incluster_config(settings)
-        self._client = client.ApiClient(settings)
+            self.client = BlockingClient(source, user_agent="sandkeeper", timeout=TIMEOUT_SECONDS)
+        except ConfigException as error:
+            raise ApiError(0, f"{error} Set KUBECONFIG, or give --kubeconfig.") from error
         self.warnings: list[str] = []  # the Warning headers of the last reply
 
     def crd(self, crd_name: str) -> Obj | None:
@@ -93,27 +82,8 @@ class Api:
     def _request(
         self, method: str, path: str, body: object = None, accept: str = JSON, /, **query: str
     ) -> Obj:
-        patch = "json" if isinstance(body, list) else "merge"
-        content_type = f"application/{patch}-patch+json" if method == "PATCH" else JSON
-        _, url, headers, *_ = self._client.param_serialize(
-            method,
-            path,
-            query_params=list(query.items()),
-            header_params={"Accept": accept, "Content-Type": content_type},
-            auth_settings=["BearerToken"],
-        )
-        # The API server names the field manager after the user agent.
-        headers["User-Agent"] = "sandkeeper"
-        try:
-            reply = self._client.call_api(method, url, headers, body, None, TIMEOUT_SECONDS)
-            data = reply.read()
-        except (client.ApiException, urllib3.exceptions.HTTPError) as error:
-            host = self._client.configuration.host
-            raise ApiError(f"No answer from the API server at {host}: {error}") from error
-        self.warnings = reply.response.headers.getlist("Warning")
-        if reply.status < 300:
-            return json.loads(data)
-        message = reply.reason
-        with suppress(ValueError, KeyError):
-            message = json.loads(data)["message"]
-        raise ApiError(f"The API server answered: {message}", reply.status)
+        reply = self.client.send(method, path, body, accept, **query)
+        self.warnings = reply.warnings
+        if reply.code >= 300:
+            raise ApiError(reply.code, f"The API server answered: {reply.body.get('message')}")
+        return reply.body

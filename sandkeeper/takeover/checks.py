@@ -10,10 +10,11 @@ from typing import Any
 import yaml
 
 from sandkeeper import paths
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.keys import LEASE
 from sandkeeper.policies.objects import Obj, annotations, dig, labels, name, namespace
 from sandkeeper.takeover import owners
-from sandkeeper.takeover.api import Api, ApiError, resource_of, storage_version
+from sandkeeper.takeover.api import Api, resource_of, storage_version
 
 ARGOCD_OPTIONS = "argocd.argoproj.io/sync-options"
 

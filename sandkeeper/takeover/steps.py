@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterable, Iterator
 
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj, annotations, is_true, labels, name
 from sandkeeper.takeover import checks, owners
-from sandkeeper.takeover.api import METADATA_ONLY, Api, ApiError, resource_of, storage_version
+from sandkeeper.takeover.api import METADATA_ONLY, Api, resource_of, storage_version
 
 ESTABLISH_SECONDS = 120
 CONFLICT_RETRIES = 5
@@ -102,7 +103,9 @@ def _wait_until_served(api: Api, crd_name: str) -> None:
     deadline = time.monotonic() + ESTABLISH_SECONDS
     while not is_true(api.crd(crd_name), "Established"):
         if time.monotonic() > deadline:
-            raise ApiError(f"{crd_name} is not served; `kubectl describe crd {crd_name}` says why")
+            raise ApiError(
+                0, f"{crd_name} is not served; `kubectl describe crd {crd_name}` says why"
+            )
         time.sleep(0.2)
 
 

@@ -2,11 +2,11 @@
 
 import time
 
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, compact, dig, is_true, name, namespace
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.policies.times import format_precise
-from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import CLAIM, POOL, Cluster, Failure, checked
 from sandkeeper.verbs.upcoming import upcoming_actions

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
-from kubernetes import config
 
-from sandkeeper.policies.objects import Obj, dig, name
+from sandkeeper.kube.errors import ApiError
+from sandkeeper.policies.objects import Obj, name
 from sandkeeper.policies.schemas import KINDS, api_version, definition
-from sandkeeper.takeover.api import Api, ApiError
+from sandkeeper.takeover.api import Api
 from sandkeeper.verbs import text
 
 CLAIM, SANDBOX, POOL, POLICY = "SandboxClaim", "Sandbox", "SandboxWarmPool", "SandboxPolicy"
@@ -22,7 +22,6 @@ _BUILT_IN = {
     "Deployment": ("/apis/apps/v1", "deployments"),
 }
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
-_OWN_NAMESPACE = Path(config.incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
 
 
 class Failure(Exception):
@@ -54,7 +53,7 @@ class Cluster(Api):
         except (yaml.YAMLError, OSError, ValueError, TypeError, AttributeError) as error:
             # Only its type: the text of a parser's error can quote a token.
             raise Failure(f"the kubeconfig cannot be read ({type(error).__name__})") from None
-        self.namespace = checked(namespace or _default_namespace(kubeconfig, context), "namespace")
+        self.namespace = checked(namespace or self.client.source.namespace(), "namespace")
         self.hidden: list[str] = []  # what the user may not read
 
     def get(self, path: str) -> Obj | None:
@@ -125,12 +124,3 @@ def _served(kind: str) -> Iterator[None]:
         if error.status == 404 and kind in KINDS and "namespaces" not in str(error):
             raise Failure(f"this cluster has no {kind}; `sandkeeper doctor` says why") from None
         raise
-
-
-def _default_namespace(kubeconfig: Path | None, context: str | None) -> str:
-    try:
-        contexts, current = config.list_kube_config_contexts(kubeconfig and str(kubeconfig))
-    except config.ConfigException:
-        return _OWN_NAMESPACE.read_text().strip()  # only a pod gets this far without a kubeconfig
-    chosen = next((each for each in contexts if each["name"] == context), current)
-    return dig(chosen, "context", "namespace") or "default"

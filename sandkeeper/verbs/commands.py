@@ -189,7 +189,7 @@ def as_kubectl_reads(arguments: list[str]) -> list[str]:
 def _connected(
     kubeconfig: Path | None, context: str | None, namespace: str | None
 ) -> Iterator["Cluster"]:
-    from sandkeeper.takeover.api import ApiError
+    from sandkeeper.kube.errors import ApiError
     from sandkeeper.verbs.cluster import Cluster, Failure
 
     try:

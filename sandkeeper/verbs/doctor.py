@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj
-from sandkeeper.takeover.api import ApiError
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs import text
 from sandkeeper.verbs.checks import install, move, workloads

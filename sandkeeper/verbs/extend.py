@@ -1,9 +1,9 @@
 """`sandkeeper extend`. It asks by annotation, so that the webhook and the controller decide."""
 
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, annotations, dig
 from sandkeeper.policies.times import read_time
-from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure, polls
 from sandkeeper.verbs.upcoming import upcoming_actions

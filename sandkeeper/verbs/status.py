@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import pods
 from sandkeeper.policies.activity.clock import is_failing
 from sandkeeper.policies.objects import (
@@ -20,7 +21,6 @@ from sandkeeper.policies.objects import (
     uid,
 )
 from sandkeeper.policies.states import is_member
-from sandkeeper.takeover.api import ApiError
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POOL, SANDBOX, Cluster, Failure
 from sandkeeper.verbs.states import state

@@ -7,7 +7,8 @@ import pytest
 
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.kube.client import ApiError, Client
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.lease import Lease
 from sandkeeper.policies.objects import name
 from tests.core.steps import owned_by

@@ -11,7 +11,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from sandkeeper.kube.client import ApiError, Client
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import ApiError
 
 
 def certificate(path, name, extension, issuer=None):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sandkeeper.kube.client import ApiError, Conflict
+from sandkeeper.kube.errors import ApiError, Conflict
 from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.queue import Queue, Retry
 

@@ -45,8 +45,8 @@ def begun(*listed, probe=PROBE):
         ({}, {"last_activity": format_time(7)}, ProbeReply(7)),
     ],
 )
-def test_replies(http, reply, reply):
-    assert replies.http_reply(json.dumps(reply).encode(), http, NOW) == reply
+def test_replies(http, reply, expected):
+    assert replies.http_reply(json.dumps(reply).encode(), http, NOW) == expected
 
 
 @pytest.mark.parametrize(

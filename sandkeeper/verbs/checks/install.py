@@ -8,12 +8,13 @@ import yaml
 from packaging.version import Version
 
 from sandkeeper import paths
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import pods
 from sandkeeper.policies.keys import LEASE
 from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.takeover import checks
-from sandkeeper.takeover.api import ApiError, storage_version
+from sandkeeper.takeover.api import storage_version
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs.checks.move import crd_pairs
 from sandkeeper.verbs.cluster import CLAIM, Cluster
