@@ -24,7 +24,7 @@ properties:
           description: Where its sandboxes and claims live. It must exist. When absent, the release's.
         replicas:
           description: >-
-            How many warm members to keep; with `autoscaling`, the floor. Null or absent renders none,
+            How many warm members to keep; with `autoscaling`, the minimum. Null or absent renders none,
             so that an HPA or KEDA can own the field; the pool then starts at 1.
           type: [integer, "null"]
           minimum: 0

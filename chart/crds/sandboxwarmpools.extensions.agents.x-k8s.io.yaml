@@ -91,7 +91,7 @@ spec:
                 format: int32
                 minimum: 0
                 maximum: 2147483647
-                description: How many unclaimed members to keep. With `autoscaling`, the floor.
+                description: How many unclaimed members to keep. With `autoscaling`, the minimum.
                 default: 1
               autoscaling:
                 description: Sizes the pool to the most claims seen within one warm-up time, plus a fifth.

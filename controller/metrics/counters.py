@@ -6,7 +6,6 @@ Those labelled by an object's name are in no registry: the collector serves and 
 import platform
 import time
 from collections.abc import Iterable, Iterator
-from importlib.metadata import version
 from itertools import product
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
@@ -25,6 +24,7 @@ from sandkeeper.policies.objects import (
     namespace,
 )
 from sandkeeper.policies.times import created, read_time
+from sandkeeper.version import build_info
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 NO_TEMPLATE = "__unknown__"
@@ -68,9 +68,7 @@ Gauge(
     "The controller's version",
     ["git_version", "git_commit", "build_date", "go_version", "compiler", "platform"],
 ).labels(
-    version("sandkeeper"),
-    "unknown",
-    "unknown",
+    *build_info(),
     "none",
     platform.python_implementation(),
     f"{platform.system().lower()}/{platform.machine()}",

@@ -28,7 +28,7 @@ spec:
     sandboxTemplateRef: {$ref: reference, description: The SandboxTemplate that members are made from.}
     replicas:
       $ref: count
-      description: How many unclaimed members to keep. With `autoscaling`, the floor.
+      description: How many unclaimed members to keep. With `autoscaling`, the minimum.
       default: 1
     autoscaling:
       description: Sizes the pool to the most claims seen within one warm-up time, plus a fifth.

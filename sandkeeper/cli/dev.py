@@ -2,9 +2,7 @@
 
 import os
 import shlex
-import shutil
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,12 +38,13 @@ def up(
 ) -> None:
     """Start a cluster, and return once it is usable."""
     from sandkeeper.dev.cluster import Cluster, Settings
+    from sandkeeper.dev.invocation import command
 
     with _explained():
         cluster = Cluster(folder or _default_folder())
         cluster.up(Settings(nodes, operator, audit, real))
     option = f" --dir {shlex.quote(str(cluster.folder))}" if folder else ""
-    _say(f'Ready. For kubectl and helm: eval "$({_command()} dev env{option})"')
+    _say(f'Ready. For kubectl and helm: eval "$({command()} dev env{option})"')
 
 
 @app.command()
@@ -85,11 +84,6 @@ def _say(message: str) -> None:
 def _default_folder() -> Path:
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
     return Path(state) / "sandkeeper/cluster"
-
-
-def _command() -> str:
-    """How the user can call us again: the command is often not on the PATH."""
-    return "sandkeeper" if shutil.which("sandkeeper") else shlex.quote(sys.argv[0])
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def begun(*listed, probe=PROBE):
 
 
 @pytest.mark.parametrize(
-    ("http", "reply", "reply"),
+    ("http", "reply", "expected"),
     [
         ({"idleSeconds": "/s"}, {"s": 40}, ProbeReply(960)),
         ({"idleMilliseconds": "/a/0"}, {"a": [500]}, ProbeReply(999.5)),
