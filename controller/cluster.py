@@ -3,11 +3,18 @@
 from collections.abc import Hashable
 
 from sandkeeper.controller.settings import Settings
+from sandkeeper.controller.trim import (
+    metadata_only,
+    trim_node,
+    trim_pod,
+    trim_service,
+    with_edit_times,
+)
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.events import Events
-from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.resource import Resource, key_of
-from sandkeeper.kube.store import Store, without_bookkeeping
+from sandkeeper.kube.scheduler import Scheduler
+from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
@@ -34,22 +41,21 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 class CachedCluster:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.client, self.settings = client, settings
-        # Background work leaves half of the requests in flight to claims.
-        self.gate = PriorityGate(background_slots=max(1, settings.max_in_flight // 2))
-        self.events = Events(client, self.gate, "sandkeeper")
+        self.scheduler = Scheduler(settings.max_in_flight)
+        self.events = Events(client, self.scheduler, "sandkeeper")
 
         self.sandboxes = Store(client, SANDBOXES)
         # Or in a burst, a claim with its Sandbox would wait for those that have none yet.
         self.claims = Store(client, CLAIMS, status_first=True)
         self.pools = Store(client, POOLS)
         self.templates = Store(client, TEMPLATES)
-        self.pods = Store(client, PODS, label=keys.NAME_HASH, trim=_trim_pod)
-        self.services = Store(client, SERVICES, label=keys.NAME_HASH, trim=_trim_service)
-        self.volumes = Store(client, VOLUMES, label=keys.NAME_HASH, trim=_metadata_only)
+        self.pods = Store(client, PODS, label=keys.NAME_HASH, trim=trim_pod)
+        self.services = Store(client, SERVICES, label=keys.NAME_HASH, trim=trim_service)
+        self.volumes = Store(client, VOLUMES, label=keys.NAME_HASH, trim=metadata_only)
         self.network_policies = Store(client, NETWORK_POLICIES, label=keys.TEMPLATE_REF_HASH)
-        self.nodes = Store(client, NODES, trim=_trim_node)
-        self.sandbox_policies = Store(client, POLICIES, trim=_with_edit_times)
-        self.namespaces = Store(client, NAMESPACES, trim=_with_edit_times)
+        self.nodes = Store(client, NODES, trim=trim_node)
+        self.sandbox_policies = Store(client, POLICIES, trim=with_edit_times)
+        self.namespaces = Store(client, NAMESPACES, trim=with_edit_times)
 
         self.pods_by_owner = self.pods.index(_owner_uid)
         self.services_by_owner = self.services.index(_owner_uid)
@@ -133,43 +139,3 @@ def _stray_of(sandbox: Obj) -> Hashable:
 
 def _namespace_if_unbound(claim: Obj) -> str | None:
     return None if dig(claim, "status", "sandbox", "name") else key_of(claim)[0]
-
-
-def _only(fields: Obj, *wanted: str) -> Obj:
-    return {key: fields[key] for key in wanted if key in fields}
-
-
-def _metadata_only(obj: Obj) -> Obj:
-    return _only(without_bookkeeping(obj), "metadata")
-
-
-def _trim_pod(pod: Obj) -> Obj:
-    given = pod.get("status", {})
-    status = _only(given, "phase", "podIPs")
-    read = ("Ready", "PodScheduled")
-    status["conditions"] = [c for c in given.get("conditions", ()) if c["type"] in read]
-    for key in ("initContainerStatuses", "containerStatuses"):
-        if waiting := [_only(c, "state") for c in given.get(key, ()) if dig(c, "state", "waiting")]:
-            status[key] = waiting
-    spec = _only(pod["spec"], "nodeName", "hostNetwork")
-    return _metadata_only(pod) | {"spec": spec, "status": status}
-
-
-def _trim_service(service: Obj) -> Obj:
-    spec = _only(service["spec"], "clusterIP", "selector", "ports")
-    return _metadata_only(service) | {"spec": spec}
-
-
-def _trim_node(node: Obj) -> Obj:
-    conditions = dig(node, "status", "conditions", default=())
-    return {
-        "metadata": _only(node["metadata"], "name", "uid", "resourceVersion"),
-        "spec": _only(node.get("spec", {}), "unschedulable"),
-        "status": {"conditions": [c for c in conditions if c["type"] == "Ready"]},
-    }
-
-
-def _with_edit_times(obj: Obj) -> Obj:
-    edits = [_only(e, "time", "subresource") for e in obj["metadata"].get("managedFields", ())]
-    without_bookkeeping(obj)["metadata"]["managedFields"] = edits
-    return obj

@@ -10,10 +10,9 @@ from contextlib import AsyncExitStack
 
 import structlog
 import uvloop
-from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from sandkeeper.controller.manager import lead
+from sandkeeper.controller.server import serve
 from sandkeeper.controller.settings import Settings
 from sandkeeper.kube.lease import Lease
 from sandkeeper.policies.keys import LEASE
@@ -24,6 +23,7 @@ log = structlog.get_logger()
 def run(settings: Settings, log_level: str) -> None:
     structlog.configure(
         processors=[
+            structlog.contextvars.merge_contextvars,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
@@ -47,7 +47,7 @@ async def _run(settings: Settings) -> None:
         lease = Lease(settings.kubeconfig, (settings.lease_namespace, LEASE))
 
     async with AsyncExitStack() as servers:
-        await _serve(servers, settings, is_ready=lambda: lease is None or lease.reachable)
+        await serve(servers, settings, is_ready=lambda: lease is None or lease.reachable)
         # If the lease's thread dies, the group ends, and the process with it.
         async with asyncio.TaskGroup() as tasks:
             if lease:
@@ -84,38 +84,3 @@ async def _lead_once(settings: Settings, still_leading: Callable[[], bool]) -> N
         log.error("starting over", exc_info=task.exception())
         await asyncio.sleep(1)
     gc.collect()  # the old caches
-
-
-async def _serve(servers: AsyncExitStack, settings: Settings, is_ready: Callable[[], bool]) -> None:
-    """Served by the loop that does the work, so that a blocked loop fails its liveness probe."""
-
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
-
-    async def health(request: web.Request) -> web.Response:
-        if request.path == "/readyz" and not is_ready():
-            return web.Response(status=503, text="the Lease has not been reached")
-        return web.Response(text="ok")
-
-    for flag, address, routes in (
-        ("--metrics-bind-address", settings.metrics_address, [web.get("/metrics", metrics)]),
-        (
-            "--health-probe-bind-address",
-            settings.health_address,
-            [web.get("/healthz", health), web.get("/readyz", health)],
-        ),
-    ):
-        if address is None:
-            continue
-        app = web.Application()
-        app.add_routes(routes)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        servers.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, *address).start()
-        except OSError as error:
-            # As for a second replica on one machine. In a pod, the probes then fail.
-            log.error("not listening; choose another address", flag=flag, error=str(error))

@@ -39,12 +39,14 @@ async def lead(settings: Settings, may_write: Callable[[], bool]) -> None:
                     tasks.create_task(watch.run())
                 for watch in cluster.watches:
                     await watch.synced.wait()
-                for queue in reconcilers.queues:
-                    tasks.create_task(queue.run())
+                cluster.scheduler.start()
                 tasks.create_task(collector.keep_sweeping())
                 metrics.LEADER.set(1)
                 log.info("leading", sandboxes=len(cluster.sandboxes.all()))
         finally:
+            cluster.scheduler.stop()
+            for queue in reconcilers.queues:
+                queue.stop()
             metrics.LEADER.set(0)
             metrics.WORK_PENDING.set_function(lambda: 0)
             REGISTRY.unregister(collector)

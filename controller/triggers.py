@@ -1,7 +1,9 @@
 """The reconcilers, and which change wakes which. Nothing polls, and nothing wakes in vain."""
 
 from collections.abc import Callable
+from functools import partial
 
+from sandkeeper.controller import priorities
 from sandkeeper.controller.claims.binder import Binder
 from sandkeeper.controller.claims.reconciler import ClaimReconciler
 from sandkeeper.controller.cluster import CachedCluster, hashed_name
@@ -30,6 +32,10 @@ class Reconcilers:
         everyone = (self.sandboxes, self._claims, self._pools, self._templates, self._policies)
         self.queues = [reconciler.queue for reconciler in everyone] + [cluster.events.queue]
         self.queues.append(OrphanReconciler(cluster).queue)
+
+        self._claims.queue.priority_of = partial(priorities.of_claim, cluster)
+        self.sandboxes.queue.priority_of = partial(priorities.of_sandbox, cluster, self._available)
+        self._templates.queue.priority_of = priorities.of_template
 
         self._available.on_available = self._member_available
         self._available.on_release = self._wake_sandbox

@@ -27,3 +27,8 @@ def was_ready(claim: Obj) -> bool:
 def ready_reason(obj: Obj | None) -> str | None:
     """The reason of the object's Ready condition, if it has one."""
     return dig(condition(obj, "Ready"), "reason")
+
+
+def is_awaited(claim: Obj) -> bool:
+    """Whether a user is waiting for the claim, as one is until it is first Ready."""
+    return not was_ready(claim)

@@ -38,12 +38,7 @@ class ClaimReconciler:
     def __init__(self, cluster: CachedCluster, binder: Binder) -> None:
         self._cluster, self._binder = cluster, binder
         workers = cluster.settings.claim_workers
-        self.queue = Queue("claim", self._reconcile, cluster.gate, workers, self._is_urgent)
-
-    def _is_urgent(self, key: Key) -> bool:
-        """Until it is first Ready, somebody is waiting for it."""
-        claim = self._cluster.claims.get(key)
-        return bool(claim and not was_ready(claim))
+        self.queue = Queue("claim", self._reconcile, cluster.scheduler, workers)
 
     async def _reconcile(self, key: Key) -> float | None:
         cluster = self._cluster

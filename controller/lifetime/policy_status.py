@@ -18,7 +18,7 @@ class PolicyStatusReconciler:
         # For each Sandbox, (policy name, "matched" or "overdue"); and their totals.
         self._marks: dict[Key, frozenset[tuple[str, str]]] = {}
         self._totals: Counter[tuple[str, str]] = Counter()
-        self.queue = Queue("policy", self._reconcile, cluster.gate, workers=1)
+        self.queue = Queue("policy", self._reconcile, cluster.scheduler, workers=1)
 
     def observe(self, key: Key, timeline: Timeline | None) -> None:
         """Take note of a Sandbox's latest timeline. None: it is gone."""

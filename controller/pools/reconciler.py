@@ -41,7 +41,9 @@ class PoolReconciler:
         self._demand: dict[str, autoscaling.Demand] = {}
         self._delayed_until: dict[str, float] = {}  # by the replenish delay
         self._throttled_until: dict[str, float] = {}  # by the refill rate
-        self.queue = Queue("pool", self._reconcile, cluster.gate, cluster.settings.pool_workers)
+        self.queue = Queue(
+            "pool", self._reconcile, cluster.scheduler, cluster.settings.pool_workers
+        )
 
     def claim_arrived(self, claim: Obj) -> None:
         pool = self._cluster.pools.get(pool_key(claim))
@@ -113,7 +115,9 @@ class PoolReconciler:
         # With no template, nothing could replace a member.
         stuck_after = cluster.settings.stuck_after if template else math.inf
         planned = plan(pool, size, members, stuck_after, now)
-        batch = min(_BATCH_WHILE_BUSY if cluster.gate.busy else _BATCH, cluster.settings.max_batch)
+        batch = min(
+            _BATCH_WHILE_BUSY if cluster.scheduler.busy else _BATCH, cluster.settings.max_batch
+        )
         if planned.delete:
             await _all(*map(cluster.sandboxes.delete, planned.delete[:batch]))
             return now

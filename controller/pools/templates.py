@@ -37,9 +37,8 @@ class TemplateReconciler:
         self._cluster = cluster
         # By template, how many of its Sandboxes are probed on each port (None: on no port).
         self._ports: dict[Key, Counter[int | str | None]] = {}
-        # Urgent, so that a template's NetworkPolicy is there before its pods are.
         workers = cluster.settings.template_workers
-        self.queue = Queue("template", self._reconcile, cluster.gate, workers, lambda key: True)
+        self.queue = Queue("template", self._reconcile, cluster.scheduler, workers)
 
     def sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
         before, after = _use(old), _use(new)

@@ -23,7 +23,7 @@ class OrphanReconciler:
     """The queue's keys are a namespace and the UID of an owner that seems to be gone."""
 
     def __init__(self, cluster: CachedCluster) -> None:
-        self.queue = Queue("orphan", self._reconcile, cluster.gate, workers=1)
+        self.queue = Queue("orphan", self._reconcile, cluster.scheduler, workers=1)
         self._owners = {"Sandbox": cluster.sandboxes}
         if cluster.settings.extensions:
             self._owners |= {"SandboxClaim": cluster.claims, "SandboxWarmPool": cluster.pools}

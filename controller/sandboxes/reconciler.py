@@ -32,7 +32,7 @@ from sandkeeper.policies.sandboxes.status import (
     quiet_until,
     sandbox_status,
 )
-from sandkeeper.policies.states import is_suspended, was_ready
+from sandkeeper.policies.states import is_suspended
 
 
 class SandboxReconciler:
@@ -40,19 +40,9 @@ class SandboxReconciler:
         self, cluster: CachedCluster, available: AvailableMembers, policies: PolicyStatusReconciler
     ) -> None:
         self._cluster, self._available, self._policies = cluster, available, policies
-        # Cold starts can be slow, and must leave requests in flight for warm claims. Nor may they
-        # hold refills up, which would make yet more claims start cold.
-        workers = min(cluster.settings.sandbox_workers, max(1, cluster.settings.max_in_flight // 2))
-        self.queue = Queue(
-            "sandbox", self._reconcile, cluster.gate, workers, self._is_urgent, holds_others=False
-        )
+        workers = cluster.settings.sandbox_workers
+        self.queue = Queue("sandbox", self._reconcile, cluster.scheduler, workers)
         self.prober = Prober(cluster, finished=self.queue.add)
-
-    def _is_urgent(self, key: Key) -> bool:
-        """While a claim waits for it."""
-        sandbox = self._cluster.sandboxes.get(key)
-        claim = sandbox and self._cluster.claim_of(sandbox)
-        return bool(claim and not was_ready(claim) and not self._available.is_reserved(key))
 
     async def _reconcile(self, key: Key) -> float | None:
         cluster = self._cluster

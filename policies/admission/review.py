@@ -15,8 +15,9 @@ from sandkeeper.policies.admission import (
 )
 from sandkeeper.policies.admission.defaults import default_patch
 from sandkeeper.policies.admission.request import Caution, Findings, Lookups, Request, Unknown
-from sandkeeper.policies.admission.shape import conform, size_faults
+from sandkeeper.policies.admission.shape import conform
 from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.times import format_time
 from sandkeeper.policies.violation import Violation
 

@@ -10,13 +10,11 @@ from typing import Any
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError
 
 from sandkeeper.policies.admission.request import Findings, show
-from sandkeeper.policies.objects import Obj, annotations, dig, labels
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.schemas import spec_schema
 from sandkeeper.policies.times import parse_duration, read_time
 from sandkeeper.policies.violation import Violation
 
-# Checking takes time for each value, and everybody else waits meanwhile.
-MAX_VALUES = 10_000
 _CLOCK = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?"
 _TYPE_NAMES = {
     "integer": "a whole number",
@@ -59,17 +57,6 @@ def conform(kind: str, obj: Obj, *, strict: bool = False) -> tuple[Obj, list[Vio
             for fault in _explain(error):
                 faults.setdefault(fault.field, fault)
     return repaired, list(faults.values())
-
-
-def size_faults(obj: Obj | None) -> list[Violation]:
-    values = [dig(obj, "spec"), labels(obj), annotations(obj)]
-    for value in values:  # which grows as we go
-        if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-        if len(values) > MAX_VALUES:
-            problem = f"has over {MAX_VALUES} values, labels and annotations included"
-            return [Violation("spec", problem, "move bulk data to a ConfigMap")]
-    return []
 
 
 def field_name(path: Iterable[str | int]) -> str:

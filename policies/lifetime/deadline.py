@@ -9,7 +9,9 @@ from sandkeeper.policies.lifetime.ttl import Timer
 from sandkeeper.policies.objects import (
     Obj,
     dig,
+    is_deleting,
 )
+from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import format_time, read_time
 
 # Expire keeps the object and removes what runs: `shutdownPolicy: Retain`.
@@ -111,3 +113,19 @@ def propagation(deadline: Deadline, *going: Obj | None) -> str:
     held = any(dig(obj, "metadata", "finalizers") for obj in going)
     foreground = held and deadline.cause in ("TTL", "Idle")
     return "Foreground" if foreground or deadline.action == "DeleteForeground" else "Background"
+
+
+def looks_due(obj: Obj, now: float) -> bool:
+    """Whether a Sandbox or a claim shows a deadline that has passed and has not been met yet.
+
+    It is a quick guess, which only sets the order of work. The timeline decides what happens.
+    """
+    spec, upcoming = obj["spec"], dig(obj, "status", "next", default={})
+    times = [] if upcoming.get("action", "").startswith("Would") else [upcoming.get("time")]
+    if ready_reason(obj) not in ("SandboxExpired", "ClaimExpired") or _deletes_itself(spec):
+        times.append(spec.get("lifecycle", spec).get("shutdownTime"))
+    return not is_deleting(obj) and any((read_time(at) or now + 1) <= now for at in times)
+
+
+def _deletes_itself(spec: Obj) -> bool:
+    return spec.get("lifecycle", spec).get("shutdownPolicy", "Retain") != "Retain"

@@ -7,6 +7,7 @@ import orjson
 import urllib3
 
 from sandkeeper.kube.credentials import Credentials, Source
+from sandkeeper.kube.decoding import loads
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import Obj
 
@@ -75,7 +76,7 @@ class BlockingClient:
         except urllib3.exceptions.HTTPError as error:
             raise ApiError(0, f"No answer from the API server at {self.host}: {error}") from error
         is_json = "json" in reply.headers.get("Content-Type", "")
-        answer = orjson.loads(reply.data) if is_json else {"message": reply.reason}
+        answer = loads(reply.data) if is_json else {"message": reply.reason}
         return Reply(reply.status, answer, reply.headers.getlist("Warning"))
 
     def _connect(self) -> None:

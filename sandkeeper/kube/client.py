@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
@@ -14,8 +14,10 @@ import orjson
 from prometheus_client import Counter
 
 from sandkeeper.kube import credentials
+from sandkeeper.kube.decoding import loads
 from sandkeeper.kube.errors import ApiError, api_error
-from sandkeeper.kube.resource import Obj
+from sandkeeper.kube.fair import FairSemaphore
+from sandkeeper.kube.resource import Obj, namespace_in
 
 REQUESTS = Counter("rest_client_requests", "Requests to the API server", ["method", "code"])
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
@@ -39,7 +41,7 @@ class Client:
         self._source, self._may_write = credentials.for_server(kubeconfig), may_write
         self._credentials = self._source.load()
         self._loaded_at = time.monotonic()
-        self._slots, self._line = asyncio.Semaphore(max_in_flight), asyncio.Lock()
+        self._slots = FairSemaphore(max_in_flight)
         self._gap, self._burst, self._next_send = 1 / qps if qps > 0 else 0, burst, 0.0
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
@@ -72,7 +74,7 @@ class Client:
         """Send a request, and again if it is throttled or its outcome is unknown.
 
         So every write must be safe to repeat: conditional on a version, or with a fixed name.
-        With `first`, it passes those that are waiting for a slot, all but one.
+        With `first`, it goes ahead of the requests that wait for a slot in its namespace.
         """
         data = None if body is None else orjson.dumps(body)
         give_up = time.monotonic() + _RESEND_SECONDS
@@ -89,10 +91,10 @@ class Client:
     async def _send(
         self, method: str, path: str, data: bytes | None, params: Obj | None, first: bool
     ) -> Obj:
-        if self._gap:
-            await self._keep_to_rate()
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        async with self._slot(first):
+        async with self._slots.slot(namespace_in(path), first=first):
+            if self._gap:
+                await self._keep_to_rate()
             url, options = await self._target(path, {"Content-Type": kind})
             if method != "GET" and not self._may_write():
                 raise ApiError(0, "this replica is no longer the leader")
@@ -109,16 +111,7 @@ class Client:
             self._date = date, time.time()
         if response.status >= 300:
             raise await self._refusal(response.status, reply)
-        return orjson.loads(reply)
-
-    @asynccontextmanager
-    async def _slot(self, first: bool) -> AsyncIterator[None]:
-        async with nullcontext() if first else self._line:
-            await self._slots.acquire()
-        try:
-            yield
-        finally:
-            self._slots.release()
+        return loads(reply)
 
     async def _keep_to_rate(self) -> None:
         now = time.monotonic()

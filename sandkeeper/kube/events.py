@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key, Obj, Resource, key_of
+from sandkeeper.kube.scheduler import Scheduler
 
 _EVENTS = Resource("v1", "Event", "events")
 _MOST_WAITING = 10_000
@@ -17,11 +17,11 @@ _REMEMBERED = 4096
 
 
 class Events:
-    def __init__(self, client: Client, gate: PriorityGate, component: str) -> None:
+    def __init__(self, client: Client, scheduler: Scheduler, component: str) -> None:
         self._client, self._component = client, component
         self._waiting: dict[Key, Obj] = {}
         self._recent: OrderedDict[int, None] = OrderedDict()
-        self.queue = Queue("events", self._send, gate, workers=1)
+        self.queue = Queue("events", self._send, scheduler, workers=1)
 
     def record(self, obj: Obj, reason: str, message: str, *, warning: bool = False) -> None:
         """Say it once for this version of the object, however many passes come to it."""

@@ -1,84 +1,72 @@
-"""A work queue: one pass at a time for each key, with timers and back-off."""
+"""A work queue: one reconcile at a time for each key, with timers and back-off."""
 
 import asyncio
 import math
 import random
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from contextvars import Context
+from functools import partial
 
 import structlog
 from prometheus_client import Counter
 
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
-from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.resource import Key
+from sandkeeper.kube.scheduler import Lane, Priority, Scheduler
 
 log = structlog.get_logger()
-PASSES = Counter("sandkeeper_reconcile", "Reconciles, by their result", ["queue", "result"])
+RECONCILES = Counter("sandkeeper_reconcile", "Reconciles, by their result", ["queue", "result"])
 _LONGEST_BACKOFF = 30
+# A retry sooner than this follows a lost race or a blip, and the user is still waiting for it.
+_PROMPT_RETRY = 0.05
 
-# A pass returns the wall-clock time at which it wants the next one, if any.
-Pass = Callable[[Key], Awaitable[float | None]]
+# A reconcile returns the wall-clock time at which it wants the next one, if any.
+Reconcile = Callable[[Key], Awaitable[float | None]]
 
 
 class Retry(Exception):
-    """The pass met an obstacle and reported it. Back off, but not beyond `wake_at`."""
+    """The reconcile met an obstacle and reported it. Back off, but not beyond `wake_at`."""
 
     def __init__(self, wake_at: float | None) -> None:
         self.wake_at = wake_at
 
 
 class Queue:
-    def __init__(
-        self,
-        name: str,
-        handle: Pass,
-        gate: PriorityGate,
-        workers: int,
-        is_urgent: Callable[[Key], bool] = lambda key: False,
-        *,
-        holds_others: bool = True,
-    ) -> None:
-        """`is_urgent` is asked each time that a key joins the queue. Urgent work never waits for
-        its turn, and with `holds_others` all background work waits for it.
-        """
-        self._name, self._handle, self._gate, self._workers = name, handle, gate, workers
-        self._is_urgent, self._holds_others = is_urgent, holds_others
-        self._urgent: OrderedDict[Key, None] = OrderedDict()
-        self._background: OrderedDict[Key, None] = OrderedDict()
+    def __init__(self, name: str, handle: Reconcile, scheduler: Scheduler, workers: int) -> None:
+        """`workers` limits the reconciles that run at once in one namespace."""
+        self._name, self._handle, self._scheduler, self._workers = name, handle, scheduler, workers
+        # The owner may replace these three.
+        self.priority_of: Callable[[Key], Priority] = lambda key: Priority.BACKGROUND
+        self.skips: Callable[[Key], bool] = lambda key: False
+        self.on_failure: Callable[[Key, Exception], None] = lambda key, error: None
+        self._lanes: dict[str, Lane] = {}
+        self._queued: set[Key] = set()
         self._running: dict[Key, asyncio.Task[None]] = {}
-        self._running_urgent = 0
-        self._again: set[Key] = set()  # woken while running
+        self._again: set[Key] = set()  # added while running
         self._gathering: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: dict[Key, int] = {}
-        self._work = asyncio.Event()
-        self._started = False
 
     def __len__(self) -> int:
-        return len(self._urgent) + len(self._background) + len(self._running) + len(self._gathering)
+        return len(self._queued) + len(self._running) + len(self._gathering)
 
-    def add(self, key: Key, *, first: bool = False) -> None:
-        """Ask for a pass. `first` puts it ahead of the other background work."""
+    def add(self, key: Key, *, first: bool = False, retry: bool = False) -> None:
+        """Ask for a reconcile. `first` puts it ahead of its namespace's others of that priority."""
         if key in self._running:
             self._again.add(key)
-        elif key in self._urgent:
-            pass
-        elif self._is_urgent(key):
-            self._background.pop(key, None)
-            self._urgent[key] = None
-            if self._holds_others:
-                self._gate.urgent_added()
-            self._start_urgent()
-        else:
-            self._background[key] = None
-            if first:
-                self._background.move_to_end(key, last=False)
-            self._work.set()
+            return
+        priority = self.priority_of(key)
+        if retry and priority is Priority.WAITING:
+            # Otherwise hundreds of claims that a quota refuses would stay urgent for ever.
+            priority = Priority.BACKGROUND
+        if key[0] not in self._lanes:
+            self._lanes[key[0]] = Lane(key[0], self._start, self._workers)
+        self._queued.add(key)
+        self._scheduler.add(self._lanes[key[0]], key, priority, first=first)
 
     def gather(self, key: Key, seconds: float) -> None:
-        """Ask for one pass for all the changes of the next moment."""
+        """Ask for one reconcile for all the changes of the next moment."""
 
         def release() -> None:
             self._gathering.discard(key)
@@ -88,71 +76,58 @@ class Queue:
             self._gathering.add(key)
             asyncio.get_running_loop().call_later(seconds, release)
 
-    async def run(self) -> None:
-        self._started = True
-        self._start_urgent()
-        try:
-            while True:
-                await self._work.wait()
-                self._work.clear()
-                while self._background and len(self._running) < self._workers:
-                    await self._gate.turn()
-                    if self._background:
-                        self._start(self._background.popitem(last=False)[0], urgent=False)
-                    else:
-                        self._gate.turn_done()
-        finally:
-            self._started = False
-            for task in self._running.values():
-                task.cancel()
-            for timer in self._timers.values():
-                timer.cancel()
+    def stop(self) -> None:
+        for task in self._running.values():
+            task.cancel()
+        for timer in self._timers.values():
+            timer.cancel()
 
-    def _start_urgent(self) -> None:
-        while self._started and self._urgent and self._running_urgent < self._workers:
-            self._running_urgent += 1
-            self._start(self._urgent.popitem(last=False)[0], urgent=True)
-
-    def _start(self, key: Key, *, urgent: bool) -> None:
+    def _start(self, key: Key, priority: Priority) -> None:
+        self._queued.remove(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
-        self._running[key] = asyncio.create_task(self._pass(key, urgent))
+        # A fresh context, so that what one reconcile binds to its log lines reaches no other.
+        self._running[key] = asyncio.create_task(self._run(key, priority), context=Context())
 
-    async def _pass(self, key: Key, urgent: bool) -> None:
+    async def _run(self, key: Key, priority: Priority) -> None:
         delay = await self._attempt(key)
         del self._running[key]
+        lane = self._lanes[key[0]]
         if key in self._again:
             self._again.remove(key)
             self.add(key)
         elif delay is not None:
-            self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
-        if urgent:
-            self._running_urgent -= 1
-            if self._holds_others:
-                self._gate.urgent_done()
-            self._start_urgent()
-        else:
-            self._gate.turn_done()
-        self._work.set()
+            retry = key in self._failures and delay > _PROMPT_RETRY
+            again = partial(self.add, key, retry=retry)
+            self._timers[key] = asyncio.get_running_loop().call_later(delay, again)
+        self._scheduler.done(lane, priority)
+        if not lane.running.total() and not any(lane.queued):
+            del self._lanes[key[0]]
 
     async def _attempt(self, key: Key) -> float | None:
-        """Return the seconds until the next pass."""
-        raced, latest = False, math.inf
+        """Return the seconds until the next reconcile."""
+        raced, latest, named = False, math.inf, {"queue": self._name, "object": "/".join(key)}
         try:
-            wake_at = await self._handle(key)
-        except (Conflict, NotFound):
+            wake_at = None if self.skips(key) else await self._handle(key)
+        except (Conflict, NotFound) as error:
             raced = True
+            log.debug("reconcile lost a race", **named, error=str(error))
         except Retry as retry:
             latest = _seconds_until(retry.wake_at) if retry.wake_at else latest
+            log.debug("reconcile will be retried", **named)
         except ApiError as error:
-            log.warning("pass failed", queue=self._name, object="/".join(key), error=str(error))
-        except Exception:  # one bad object must not stop the others
-            log.exception("pass failed", queue=self._name, object="/".join(key))
+            log.warning("pass failed", **named, error=str(error))
+            if error.refused:
+                self.on_failure(key, error)
+        except Exception as error:  # one bad object must not stop the others
+            log.exception("pass failed", **named)
+            self.on_failure(key, error)
         else:
-            PASSES.labels(self._name, "success").inc()
+            log.debug("reconciled", **named, next_at=wake_at)
+            RECONCILES.labels(self._name, "success").inc()
             self._failures.pop(key, None)
             return wake_at and _seconds_until(wake_at)
-        PASSES.labels(self._name, "conflict" if raced else "error").inc()
+        RECONCILES.labels(self._name, "conflict" if raced else "error").inc()
         failures = self._failures[key] = min(self._failures.get(key, 0) + 1, 20)
         backoff = min((0.005 if raced else 0.1) * 2 ** (failures - 1), _LONGEST_BACKOFF)
         return min(backoff * random.uniform(0.8, 1), latest)

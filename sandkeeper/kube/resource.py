@@ -31,6 +31,11 @@ class Resource:
         return f"{root}{self.api_version}{scope}/{self.plural}{tail}"
 
 
+def namespace_in(path: str) -> str:
+    """The namespace that an API path is about, or "" for the whole cluster."""
+    return path.partition("/namespaces/")[2].partition("/")[0]
+
+
 def merge_patch(old: Obj, new: Obj) -> Obj:
     """The JSON merge patch (RFC 7386) that turns `old` into `new`."""
     patch: Obj = dict.fromkeys(old.keys() - new.keys())

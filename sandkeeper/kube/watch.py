@@ -5,9 +5,9 @@ import random
 import time
 
 import aiohttp
-import orjson
 import structlog
 
+from sandkeeper.kube.decoding import loads
 from sandkeeper.kube.errors import ApiError, NotFound
 from sandkeeper.kube.resource import Obj, key_of, version_of
 from sandkeeper.kube.store import Store
@@ -73,7 +73,7 @@ class Watch:
             async for chunk in stream.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    self._apply(orjson.loads(line))
+                    self._apply(loads(line))
 
     def _apply(self, event: Obj) -> None:
         obj = event["object"]

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from sandkeeper.kube.errors import ApiError, Conflict
-from sandkeeper.kube.priority import PriorityGate
 from sandkeeper.kube.queue import Queue, Retry
+from sandkeeper.kube.scheduler import PriorityGate
 
 A, B = ("n", "a"), ("n", "b")
 

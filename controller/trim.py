@@ -1,0 +1,50 @@
+"""What the cache keeps of each built-in kind: only the fields that the controller reads."""
+
+from sandkeeper.kube.store import without_bookkeeping
+from sandkeeper.policies.objects import Obj, dig
+
+_CONTAINER = ("name", "state", "lastState", "restartCount")
+
+
+def _only(fields: Obj, *wanted: str) -> Obj:
+    return {key: fields[key] for key in wanted if key in fields}
+
+
+def metadata_only(obj: Obj) -> Obj:
+    return _only(without_bookkeeping(obj), "metadata")
+
+
+def trim_pod(pod: Obj) -> Obj:
+    given = pod.get("status", {})
+    status = _only(given, "phase", "podIPs", "reason", "message")
+    read = ("Ready", "PodScheduled", "DisruptionTarget")
+    status["conditions"] = [c for c in given.get("conditions", ()) if c["type"] in read]
+    for key in ("initContainerStatuses", "containerStatuses"):
+        if troubled := [_only(c, *_CONTAINER) for c in given.get(key, ()) if _is_troubled(c)]:
+            status[key] = troubled
+    spec = _only(pod["spec"], "nodeName", "hostNetwork")
+    return metadata_only(pod) | {"spec": spec, "status": status}
+
+
+def _is_troubled(container: Obj) -> bool:
+    return bool(container.get("restartCount") or not dig(container, "state", "running"))
+
+
+def trim_service(service: Obj) -> Obj:
+    spec = _only(service["spec"], "clusterIP", "selector", "ports")
+    return metadata_only(service) | {"spec": spec}
+
+
+def trim_node(node: Obj) -> Obj:
+    conditions = dig(node, "status", "conditions", default=())
+    return {
+        "metadata": _only(node["metadata"], "name", "uid", "resourceVersion"),
+        "spec": _only(node.get("spec", {}), "unschedulable", "taints"),
+        "status": {"conditions": [c for c in conditions if c["type"] == "Ready"]},
+    }
+
+
+def with_edit_times(obj: Obj) -> Obj:
+    edits = [_only(e, "time", "subresource") for e in obj["metadata"].get("managedFields", ())]
+    without_bookkeeping(obj)["metadata"]["managedFields"] = edits
+    return obj

@@ -1,0 +1,129 @@
+"""Decides which of the queued reconciles start next.
+
+Work has one of three priorities. Each priority has slots of its own, which the namespaces take in
+turns, so no priority and no namespace can starve another. Background work also yields to the other
+two priorities, less and less as it waits.
+"""
+
+import asyncio
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from sandkeeper.kube.fair import may_take
+from sandkeeper.kube.resource import Key
+
+# Background work waits at least this long for urgent work, which is enough for a lone claim.
+_YIELD_SECONDS = 0.1
+
+
+class Priority(IntEnum):
+    DEADLINE = 0  # a deadline is due
+    WAITING = 1  # a user waits for the result
+    BACKGROUND = 2
+
+
+def background_allowance(waited: float) -> float:
+    """How many background reconciles a namespace may run while urgent work is under way.
+
+    The number doubles for each second that the work has waited. So a short burst has the API server
+    nearly to itself, and under a lasting load the backlog settles at an even age of a few seconds.
+    """
+    return 0 if waited < _YIELD_SECONDS else 2 ** min(waited, 30) // 1
+
+
+@dataclass(eq=False)
+class Lane:
+    """The work of one queue in one namespace."""
+
+    namespace: str
+    start: Callable[[Key, Priority], None]
+    workers: int  # the most reconciles that may run at once, of each priority
+    running: Counter[Priority] = field(default_factory=Counter)
+    # For each priority, the queued keys in order, each with the time at which it joined.
+    queued: tuple[OrderedDict[Key, float], ...] = field(
+        default_factory=lambda: tuple(OrderedDict() for _ in Priority)
+    )
+
+
+class Scheduler:
+    def __init__(self, slots: int) -> None:
+        """`slots` is for each urgent priority. Background work has half as many."""
+        self._free = [slots, slots, max(1, slots // 2)]
+        self._held: list[Counter[str]] = [Counter() for _ in Priority]
+        self._lanes: list[dict[Lane, None]] = [{} for _ in Priority]  # with queued keys, in turn
+        self._urgent = 0  # reconciles that are running
+        self._active = False
+        self._recheck: asyncio.TimerHandle | None = None
+
+    @property
+    def busy(self) -> bool:
+        """Whether urgent work is under way."""
+        return self._urgent > 0
+
+    def start(self) -> None:
+        self._active = True
+        self._dispatch()
+
+    def stop(self) -> None:
+        self._active = False
+
+    def add(self, lane: Lane, key: Key, priority: Priority, *, first: bool = False) -> None:
+        """Queue the key, or raise the priority that it is queued with."""
+        if any(key in lane.queued[higher] for higher in range(priority)):
+            return
+        for lower in range(priority + 1, len(Priority)):
+            if lane.queued[lower].pop(key, None) is not None and not lane.queued[lower]:
+                del self._lanes[lower][lane]
+        queued, now = lane.queued[priority], time.monotonic()
+        if first:
+            queued[key] = next(iter(queued.values()), now)  # the lane has still waited that long
+            queued.move_to_end(key, last=False)
+        else:
+            queued.setdefault(key, now)
+        self._lanes[priority].setdefault(lane)
+        self._dispatch()
+
+    def done(self, lane: Lane, priority: Priority) -> None:
+        self._count(lane, priority, -1)
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        for priority in Priority if self._active else ():
+            lanes = self._lanes[priority]
+            while lanes and (lane := self._next_lane(priority)):
+                key, _ = lane.queued[priority].popitem(last=False)
+                del lanes[lane]
+                if lane.queued[priority]:
+                    lanes[lane] = None  # behind the other lanes
+                self._count(lane, priority, 1)
+                lane.start(key, priority)
+        if self._active and self.busy and self._lanes[Priority.BACKGROUND] and not self._recheck:
+            # The allowance grows with time alone, even if the urgent work never ends.
+            self._recheck = asyncio.get_running_loop().call_later(_YIELD_SECONDS, self._look_again)
+
+    def _look_again(self) -> None:
+        self._recheck = None
+        self._dispatch()
+
+    def _next_lane(self, priority: Priority) -> Lane | None:
+        free, now = self._free[priority], time.monotonic()
+        yields = priority is Priority.BACKGROUND and self.busy
+        for lane in self._lanes[priority] if free else ():
+            held = self._held[priority][lane.namespace]
+            if lane.running[priority] < lane.workers and may_take(held, free):
+                waited = now - next(iter(lane.queued[priority].values()))
+                if not yields or held < background_allowance(waited):
+                    return lane
+        return None
+
+    def _count(self, lane: Lane, priority: Priority, step: int) -> None:
+        lane.running[priority] += step
+        self._free[priority] -= step
+        self._urgent += step * (priority is not Priority.BACKGROUND)
+        held = self._held[priority]
+        held[lane.namespace] += step
+        if not held[lane.namespace]:
+            del held[lane.namespace]
