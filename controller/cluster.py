@@ -81,6 +81,8 @@ class CachedCluster:
             w for w in self.watches if w.store in (self.sandboxes, self.claims)
         ]
 
+        # The UIDs of Sandboxes whose pod was stopped at a deadline that could not delete them.
+        self.stopped: set[str] = set()
         self._revisions: dict[str, TemplateRevision] = {}
         self.templates.listeners.append(self._forget_revision)
 

@@ -29,5 +29,8 @@ class Settings:
     max_refill_rate: float
     stuck_after: float
     evictable_members: bool
+    network_wait: float
+    blocked_cidrs: tuple[str, ...]
+    sandbox_events: bool
     claim_events: bool
     claim_annotations: bool

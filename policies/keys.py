@@ -30,6 +30,7 @@ TRACE_CONTEXT = "opentelemetry.io/trace-context"
 WEBHOOK_OBSERVED_AT = AGENTS + "webhook-first-observed-at"
 
 # Annotations that Sandkeeper writes
+CLAIM_NAME = AGENTS + "claim-name"
 CLAIM_METADATA = SANDKEEPER + "claim-metadata"
 CLAIMED_AT = SANDKEEPER + "claimed-at"
 EXTENDED_FOR = SANDKEEPER + "extended-for"

@@ -371,10 +371,31 @@ spec:
                     items:
                       type: string
                     description: The pod's addresses.
+                  serviceFQDN:
+                    description: The DNS name of the Sandbox's Service.
+                    type: string
               firstReadyTime:
                 type: string
                 format: date-time
                 description: When it was first Ready. Written once.
+              podReplacements:
+                description: How often the pod was lost and replaced while in use, as by a drain. Each
+                  time, all that was not on a volume was lost. A pause does not count.
+                type: object
+                properties:
+                  count:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                    description: How many pods were replaced.
+                  lastTime:
+                    type: string
+                    format: date-time
+                    description: When the latest replacement was made.
+                  lastReason:
+                    description: Why the latest pod was lost, as far as that is known.
+                    type: string
               expiryTime:
                 type: string
                 format: date-time

@@ -254,6 +254,15 @@ spec:
                 description: Whether the Sandbox has a headless Service of its name. When absent, none
                   is made and one that it owns is kept.
                 type: boolean
+              failedPodPolicy:
+                description: What happens when the pod fails, as when it is evicted. `Retain` keeps the
+                  failed pod. `Recreate` replaces it, after a delay that doubles from 5 s up to 5 min,
+                  and keeps the volumes.
+                type: string
+                enum:
+                - Retain
+                - Recreate
+                default: Retain
               operatingMode:
                 description: '`Suspended` deletes the pod and keeps the Service and volumes.'
                 type: string
@@ -595,6 +604,24 @@ spec:
                 type: string
                 format: date-time
                 description: When it was first Ready. Written once.
+              podReplacements:
+                description: How often the pod was lost and replaced while in use, as by a drain. Each
+                  time, all that was not on a volume was lost. A pause does not count.
+                type: object
+                properties:
+                  count:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                    description: How many pods were replaced.
+                  lastTime:
+                    type: string
+                    format: date-time
+                    description: When the latest replacement was made.
+                  lastReason:
+                    description: Why the latest pod was lost, as far as that is known.
+                    type: string
               claimedTime:
                 type: string
                 format: date-time

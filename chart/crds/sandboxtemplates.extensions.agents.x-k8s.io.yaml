@@ -223,6 +223,15 @@ spec:
                 description: Whether the Sandbox has a headless Service of its name. When absent, none
                   is made and one that it owns is kept.
                 type: boolean
+              failedPodPolicy:
+                description: What happens when the pod fails, as when it is evicted. `Retain` keeps the
+                  failed pod. `Recreate` replaces it, after a delay that doubles from 5 s up to 5 min,
+                  and keeps the volumes.
+                type: string
+                enum:
+                - Retain
+                - Recreate
+                default: Retain
               claimedPodMetadata:
                 type: object
                 properties:
@@ -237,6 +246,10 @@ spec:
                       type: string
                     description: Annotations for the pod.
                 description: Reaches a pod only once it is claimed.
+              spreadMembers:
+                description: Whether a pool's members prefer different nodes. A pod spec with its own
+                  pod affinity or spread constraints is never changed. Defaults to true.
+                type: boolean
               networkPolicyManagement:
                 description: '`Managed` keeps one NetworkPolicy for all Sandboxes made from the template.'
                 type: string

@@ -42,6 +42,9 @@ spec:
     - name: Degraded
       type: string
       jsonPath: .status.conditions[?(@.type=="Degraded")].reason
+    - name: Outdated
+      type: integer
+      jsonPath: .status.outdatedReplicas
     - name: Members
       type: integer
       jsonPath: .status.replicas
@@ -111,6 +114,13 @@ spec:
                     type: integer
                     minimum: 0
                     maximum: 86400
+              readinessGracePeriodSeconds:
+                type: integer
+                format: int32
+                minimum: 30
+                maximum: 2147483647
+                description: How long a member that has a node may stay unready before it is replaced.
+                  When absent, the controller's setting applies, which is 5 minutes by default.
               updateStrategy:
                 description: What happens to members when the template changes.
                 type: object
@@ -151,6 +161,12 @@ spec:
                 minimum: 0
                 maximum: 2147483647
                 description: Members that are Ready.
+              outdatedReplicas:
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
+                description: Members that were made from an earlier version of the template.
               desiredReplicas:
                 type: integer
                 format: int32

@@ -50,6 +50,8 @@ def _reported(found: Children, *, of_pod: bool = False) -> Iterator[None]:
 
 
 async def _run_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> None:
+    if found.pod is None and uid(sandbox) in cluster.stopped:
+        raise ChildError("it is past its deadline, so it gets no new pod")
     pod = (
         found.pod
         or await pod_child.find(cluster, sandbox, live=False)

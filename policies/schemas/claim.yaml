@@ -73,7 +73,9 @@ status:
       properties:
         name: {description: The Sandbox's name., type: string}
         podIPs: {$ref: podIPs}
+        serviceFQDN: {description: The DNS name of the Sandbox's Service., type: string}
     firstReadyTime: {$ref: firstReadyTime}
+    podReplacements: {$ref: podReplacements}
     expiryTime: {$ref: expiryTime, description: "The earliest TTL that applies, its Sandbox's included."}
     ttl: {$ref: effectiveTTL}
     ttlClock: {$ref: ttlClock}

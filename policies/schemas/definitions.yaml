@@ -373,3 +373,21 @@ ruleDeadlines:
   properties:
     pauseSandbox: {$ref: ruleDeadline, description: When it may be paused.}
     deleteSandbox: {$ref: ruleDeadline, description: When it may be deleted.}
+
+failedPodPolicy:
+  description: >-
+    What happens when the pod fails, as when it is evicted. `Retain` keeps the failed pod.
+    `Recreate` replaces it, after a delay that doubles from 5 s up to 5 min, and keeps the volumes.
+  type: string
+  enum: [Retain, Recreate]
+  default: Retain
+
+podReplacements:
+  description: >-
+    How often the pod was lost and replaced while in use, as by a drain. Each time, all that was not
+    on a volume was lost. A pause does not count.
+  type: object
+  properties:
+    count: {$ref: count, description: How many pods were replaced.}
+    lastTime: {$ref: time, description: When the latest replacement was made.}
+    lastReason: {description: "Why the latest pod was lost, as far as that is known.", type: string}

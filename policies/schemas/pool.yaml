@@ -15,6 +15,7 @@ columns:
   - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
   - {name: Autoscaled, type: integer, jsonPath: .status.desiredReplicas}
   - {name: Degraded, type: string, jsonPath: '.status.conditions[?(@.type=="Degraded")].reason'}
+  - {name: Outdated, type: integer, jsonPath: .status.outdatedReplicas}
   - {name: Members, type: integer, jsonPath: .status.replicas, priority: 1}
   - {name: Max, type: integer, jsonPath: .spec.autoscaling.maxReplicas, priority: 1}
   - {name: Warm-Up, type: integer, jsonPath: .status.warmUpSeconds, priority: 1}
@@ -42,6 +43,12 @@ spec:
           minimum: 0
           maximum: 86400
           x-implied: 300
+    readinessGracePeriodSeconds:
+      $ref: count
+      minimum: 30
+      description: >-
+        How long a member that has a node may stay unready before it is replaced. When absent, the
+        controller's setting applies, which is 5 minutes by default.
     updateStrategy:
       description: What happens to members when the template changes.
       type: object
@@ -68,6 +75,7 @@ status:
   properties:
     replicas: {$ref: count, description: Members that are not being deleted.}
     readyReplicas: {$ref: count, description: Members that are Ready.}
+    outdatedReplicas: {$ref: count, description: Members that were made from an earlier version of the template.}
     desiredReplicas: {$ref: count, description: The size that `autoscaling` aims at.}
     warmUpSeconds: {description: The measured time from a member's creation to Ready., type: integer}
     selector: {description: A label selector for the members' pods., type: string}

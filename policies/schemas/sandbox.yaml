@@ -34,6 +34,7 @@ spec:
     podTemplate: {$ref: podTemplate}
     volumeClaimTemplates: {$ref: volumeClaimTemplates}
     service: {$ref: service}
+    failedPodPolicy: {$ref: failedPodPolicy}
     operatingMode:
       description: "`Suspended` deletes the pod and keeps the Service and volumes."
       type: string
@@ -62,6 +63,7 @@ status:
     podIPs: {$ref: podIPs}
     nodeName: {description: The pod's node., type: string}
     firstReadyTime: {$ref: firstReadyTime}
+    podReplacements: {$ref: podReplacements}
     claimedTime: {$ref: time, description: When a claim bound it. Written once.}
     expiryTime: {$ref: expiryTime}
     ttl: {$ref: effectiveTTL}

@@ -21,7 +21,14 @@ spec:
     podTemplate: {$ref: podTemplate}
     volumeClaimTemplates: {$ref: volumeClaimTemplates}
     service: {$ref: service}
+    failedPodPolicy: {$ref: failedPodPolicy}
     claimedPodMetadata: {$ref: podMetadata, description: Reaches a pod only once it is claimed.}
+    spreadMembers:
+      description: >-
+        Whether a pool's members prefer different nodes. A pod spec with its own pod affinity or
+        spread constraints is never changed.
+      type: boolean
+      x-implied: "true"
     networkPolicyManagement:
       description: "`Managed` keeps one NetworkPolicy for all Sandboxes made from the template."
       type: string

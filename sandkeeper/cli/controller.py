@@ -1,6 +1,7 @@
 """`sandkeeper controller`. Its flags are agent-sandbox's, so they are parsed as Go parses them."""
 
 import argparse
+import ipaddress
 import re
 import sys
 from contextlib import suppress
@@ -58,6 +59,13 @@ def _names(text: str) -> tuple[str, ...]:
     return names
 
 
+def _networks(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(str(ipaddress.ip_network(each)) for each in text.replace(",", " ").split())
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}; write ranges such as 240.0.0.0/4") from None
+
+
 # Flag, field of Settings, type, default, help
 _FLAGS = (
     ("kubeconfig", "kubeconfig", str, None, "for running outside a pod"),
@@ -84,6 +92,9 @@ _FLAGS = (
     ("sandbox-warm-pool-max-refill-rate", "max_refill_rate", float, "0", "a second; 0: no limit"),
     ("sandbox-warm-pool-readiness-grace-period", "stuck_after", _duration, "5m", "until replaced"),
     ("enable-warm-pool-eviction", "evictable_members", _boolean, "true", "mark safe-to-evict"),
+    ("sandbox-claim-warm-candidate-grace-period", "network_wait", _duration, "2s", "for an IP"),
+    ("blocked-cidrs", "blocked_cidrs", _networks, "", "more ranges that sandboxes may not reach"),
+    ("disable-sandbox-events", "no_sandbox_events", _boolean, "false", "no Events for pods' lives"),
     ("disable-claim-events", "no_events", _boolean, "false", "no Events for binding and lifecycle"),
     ("disable-claim-observability-annotations", "no_stamps", _boolean, "false", "one write less"),
 )
@@ -154,6 +165,7 @@ def settings_from(words: list[str]) -> tuple[Settings, str]:
         sys.exit(f"sandkeeper controller: no credentials ({error}); check --kubeconfig")
     lease_namespace = flags["lease_namespace"] or flags["namespace"]
     flags["lease_namespace"] = lease_namespace if flags.pop("elect") else None
+    flags["sandbox_events"] = not flags.pop("no_sandbox_events")
     flags["claim_events"] = not flags.pop("no_events")
     flags["claim_annotations"] = not flags.pop("no_stamps")
     log_level = flags.pop("log_level")
