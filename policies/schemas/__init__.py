@@ -10,6 +10,8 @@ import yaml
 from sandkeeper.policies.objects import Obj
 
 VERSION = "v1beta1"
+# The newest release of agent-sandbox whose fields these schemas hold.
+UPSTREAM_RELEASE = "v1.0.12"
 KINDS = {
     "Sandbox": "sandbox",
     "SandboxTemplate": "template",
