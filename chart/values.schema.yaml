@@ -188,6 +188,16 @@ properties:
               group: {description: The API group of an external issuer., type: string}
       <<: *pod
 
+  userRoles:
+    description: The [roles for users](security.md#roles-for-users), which the chart makes and you bind.
+    type: object
+    properties:
+      aggregate:
+        description: >-
+          Adds the viewer's rights to the built-in role `view`, and the rights of all three roles to
+          `edit` and `admin`.
+        type: boolean
+
   crdHook:
     type: object
     properties:

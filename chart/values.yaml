@@ -132,6 +132,11 @@ webhook:
   affinity: {}
   topologySpreadConstraints: []
 
+# The ClusterRoles sandkeeper-tenant, sandkeeper-template-author and sandkeeper-viewer.
+userRoles:
+  # True adds their rights to the built-in roles view, edit and admin, in every namespace.
+  aggregate: false
+
 crdHook:
   # Helm never upgrades CRDs. Without this Job, run `sandkeeper crds` before each upgrade.
   enabled: true

@@ -1,0 +1,51 @@
+{{- /*
+Roles for people and their programs. The chart binds none of them; docs/security.md says what each
+allows. No role may write a status, because deadlines count from the times that are stored there.
+*/}}
+{{- define "sandkeeper.userRoles" }}
+tenant:
+  aggregateTo: edit
+  rules:
+    - apiGroups: [extensions.agents.x-k8s.io]
+      resources: [sandboxclaims]
+      verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+template-author:
+  aggregateTo: edit
+  rules:
+    - apiGroups: [extensions.agents.x-k8s.io]
+      resources: [sandboxtemplates, sandboxwarmpools]
+      verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+    - apiGroups: [extensions.agents.x-k8s.io]
+      resources: [sandboxwarmpools/scale]
+      verbs: [get, update, patch]
+viewer:
+  aggregateTo: view
+  rules:
+    - apiGroups: [agents.x-k8s.io]
+      resources: [sandboxes]
+      verbs: [get, list, watch]
+    - apiGroups: [extensions.agents.x-k8s.io]
+      resources: [sandboxclaims, sandboxtemplates, sandboxwarmpools]
+      verbs: [get, list, watch]
+    - apiGroups: [sandkeeper.io]
+      resources: [sandboxpolicies]
+      verbs: [get, list, watch]
+    - apiGroups: [""]
+      resources: [events]
+      verbs: [get, list, watch]
+{{- end }}
+
+{{- if .Values.operator.enabled }}
+{{- range $name, $role := include "sandkeeper.userRoles" . | fromYaml }}
+{{- $labels := dict }}
+{{- if ($.Values.userRoles).aggregate }}
+{{- $labels = dict (print "rbac.authorization.k8s.io/aggregate-to-" $role.aggregateTo) "true" }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "sandkeeper.metadata" (dict "root" $ "component" "user-role" "name" (print "sandkeeper-" $name) "cluster" true "labels" $labels) }}
+rules:
+  {{- toYaml $role.rules | nindent 2 }}
+{{- end }}
+{{- end }}
