@@ -1,7 +1,7 @@
 """What a Sandbox looks like once a claim has it. Warm and cold share it, so they come out equal."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import inputs
@@ -77,7 +77,7 @@ def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
         "activityRules": given.get("activityRules"),
     }
     # The rest stays exactly as it is: even an empty `volumeClaimTemplates` is immutable.
-    spec = _without(sandbox["spec"], list(renewed)) | compact(renewed)
+    spec = _without(sandbox["spec"], renewed) | compact(renewed)
     return sandbox | {"metadata": metadata, "spec": spec}
 
 
@@ -90,8 +90,9 @@ def _handed_over(lifetime: Obj) -> Obj | None:
     return {"seconds": lifetime["seconds"], "startPolicy": policy if kept else "onEnable"}
 
 
-def _without(pairs: Obj, unwanted: Sequence[str]) -> Obj:
-    return {key: value for key, value in pairs.items() if key not in unwanted}
+def _without(pairs: Obj, unwanted: Iterable[str]) -> Obj:
+    dropped = set(unwanted)
+    return {key: value for key, value in pairs.items() if key not in dropped}
 
 
 def _with_claim_metadata(base: Obj, claim: Obj) -> tuple[Obj, str]:

@@ -1,6 +1,5 @@
 """What a claim may add to its template: pod metadata, variables and volumes."""
 
-import copy
 import json
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +9,7 @@ from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_valu
 
 DEFAULT_LABEL_DOMAINS = ("sandbox.users.io",)
 _RESERVED_DOMAINS = ("kubernetes.io", "k8s.io", "agents.x-k8s.io")
+_CONTAINERS = ("containers", "initContainers")
 
 
 class Refusal(Exception):
@@ -77,47 +77,65 @@ def forces_cold_start(claim: Obj) -> bool:
 
 def with_env(pod_spec: Obj, claim: Obj, template: Obj) -> Obj:
     """Return the pod spec with the claim's variables, as far as the template allows them."""
+    variables = claim["spec"].get("env")
+    if not variables:
+        return pod_spec
     policy = template["spec"].get("envVarsInjectionPolicy", "Disallowed")
-    pod_spec = copy.deepcopy(pod_spec)
-    for index, variable in enumerate(claim["spec"].get("env", ())):
-        if policy == "Disallowed":
-            raise _env_refusal(
-                "environment variable injection is not allowed by the template policy"
-            )
-        container = _target(pod_spec, variable.get("containerName"), f"spec.env[{index}]")
-        if policy == "Allowed" and container.get("envFrom"):
-            raise _env_refusal(
-                f'container "{container["name"]}" uses EnvFrom sources; a variable could hide one '
-                "of theirs, which needs envVarsInjectionPolicy: Overrides"
-            )
-        env = container["env"] = container.get("env") or []
-        entry = {"name": variable["name"], "value": variable["value"]}
-        clashes = [at for at, given in enumerate(env) if given.get("name") == entry["name"]]
-        if clashes and policy == "Allowed":
-            raise Refusal(
-                "InvalidConfiguration",
-                f"spec.env[{index}]: {json.dumps(entry['name'])} is already set; choose another "
-                "name, or give the template envVarsInjectionPolicy: Overrides",
-            )
-        for at in clashes:
-            env[at] = entry
-        if not clashes:
-            env.append(entry)
-    return pod_spec
+    if policy == "Disallowed":
+        raise _env_refusal("environment variable injection is not allowed by the template policy")
+    copies = {key: list(map(dict, pod_spec[key])) for key in _CONTAINERS if pod_spec.get(key)}
+    containers = [container for group in copies.values() for container in group]
+    # A variable that names no container goes to the first one.
+    by_name = {str(container.get("name")): container for container in reversed(containers)}
+    by_name |= {"": containers[0]} if containers else {}
+    added: dict[str, dict[str, Obj]] = {}  # by container name, then by variable name
+    taken: dict[str, set[str]] = {}
+    for index, variable in enumerate(variables):
+        container = by_name.get(variable.get("containerName", ""))
+        if container is None:
+            raise _no_container(containers, variable.get("containerName"), index)
+        target, wanted = str(container.get("name")), variable["name"]
+        if target not in taken:
+            taken[target] = {str(given.get("name")) for given in container.get("env") or ()}
+        if policy == "Allowed":
+            _check_adds_only(container, wanted, taken[target], index)
+        taken[target].add(wanted)
+        added.setdefault(target, {})[wanted] = {"name": wanted, "value": variable["value"]}
+    for target, entries in added.items():
+        by_name[target]["env"] = _merged_env(by_name[target].get("env") or [], entries)
+    return pod_spec | copies
+
+
+def _check_adds_only(container: Obj, variable: str, taken: set[str], index: int) -> None:
+    if container.get("envFrom"):
+        raise _env_refusal(
+            f'container "{container["name"]}" uses EnvFrom sources; a variable could hide one '
+            "of theirs, which needs envVarsInjectionPolicy: Overrides"
+        )
+    if variable in taken:
+        raise Refusal(
+            "InvalidConfiguration",
+            f"spec.env[{index}]: {json.dumps(variable)} is already set; choose another "
+            "name, or give the template envVarsInjectionPolicy: Overrides",
+        )
+
+
+def _merged_env(given: list[Obj], added: dict[str, Obj]) -> list[Obj]:
+    """A replaced variable keeps its position, because a later `$(NAME)` may refer to it."""
+    names = [str(entry.get("name")) for entry in given]
+    replaced = [added.get(name, entry) for name, entry in zip(names, given, strict=True)]
+    known = set(names)
+    return replaced + [entry for name, entry in added.items() if name not in known]
 
 
 def _env_refusal(detail: str) -> Refusal:
     return Refusal("EnvVarsInjectionRejected", f"environment variable injection rejected: {detail}")
 
 
-def _target(pod_spec: Obj, wanted: str | None, field: str) -> Obj:
-    containers = (pod_spec.get("containers") or []) + (pod_spec.get("initContainers") or [])
-    for container in containers:
-        if not wanted or container.get("name") == wanted:
-            return container
+def _no_container(containers: list[Obj], wanted: str | None, index: int) -> Refusal:
     known = ", ".join(str(container.get("name")) for container in containers)
     problem = f"the template has no container {json.dumps(wanted)}; use one of: {known}"
-    raise Refusal("InvalidConfiguration", f"{field}.containerName: {problem}")
+    return Refusal("InvalidConfiguration", f"spec.env[{index}].containerName: {problem}")
 
 
 def merged_volumes(claim: Obj, template: Obj) -> list[Obj]:

@@ -85,6 +85,37 @@ def test_a_variable_is_injected(policy, given, container, expected):
     assert inject(policy, given) == inject(policy) | {container: expected}
 
 
+def test_the_last_of_two_overrides_wins_however_it_names_the_container():
+    env = [variable("C", "1"), variable("B", "2", containerName="main"), variable("C", "3")]
+
+    assert inject("Overrides", *env)["main"] == "A=None B=2 C=3"
+
+
+class Counted(str):
+    """A name that counts how often it is compared."""
+
+    comparisons = 0
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        Counted.comparisons += 1
+        return str.__eq__(self, other)
+
+
+@pytest.mark.parametrize("policy", ["Allowed", "Overrides"])
+def test_each_variable_is_compared_with_few_others(policy):
+    containers = [{"name": f"c{n}"} for n in range(500)]
+    env = [variable(Counted(f"V{n}"), containerName=Counted("c499")) for n in range(500)]
+    Counted.comparisons = 0
+
+    spec = inputs.with_env(
+        {"containers": containers}, claim(env=env), template(envVarsInjectionPolicy=policy)
+    )
+
+    assert len(spec["containers"][-1]["env"]) == 500
+    assert Counted.comparisons <= 5 * 500
+
+
 @pytest.mark.parametrize(
     ("policy", "env", "reason", "text"),
     [
