@@ -1,11 +1,11 @@
-"""What stands in the way of our CRDs, each with its fix. Nothing here writes to the cluster."""
+"""Checks for what makes it unsafe to replace the cluster's CRDs. None writes to the cluster."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -13,7 +13,7 @@ from sandkeeper import paths
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.keys import LEASE
 from sandkeeper.policies.objects import Obj, annotations, dig, labels, name, namespace
-from sandkeeper.takeover import owners
+from sandkeeper.policies.schemas import UPSTREAM_RELEASE
 from sandkeeper.takeover.api import Api, resource_of, storage_version
 
 ARGOCD_OPTIONS = "argocd.argoproj.io/sync-options"
@@ -41,18 +41,8 @@ def leases(api: Api) -> Iterator[Obj]:
     return api.each("/apis/coordination.k8s.io/v1/leases", fieldSelector=f"metadata.name={LEASE}")
 
 
-def survey(api: Api, lease_namespace: str | None) -> list[Finding]:
-    """Run every check against the cluster."""
-    findings = list(other_controllers(leases(api), lease_namespace, now=datetime.now(UTC)))
-    for ours in chart_crds():
-        if live := api.crd(name(ours)):
-            findings += [*object_findings(api, live, ours), *prune_risks(live)]
-    if not any(finding.blocks for finding in findings):
-        findings += old_owners(sum(1 for _ in owners.outdated(api)))
-    return findings
-
-
 def object_findings(api: Api, live: Obj, ours: Obj) -> Iterator[Finding]:
+    """Say whether the stored objects of one kind could still be read, whole, under our CRD."""
     if finding := other_storage_version(live, ours):
         yield finding
         return
@@ -60,7 +50,8 @@ def object_findings(api: Api, live: Obj, ours: Obj) -> Iterator[Finding]:
         objects = api.each(resource_of(live))
         if first := next(objects, None):
             yield from old_records(live)
-            yield from lost_fields(chain([first], objects), ours)
+            lost = lost_fields(chain([first], objects), live, ours)
+            yield from (finding for finding in lost if finding.blocks)
     except ApiError as error:
         if not converts_by_webhook(live) or error.status in (401, 403):
             raise
@@ -106,7 +97,8 @@ def old_records(live: Obj) -> Iterator[Finding]:
             blocks=False,
         )
     else:
-        # A rewrite would now only relabel them: a suspended Sandbox, for one, would start running.
+        # Without the webhook, a rewrite changes only the version's name. A Sandbox that v1alpha1
+        # suspended with `replicas: 0` would lose that field, and start.
         yield Finding(
             name(live),
             f"{old} records may remain, and the CRD has no webhook to convert them",
@@ -124,20 +116,33 @@ def old_owners(count: int, *, blocks: bool = False) -> Iterator[Finding]:
         )
 
 
-def lost_fields(objects: Iterable[Obj], ours: Obj) -> Iterator[Finding]:
-    """The API server drops what a schema does not name: say, a field of a later release."""
-    schema = storage_version(ours)["schema"]["openAPIV3Schema"]["properties"]["spec"]
-    counts: Counter[str] = Counter()
+def lost_fields(objects: Iterable[Obj], live: Obj, ours: Obj) -> Iterator[Finding]:
+    """Name the stored fields that our CRD lacks, since the API server would drop them.
+
+    Only a value that somebody chose blocks. A status is written anew by the controller, and a
+    default cannot be removed while the live CRD puts it back.
+    """
+    theirs, wanted = (storage_version(crd)["schema"]["openAPIV3Schema"] for crd in (live, ours))
+    counts: Counter[_Unknown] = Counter()
     examples = {}
     for obj in objects:
-        for path in set(_unknown(obj.get("spec"), schema, "spec")):
-            counts[path] += 1
-            examples[path] = f"{namespace(obj)}/{name(obj)}".lstrip("/")
-    for path, count in sorted(counts.items()):
+        parts = {part: obj[part] for part in ("spec", "status") if obj.get(part)}
+        for field in set(_unknown(parts, wanted, theirs, "")):
+            counts[field] += 1
+            examples[field] = f"{namespace(obj)}/{name(obj)}".lstrip("/")
+    for field, count in sorted(counts.items()):
+        if field.path.startswith("status"):
+            fix, blocks = "make sure that none of your programs reads that field", False
+        elif field.is_default:
+            fix, blocks = "they have its default, so only remove it from your manifests", False
+        else:
+            fix, blocks = "remove that field from them", True
         yield Finding(
             name(ours),
-            f"this release does not know {path}; {count} would lose it, such as {examples[path]}",
-            "remove that field from them, or use a release of Sandkeeper that has it",
+            f"this release follows agent-sandbox {UPSTREAM_RELEASE} and does not know "
+            f"{field.path}; {count} would lose it, such as {examples[field]}",
+            f"{fix}, or use a release of Sandkeeper that has it",
+            blocks,
         )
 
 
@@ -155,7 +160,8 @@ def prune_risks(live: Obj) -> Iterator[Finding]:
             f"annotate it in Git with {ARGOCD_OPTIONS}: Prune=false,Delete=false",
             blocks=False,
         )
-    # Whatever the live annotations say: an uninstall goes by the release's stored manifest.
+    # Helm decides what to keep from the release's stored manifest, so an annotation on the live CRD
+    # proves nothing.
     if release := notes.get("meta.helm.sh/release-name"):
         yield Finding(
             name(live),
@@ -186,14 +192,20 @@ def holder(lease: Obj, now: datetime) -> str | None:
     return dig(lease, "spec", "holderIdentity") if held else None
 
 
-def _unknown(value: Any, schema: Obj, path: str) -> Iterator[str]:
-    if isinstance(value, list) and "items" in schema:
+class _Unknown(NamedTuple):
+    path: str
+    is_default: bool  # whether its value is the one that the live CRD fills in
+
+
+def _unknown(value: Any, ours: Obj, theirs: Obj, path: str) -> Iterator[_Unknown]:
+    if isinstance(value, list) and "items" in ours:
         for item in value:
-            yield from _unknown(item, schema["items"], f"{path}[]")
+            yield from _unknown(item, ours["items"], theirs.get("items", {}), f"{path}[]")
     elif isinstance(value, dict):
         for key, item in value.items():
-            known = schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+            below, live = f"{path}.{key}".lstrip("."), dig(theirs, "properties", key, default={})
+            known = ours.get("properties", {}).get(key, ours.get("additionalProperties"))
             if isinstance(known, dict):
-                yield from _unknown(item, known, f"{path}.{key}")
-            elif not known and not schema.get("x-kubernetes-preserve-unknown-fields"):
-                yield f"{path}.{key}"
+                yield from _unknown(item, known, live, below)
+            elif not known and not ours.get("x-kubernetes-preserve-unknown-fields"):
+                yield _Unknown(below, "default" in live and live["default"] == item)

@@ -1,8 +1,9 @@
 """Owner references that name a version which Sandkeeper does not serve.
 
-The garbage collector looks an owner up in the version that the reference names. For the half minute
-in which it has not noticed that a version is gone, it takes the 404 to mean that the owner is, and
-deletes the pod or volume. Afterwards it cannot look at all, and never deletes it.
+The garbage collector looks an owner up in the version that the reference names. It needs about half
+a minute to notice that a version is no longer served. Until then it takes the 404 to mean that the
+owner is gone, and deletes the pod or volume. After that it cannot look the owner up at all, so it
+leaves the pod or volume even when the owner has been deleted.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""The writes, in the order that loses nothing. Each is safe to repeat, and yields what it did."""
+"""The writes that replace the CRDs, in an order that loses no object.
+
+Each step is safe to repeat, and yields lines that say what it did.
+"""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -7,6 +10,8 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj, annotations, is_true, labels, name
 from sandkeeper.takeover import checks, owners
 from sandkeeper.takeover.api import METADATA_ONLY, Api, resource_of, storage_version
+from sandkeeper.takeover.left_behind import Plan
+from sandkeeper.takeover.survey import survey
 
 ESTABLISH_SECONDS = 120
 CONFLICT_RETRIES = 5
@@ -17,9 +22,9 @@ class Refused(Exception):
         super().__init__("\n".join([*map(str, findings), "No CRD was replaced."]))
 
 
-def install(api: Api, lease_namespace: str | None) -> Iterator[str]:
+def install(api: Api, plan: Plan) -> Iterator[str]:
     """Make the cluster's CRDs the chart's. None is replaced until all of them can be."""
-    _refuse_blockers(checks.survey(api, lease_namespace))
+    _refuse_blockers(survey(api, plan))
     yield from migrate(api)
     wanted = checks.chart_crds()
     for ours in wanted:
@@ -31,7 +36,10 @@ def install(api: Api, lease_namespace: str | None) -> Iterator[str]:
 
 
 def migrate(api: Api) -> Iterator[str]:
-    """Leave nothing that needs an old version, while the webhook that converts is still there."""
+    """Rewrite every record and owner reference that names an old version.
+
+    Old records can be read only while agent-sandbox's conversion webhook still runs.
+    """
     for ours in checks.chart_crds():
         if (live := api.crd(name(ours))) is None:
             continue
@@ -51,7 +59,7 @@ def _rewrite_objects(api: Api, live: Obj) -> int:
         if objects:
             _refuse_blockers(checks.old_records(live))
         for obj in objects:
-            # An empty patch stores it anew, and writes nothing if the record is current.
+            # An empty patch stores an old record in the current version, and skips a current one.
             api.patch(resource_of(live), obj, [])
     except ApiError as error:
         if "conversion webhook" in str(error):
@@ -88,9 +96,10 @@ def _write(api: Api, ours: Obj, *, dry_run: bool = False, retries: int = CONFLIC
 
 
 def _replacement(live: Obj, ours: Obj) -> Obj:
-    """A whole new spec, since no apply could remove another manager's conversion webhook.
+    """Return our CRD with the live one's metadata, ready to replace the live one.
 
-    Labels and annotations are merged: someone's protection against pruning may be among them.
+    The spec is replaced whole, because an apply could not remove the conversion webhook that
+    another manager set. Labels and annotations are kept, since some protect against pruning.
     """
     merged = {
         "labels": labels(live) | labels(ours),

@@ -1,6 +1,7 @@
 {{/*
-Takes the hook's weight. ArgoCD reads these as a PreSync hook. There is no pre-rollback: an older
-schema would drop the newer fields of live objects.
+The annotations that make an object part of the CRD hook. The argument is the hook's weight. ArgoCD
+reads them as a PreSync hook. The hook does not run before a rollback, because the older schemas
+would drop the newer fields of live objects.
 */}}
 {{- define "sandkeeper.crdHook.annotations" -}}
 helm.sh/hook: pre-install,pre-upgrade

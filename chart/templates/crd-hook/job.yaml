@@ -17,4 +17,7 @@ spec:
           args:
             - crds
             - --leader-election-namespace={{ include "sandkeeper.lease.namespace" . }}
+            - --namespace={{ .Release.Namespace }}
+            {{- $inConfig := get (.Values.controller.config | default dict) "allowed-label-domains" }}
+            - {{ join "," .Values.controller.allowedLabelDomains | default $inConfig | print "--allowed-label-domains=" | toJson }}
 {{- end }}

@@ -10,7 +10,7 @@
     - {{ base $path | trimSuffix ".yaml" }}
     {{- end }}
   verbs: [get, update, patch]
-# Objects that were stored in an older version are written again before that version goes.
+# The Job rewrites objects that were stored in an older version, before it removes that version.
 - apiGroups: [agents.x-k8s.io]
   resources: [sandboxes]
   verbs: [list, patch]
@@ -20,17 +20,27 @@
 - apiGroups: [sandkeeper.io]
   resources: [sandboxpolicies]
   verbs: [list]
-# It refuses to go on while an owner reference names that version.
+# The Job refuses to go on while an owner reference names an older version.
 - apiGroups: [""]
   resources: [pods, services, persistentvolumeclaims]
   verbs: [list]
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [list]
-# It refuses to go on while a controller holds this lease in another namespace.
+# The Job refuses to go on while a controller holds this Lease in another namespace.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ include "sandkeeper.lease.name" . }}]
+  verbs: [list]
+# The Job refuses to go on if a bound claim has a label from a domain that this release would not
+# allow. It reads both controllers' settings, so that it can print the values that mend this.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ include "sandkeeper.config.name" . }}]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [agent-sandbox-controller, {{ include "sandkeeper.controller.name" . }}]
   verbs: [list]
 {{- end }}
 

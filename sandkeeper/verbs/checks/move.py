@@ -1,7 +1,7 @@
 """What stands in the way of a move from agent-sandbox.
 
-`sandkeeper crds` only warns of some of these, since it mends them or can work beside them. Here
-they block, for as long as removing agent-sandbox would do harm.
+`sandkeeper crds` only warns of some of these findings, since it mends them or can work beside them.
+`doctor` reports them as blockers, for as long as removing agent-sandbox would do harm.
 """
 
 from collections.abc import Iterator
@@ -11,19 +11,18 @@ from functools import cache
 from sandkeeper.policies.objects import Obj, annotations, dig, name, namespace
 from sandkeeper.takeover import checks, owners
 from sandkeeper.takeover.checks import Finding
+from sandkeeper.takeover.left_behind import OLD_CONTROLLER, Plan, findings
 from sandkeeper.verbs.cluster import Cluster
-
-_OLD_CONTROLLER = "agent-sandbox-controller"
 
 
 @cache
 def crd_pairs(cluster: Cluster) -> list[tuple[Obj | None, Obj]]:
-    """Each of the chart's CRDs, after the cluster's of that name."""
+    """Pairs of the cluster's CRD, or None if it has none, and the chart's CRD of that name."""
     return [(cluster.crd(name(ours)), ours) for ours in checks.chart_crds()]
 
 
 def old_controller(cluster: Cluster) -> Iterator[Finding]:
-    for found in cluster.all("Deployment", True, fieldSelector=f"metadata.name={_OLD_CONTROLLER}"):
+    for found in cluster.all("Deployment", True, fieldSelector=f"metadata.name={OLD_CONTROLLER}"):
         if found["spec"]["replicas"] or dig(found, "status", "replicas"):
             scale = f"kubectl -n {namespace(found)} scale deployment {name(found)} --replicas 0"
             yield Finding(
@@ -50,9 +49,15 @@ def stored_objects(cluster: Cluster) -> Iterator[Finding]:
         yield from checks.old_owners(sum(1 for _ in owners.outdated(cluster)), blocks=True)
 
 
+def left_behind(cluster: Cluster) -> Iterator[Finding]:
+    """Name the settings and fields that a move does not carry over, with the values that do."""
+    yield from findings(cluster, Plan())
+
+
 def pruning(cluster: Cluster) -> Iterator[Finding]:
     for live, _ in crd_pairs(cluster):
-        # Only Helm's stored manifest can settle it, but with the annotation it is likely safe.
+        # Only Helm's stored manifest says for certain whether an uninstall keeps the CRD. If the
+        # live CRD has the annotation, the manifest likely has it too, so a warning is enough.
         kept = annotations(live).get("helm.sh/resource-policy") == "keep"
         for finding in checks.prune_risks(live) if live else ():
             yield replace(finding, blocks=checks.ARGOCD_OPTIONS in finding.fix or not kept)
