@@ -6,7 +6,8 @@ from typing import NamedTuple
 from sandkeeper.policies.objects import Obj, condition
 from sandkeeper.policies.times import format_time
 
-# Marks an error that no retry can cure, so that a claim can end in InvalidConfiguration.
+# Earlier releases stored an error that no retry can cure as a `ReconcilerError` with this prefix.
+# Such a status stays until the Sandbox's next reconcile, so `configuration_error` reads both forms.
 PERMANENT = "invalid configuration: "
 # The official SDK gives up on a claim that shows one of these, even for a moment.
 FINAL_REASONS = frozenset(
@@ -33,6 +34,15 @@ def not_ready(reason: str, message: str) -> Condition:
 
 def error_seen(error: object) -> Condition:
     return not_ready("ReconcilerError", f"Error seen: {error}")
+
+
+def configuration_error(obj: Obj | None) -> str | None:
+    """The error that no retry can cure, if the object's Ready condition reports one."""
+    ready = Condition.of(condition(obj, "Ready") or {})
+    if ready.reason == "InvalidConfiguration":
+        return ready.message
+    prefix = error_seen(PERMANENT).message
+    return ready.message.removeprefix(prefix) if ready.message.startswith(prefix) else None
 
 
 def finished(obj: Obj | None) -> Condition | None:

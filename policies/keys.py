@@ -1,6 +1,7 @@
 """Well-known labels and annotations. They are protocol: other programs read and write them."""
 
 import hashlib
+import zlib
 from functools import lru_cache
 
 AGENTS = "agents.x-k8s.io/"
@@ -17,7 +18,7 @@ POD_TEMPLATE_HASH = AGENTS + "sandbox-pod-template-hash"
 POOL = AGENTS + "warm-pool-sandbox"
 TEMPLATE_HASH = AGENTS + "sandbox-template-hash"
 TEMPLATE_REF_HASH = AGENTS + "sandbox-template-ref-hash"
-# Hashes of names can collide, so selectors also carry these two.
+# Two names can have the same hash. Where they do, selectors add one of these two labels.
 SANDBOX_UID = SANDKEEPER + "sandbox-uid"
 TEMPLATE_ID = SANDKEEPER + "template-id"
 
@@ -40,6 +41,7 @@ ON_CLAIM = SANDKEEPER + "on-claim"
 PAUSED_BY = SANDKEEPER + "paused-by"
 POD_NAME = AGENTS + "pod-name"
 PROPAGATED_ANNOTATIONS = AGENTS + "propagated-annotations"
+PROPAGATED_DIGESTS = SANDKEEPER + "propagated-digests"
 PROPAGATED_LABELS = AGENTS + "propagated-labels"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SANDBOX_NAME = AGENTS + "sandbox-name"
@@ -50,7 +52,7 @@ TTL_ENABLED_AT = SANDKEEPER + "ttl-enabled-at"
 
 @lru_cache(maxsize=4096)
 def name_hash(text: str) -> str:
-    """32-bit FNV-1a, the form that agent-sandbox's labels use. It never decides identity."""
+    """32-bit FNV-1a, as in agent-sandbox's labels. Hashes collide, so ownership goes by UID."""
     value = 0x811C9DC5
     for byte in text.encode():
         value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
@@ -59,7 +61,8 @@ def name_hash(text: str) -> str:
 
 def is_reserved(key: str) -> bool:
     """Whether a pod template's label or annotation is kept off the Pod."""
-    return key.startswith((AGENTS, EXTENSIONS)) or key in (TRACE_CONTEXT, SANDBOX_UID, TEMPLATE_ID)
+    ours = (TRACE_CONTEXT, SANDBOX_UID, TEMPLATE_ID, PROPAGATED_DIGESTS)
+    return key.startswith((AGENTS, EXTENSIONS)) or key in ours
 
 
 def template_id(template_name: str) -> str:
@@ -67,10 +70,16 @@ def template_id(template_name: str) -> str:
     return hashlib.sha256(template_name.encode()).hexdigest()[:32]
 
 
+def digest(value: str) -> str:
+    """Stands for an annotation's value in `PROPAGATED_DIGESTS`."""
+    return f"{zlib.crc32(value.encode()):08x}"
+
+
 def creator(label: str) -> str:
     """A `created-by` value from a fixed set, so that it can label a metric."""
     return label if label in ("go-client", "python-client", "controller") else "unknown"
 
 
-# agent-sandbox's own, so that its controller and ours never act together.
+# The leader election Lease has the same name as agent-sandbox's. During a move from agent-sandbox,
+# only one of the two controllers can therefore be active.
 LEASE = "a3317529.agent-sandbox.x-k8s.io"

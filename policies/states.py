@@ -11,7 +11,7 @@ from sandkeeper.policies.objects import (
 
 
 def is_member(sandbox: Obj) -> bool:
-    """Whether it waits in a pool. One that was ever claimed never does again."""
+    """Whether the Sandbox waits in a pool. A Sandbox that was ever claimed is never a member."""
     pooled = owner(sandbox, "SandboxWarmPool") is not None
     return pooled and keys.CLAIMED_AT not in annotations(sandbox)
 

@@ -394,7 +394,29 @@ spec:
                     format: date-time
                     description: When the latest replacement was made.
                   lastReason:
-                    description: Why the latest pod was lost, as far as that is known.
+                    description: 'Why the latest pod was lost: Kubernetes'' reason, such as `EvictionByEvictionAPI`,
+                      `Evicted` or `OOMKilled`, or else `Failed`, `Deleted` or `Unknown`.'
+                    type: string
+              containerRestarts:
+                description: Restarts of containers within the present pod, as after a kill for memory.
+                  Absent if none.
+                type: object
+                properties:
+                  count:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                    description: How many restarts there were, of all containers together.
+                  container:
+                    description: The container that restarted last.
+                    type: string
+                  lastTime:
+                    type: string
+                    format: date-time
+                    description: When that container exited.
+                  lastReason:
+                    description: Why it exited, such as `OOMKilled` or `Error`.
                     type: string
               expiryTime:
                 type: string

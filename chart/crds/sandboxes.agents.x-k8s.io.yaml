@@ -604,6 +604,12 @@ spec:
                 type: string
                 format: date-time
                 description: When it was first Ready. Written once.
+              podUID:
+                description: The pod that has started, until it is replaced or the Sandbox is suspended.
+                type: string
+              podLossReason:
+                description: Why that pod was lost, while it has no replacement yet.
+                type: string
               podReplacements:
                 description: How often the pod was lost and replaced while in use, as by a drain. Each
                   time, all that was not on a volume was lost. A pause does not count.
@@ -620,7 +626,29 @@ spec:
                     format: date-time
                     description: When the latest replacement was made.
                   lastReason:
-                    description: Why the latest pod was lost, as far as that is known.
+                    description: 'Why the latest pod was lost: Kubernetes'' reason, such as `EvictionByEvictionAPI`,
+                      `Evicted` or `OOMKilled`, or else `Failed`, `Deleted` or `Unknown`.'
+                    type: string
+              containerRestarts:
+                description: Restarts of containers within the present pod, as after a kill for memory.
+                  Absent if none.
+                type: object
+                properties:
+                  count:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                    description: How many restarts there were, of all containers together.
+                  container:
+                    description: The container that restarted last.
+                    type: string
+                  lastTime:
+                    type: string
+                    format: date-time
+                    description: When that container exited.
+                  lastReason:
+                    description: Why it exited, such as `OOMKilled` or `Error`.
                     type: string
               claimedTime:
                 type: string

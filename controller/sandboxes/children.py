@@ -1,67 +1,125 @@
-"""One pass over a Sandbox's volumes, Pod and Service."""
+"""Brings a Sandbox's volumes, Pod and Service in line with its spec."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sandkeeper.controller.cluster import CachedCluster
-from sandkeeper.controller.sandboxes import ownership, service, volumes
 from sandkeeper.controller.sandboxes import pod as pod_child
+from sandkeeper.controller.sandboxes import service, volumes
+from sandkeeper.controller.sandboxes.history import PodHistory
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies.objects import Obj, is_deleting, is_true, owns, uid
+from sandkeeper.policies import keys, pods
+from sandkeeper.policies.objects import Obj, is_deleting, is_true, labels, name, owns, uid
+from sandkeeper.policies.sandboxes import recreation
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
+from sandkeeper.policies.sandboxes.replacements import stays_succeeded
 from sandkeeper.policies.sandboxes.status import Children
-from sandkeeper.policies.states import is_suspended
+from sandkeeper.policies.states import is_member, is_suspended
 
 
-async def reconcile(cluster: CachedCluster, sandbox: Obj) -> Children:
+async def reconcile(cluster: CachedCluster, sandbox: Obj, history: PodHistory) -> Children:
     owned = cluster.pods_by_owner[uid(sandbox)]
     found = Children(pod_count=len(owned), pod=cluster.pod_of(sandbox) if len(owned) == 1 else None)
+    if backoff := history.backoffs.pop(uid(sandbox), None):
+        backoff = recreation.observed(backoff, sandbox, found.pod, time.time())
+        if backoff.delay:
+            history.backoffs[uid(sandbox)] = backoff
     with _reported(found):
         await volumes.ensure(cluster, sandbox)
     if found.pod_count <= 1:
         with _reported(found, of_pod=True):
             if is_suspended(sandbox):
                 await _stop_pod(cluster, sandbox, found)
-            elif found.pod or not found.error:  # never start on somebody else's volume
-                await _run_pod(cluster, sandbox, found)
+            elif recreation.should_recreate(sandbox, found.pod):
+                await _delete_failed_pod(cluster, sandbox, found, history)
+            elif found.pod or not found.error:
+                # After an error with a volume no pod is created: the volume may be somebody else's.
+                await _run_pod(cluster, sandbox, found, history)
     with _reported(found):
         found.service = await service.ensure(cluster, sandbox)
+    found.loss = history.losses.get(uid(sandbox))
     return found
 
 
 @contextmanager
 def _reported(found: Children, *, of_pod: bool = False) -> Iterator[None]:
-    """Put a lasting error in status. Races and outages are retried, and Ready does not flap."""
+    """Keep a lasting error for the Sandbox's status.
+
+    A lost race or a brief outage is raised instead. The reconcile is then retried with no change of
+    status, so that a Ready Sandbox stays Ready.
+    """
     try:
         yield
         return
     except ApiError as error:
-        # A 500 that outlasted the client's resends can last: a webhook for pods may be down.
+        # The client has already resent after a 500, so it may last, as when a pod webhook is down.
         if not error.refused and error.status != 500:
             raise
-        problem = ChildError(str(error))
+        # An admission policy may accept the same request later. The API server's validation won't.
+        invalid = error.status in (400, 422) and "denied" not in str(error)
+        problem = ChildError(str(error), permanent=invalid)
     except ChildError as error:
         problem = error
-    except (TypeError, KeyError, AttributeError) as error:
+    except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
         # The CRD does not look inside the pod spec, and the webhook may not have seen it.
         problem = ChildError(f"spec.podTemplate.spec is not a pod spec ({error!r})", permanent=True)
     found.error = found.error or problem
     found.pod_failed |= of_pod
 
 
-async def _run_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> None:
-    if found.pod is None and uid(sandbox) in cluster.stopped:
-        raise ChildError("it is past its deadline, so it gets no new pod")
+async def _run_pod(
+    cluster: CachedCluster, sandbox: Obj, found: Children, history: PodHistory
+) -> None:
+    if found.pod is None:
+        if uid(sandbox) in cluster.stopped:
+            raise ChildError("it is past its deadline, so it gets no new pod")
+        if stays_succeeded(sandbox, None, history.losses.get(uid(sandbox))):
+            return
+        backoff = history.backoffs.get(uid(sandbox))
+        if backoff and backoff.not_before > time.time():
+            found.recreate_at = backoff.not_before
+            return
     pod = (
         found.pod
         or await pod_child.find(cluster, sandbox, live=False)
-        or await ownership.create(cluster.pods, new_pod(sandbox))
+        or await _create_pod(cluster, sandbox, found)
     )
     if owns(sandbox, pod):
         found.pod = pod
     else:
         found.foreign_pod = True
     found.pod = await pod_child.keep_in_step(cluster, sandbox, pod)
+
+
+async def _create_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> Obj:
+    """Return the pod that has the Sandbox's name afterwards, which may be somebody else's."""
+    found.pod_refused = True
+    pod = await cluster.pods.create(new_pod(sandbox))
+    found.pod_refused = False
+    is_new = owns(sandbox, pod) and keys.NAME_HASH in labels(pod)
+    if is_new and cluster.settings.sandbox_events and not is_member(sandbox):
+        cluster.events.record(sandbox, "SandboxPodCreated", f'Created Pod "{name(pod)}"')
+    return pod
+
+
+async def _delete_failed_pod(
+    cluster: CachedCluster, sandbox: Obj, found: Children, history: PodHistory
+) -> None:
+    """The pod's deletion wakes the Sandbox, and that reconcile waits out the back-off."""
+    pod = found.pod
+    if pod is None or pods.is_terminating(pod):
+        return
+    await cluster.sandboxes.require_unchanged(sandbox)  # its policy may be `Retain` by now
+    await cluster.pods.delete(pod)
+    earlier = history.backoffs.get(uid(sandbox), recreation.Backoff())
+    backoff = history.backoffs[uid(sandbox)] = recreation.after_failure(earlier, time.time())
+    if cluster.settings.sandbox_events:
+        cause = pods.stop_cause(pod)
+        failed = f"Pod failed ({cause.reason})" if cause else "Pod failed"
+        cluster.events.record(
+            sandbox, "PodRecreating", f"{failed}; a new one follows in {backoff.delay} s"
+        )
 
 
 async def _stop_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> None:

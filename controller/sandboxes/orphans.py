@@ -1,9 +1,11 @@
-"""Points Kubernetes' garbage collector at the deletions that it has missed.
+"""Makes Kubernetes' garbage collector notice deletions that it has missed.
 
-An owner that is deleted and made again while the collector is not watching, as after a restart of
-the API server, looks to it like an edit. The old one's dependents would then run for ever, with no
-deadline, and keep their names from the new one. We delete none of them: a dependent that stops
-blocking its owner's deletion makes the collector look that owner up by UID, and act as usual.
+If an owner is deleted and created again while the collector is not watching, as after a restart of
+the API server, the collector takes that for an edit. The old owner's dependents would then run for
+ever with no deadline, and the new owner could not create its own under the same names.
+
+This reconciler deletes nothing. It sets `blockOwnerDeletion` to false on one dependent, which makes
+the collector look the owner up by UID and then delete the dependents as usual.
 """
 
 import asyncio
@@ -15,7 +17,7 @@ from sandkeeper.kube.resource import Key
 from sandkeeper.kube.store import Store
 from sandkeeper.policies.objects import Obj, dig, is_deleting, namespace, owner, uid
 
-# Nearly always the collector has done its work by then, and we send nothing.
+# The collector nearly always finishes within this time, so that no request is needed.
 _PATIENCE_SECONDS = 30
 
 
@@ -68,7 +70,7 @@ class OrphanReconciler:
                     yield store, dependent, ref
 
     async def _reconcile(self, key: Key) -> None:
-        # One dependent is enough: the collector then takes all of that owner's.
+        # One patch is enough, because the collector then deletes all of that owner's dependents.
         if not (found := next(self._orphans(key), None)):
             return
         store, dependent, ref = found

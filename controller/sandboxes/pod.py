@@ -10,14 +10,14 @@ from sandkeeper.policies.objects import (
 )
 from sandkeeper.policies.sandboxes.manifests import (
     owned_metadata,
-    propagated,
 )
+from sandkeeper.policies.sandboxes.pod_metadata import propagated
 
 
 async def find(cluster: CachedCluster, sandbox: Obj, *, live: bool) -> Obj | None:
     """The Pod that has this Sandbox's pod name, whoever owns it.
 
-    The cache has only labelled pods; `live` also looks for the others.
+    The cache holds only pods with Sandkeeper's label. With `live`, the API server is asked too.
     """
     recorded = annotations(sandbox).get(keys.POD_NAME, name(sandbox))
     for pod_name in dict.fromkeys([recorded, name(sandbox)]):

@@ -3,6 +3,8 @@
 import dataclasses
 import time
 
+import structlog
+
 from sandkeeper.controller.activity.prober import Prober
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime import extend, steps
@@ -10,6 +12,7 @@ from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.controller.sandboxes import children
+from sandkeeper.controller.sandboxes.history import PodHistory
 from sandkeeper.kube.errors import unless_refused
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key
@@ -25,14 +28,16 @@ from sandkeeper.policies.objects import (
     is_deleting,
     name,
     owner,
+    uid,
 )
 from sandkeeper.policies.sandboxes import events
+from sandkeeper.policies.sandboxes.replacements import without_run
 from sandkeeper.policies.sandboxes.status import (
     Children,
     quiet_until,
     sandbox_status,
 )
-from sandkeeper.policies.states import is_suspended
+from sandkeeper.policies.states import is_suspended, ready_reason
 
 
 class SandboxReconciler:
@@ -43,38 +48,57 @@ class SandboxReconciler:
         workers = cluster.settings.sandbox_workers
         self.queue = Queue("sandbox", self._reconcile, cluster.scheduler, workers)
         self.prober = Prober(cluster, finished=self.queue.add)
+        self._history = PodHistory(cluster)
 
     async def _reconcile(self, key: Key) -> float | None:
         cluster = self._cluster
         sandbox = cluster.sandboxes.get(key)
+        if sandbox and (ref := owner(sandbox, "SandboxClaim")):
+            structlog.contextvars.bind_contextvars(claim=f"{key[0]}/{ref['name']}")
         if sandbox is None or is_deleting(sandbox):
             self.prober.forget(key)
             self._policies.observe(key, None)
             return None
         claim = cluster.claim_of(sandbox)
         unknown_claim = owner(sandbox, "SandboxClaim") and not claim and cluster.settings.extensions
-        # Any other finalizer can keep a deleted claim for ever, and deadlines must hold meanwhile.
+        # In a foreground deletion, the garbage collector is about to delete this Sandbox. Any other
+        # finalizer can hold a deleted claim for ever, so the Sandbox's deadlines must still be met.
         collected = (
             claim
             and is_deleting(claim)
             and "foregroundDeletion" in claim["metadata"].get("finalizers", ())
         )
-        # Each of these wakes the Sandbox when it changes.
+        # No retry is needed: the claim's next change, or the reservation's end, wakes the Sandbox.
         if unknown_claim or collected or self._available.is_reserved(key):
             return None
 
         sandbox = await extend.extend_sandbox(cluster, sandbox, claim)
         sandbox = await self._wake(sandbox, claim)
         expired = await steps.sandbox_has_expired(cluster, sandbox)
-        found = None if expired else await children.reconcile(cluster, sandbox)
+        if expired:
+            self._history.backoffs.pop(uid(sandbox), None)
+        elif is_suspended(sandbox):
+            sandbox = await self._end_run(sandbox)
+        found = None if expired else await children.reconcile(cluster, sandbox, self._history)
         if found:
             sandbox = await self._name_pod(sandbox, found)
             if later := quiet_until(sandbox, found, time.time()):
                 return later
         wake_at = await self._report_and_enforce(key, sandbox, claim, found)
         if found and found.needs_retry:
-            raise Retry(wake_at)
-        return wake_at
+            raise Retry(earliest(wake_at, found.recreate_at))
+        return earliest(wake_at, found.recreate_at if found else None)
+
+    async def _end_run(self, sandbox: Obj) -> Obj:
+        """Record a suspension before the pod is deleted.
+
+        After a quick resume or a crash, the missing pod would otherwise count as lost, and a
+        Sandbox that had succeeded would not start again.
+        """
+        with unless_refused():
+            status = without_run(sandbox.get("status", {}))
+            return await self._cluster.sandboxes.set_status(sandbox, status)
+        return sandbox
 
     async def _report_and_enforce(
         self, key: Key, before: Obj, claim: Obj | None, found: Children | None
@@ -90,14 +114,16 @@ class SandboxReconciler:
         unseen = not dig(before, "status", "conditions")
         timeline = sandbox_timeline(inputs, now, probed, unseen=unseen)
         if found is None and "ttl" not in timeline.status:
-            status, timeline.status = {"conditions": status["conditions"]}, {}
+            status, timeline.status = status | {"firstReadyTime": None}, {}
         sandbox = await cluster.sandboxes.set_status(before, compact(status) | timeline.status)
         self.prober.recorded(key, probed)
         self._policies.observe(key, timeline)
-        self._record_changes(before, sandbox, pod, timeline)
+        if sandbox is not before:
+            self._record_changes(before, sandbox, found, timeline)
 
         if keys.PAUSED_BY in annotations(sandbox) and not is_suspended(sandbox):
-            # Only now that status has the new run, or a crash could lose the resume.
+            # The mark is removed only after the status has recorded the new run. Otherwise a crash
+            # in between would lose the resume, and the Sandbox would be paused again at once.
             unmarked = {"metadata": {"annotations": {keys.PAUSED_BY: None}}}
             sandbox = await cluster.sandboxes.patch(sandbox, unmarked)
             cluster.events.record(sandbox, "Resumed", "Resumed, with a full new idle period")
@@ -129,11 +155,28 @@ class SandboxReconciler:
         return sandbox
 
     def _record_changes(
-        self, before: Obj, sandbox: Obj, pod: Obj | None, timeline: Timeline
+        self, before: Obj, sandbox: Obj, found: Children | None, timeline: Timeline
     ) -> None:
-        if sandbox is before:
-            return
-        if pod:
-            metrics.pod_started(before, sandbox, pod)
+        cluster = self._cluster
+        if found and found.pod:
+            metrics.pod_started(before, sandbox, found.pod)
         for reason, message in events.warnings(before, sandbox, timeline):
-            self._cluster.events.record(sandbox, reason, message, warning=True)
+            cluster.events.record(sandbox, reason, message, warning=True)
+        if replaced := events.replacement(before, sandbox):
+            for obj in filter(None, (sandbox, cluster.claim_of(sandbox))):
+                cluster.events.record(obj, "PodReplaced", replaced, warning=True)
+        if not cluster.settings.sandbox_events:
+            return
+        if found:
+            for reason, message, warns in events.lifecycle(
+                before, sandbox, pod_refused=found.pod_refused
+            ):
+                cluster.events.record(sandbox, reason, message, warning=warns)
+        elif ready_reason(before) != "SandboxExpired" and self._expires_in_place(sandbox):
+            cluster.events.record(sandbox, "SandboxExpired", "Sandbox has expired")
+
+    def _expires_in_place(self, sandbox: Obj) -> bool:
+        """Whether its expiry deletes nothing. An expiry that does is announced by that deletion."""
+        cluster = self._cluster
+        remains = cluster.pods_by_owner[uid(sandbox)] or cluster.services_by_owner[uid(sandbox)]
+        return not remains and sandbox["spec"].get("shutdownPolicy") != "Delete"

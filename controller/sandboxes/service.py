@@ -1,7 +1,6 @@
 """A Sandbox's headless Service."""
 
 from sandkeeper.controller.cluster import CachedCluster, hashed_name
-from sandkeeper.controller.sandboxes import ownership
 from sandkeeper.kube.resource import key_of
 from sandkeeper.policies.objects import Obj, name, owner, owns
 from sandkeeper.policies.sandboxes.manifests import (
@@ -23,7 +22,7 @@ async def ensure(cluster: CachedCluster, sandbox: Obj) -> Obj | None:
     if service is None:
         metadata = child_metadata(sandbox, name(sandbox))
         body = {"metadata": metadata, "spec": service_spec(sandbox, None, collides=collides)}
-        service = await ownership.create(cluster.services, body)
+        service = await cluster.services.create(body)
 
     metadata = owned_metadata(sandbox, service, "service")
     if not owns(sandbox, service) and (address := service["spec"].get("clusterIP")) != "None":

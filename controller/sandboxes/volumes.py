@@ -1,7 +1,6 @@
-"""A Sandbox's PersistentVolumeClaims. They are made once and never deleted by us."""
+"""A Sandbox's PersistentVolumeClaims. Only garbage collection ever deletes them."""
 
 from sandkeeper.controller.cluster import CachedCluster
-from sandkeeper.controller.sandboxes import ownership
 from sandkeeper.policies.objects import Obj, is_deleting, namespace
 from sandkeeper.policies.sandboxes.manifests import (
     claim_names,
@@ -15,7 +14,7 @@ async def ensure(cluster: CachedCluster, sandbox: Obj) -> None:
     for entry, pvc_name in zip(entries, claim_names(sandbox).values(), strict=True):
         pvc = cluster.volumes.get((namespace(sandbox), pvc_name))
         if pvc is None:
-            pvc = await ownership.create(cluster.volumes, new_volume(sandbox, entry, pvc_name))
+            pvc = await cluster.volumes.create(new_volume(sandbox, entry, pvc_name))
         owned = owned_metadata(sandbox, pvc, "PVC")
         if not is_deleting(pvc):
             await cluster.volumes.update(pvc, pvc | {"metadata": owned})

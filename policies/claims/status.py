@@ -1,17 +1,25 @@
 """What a claim's status says. Its reasons and messages are protocol."""
 
-from sandkeeper.policies import pods
-from sandkeeper.policies.claims.binding import carries_metadata
+from sandkeeper.policies import keys, pods
 from sandkeeper.policies.conditions import (
     FINAL_REASONS,
-    PERMANENT,
     Condition,
-    error_seen,
+    configuration_error,
     not_ready,
     stamped,
 )
 from sandkeeper.policies.lifetime.deadline import Deadline
-from sandkeeper.policies.objects import Obj, compact, condition, dig, is_deleting, is_true, name
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    compact,
+    condition,
+    dig,
+    is_deleting,
+    is_true,
+    name,
+    owner,
+)
 from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import format_time
 
@@ -25,8 +33,8 @@ def claim_ready(sandbox: Obj, pod: Obj | None) -> Condition:
     if ready.reason == "SandboxExpired":
         message = "Underlying Sandbox resource has expired independently of the Claim."
         return ready._replace(message=message)
-    if ready.message.startswith(error_seen(PERMANENT).message):
-        return not_ready("InvalidConfiguration", ready.message.partition(PERMANENT)[2])
+    if (error := configuration_error(sandbox)) is not None:
+        return not_ready("InvalidConfiguration", error)
     if ready.reason == "DependenciesNotReady" and (obstacle := _obstacle(pod)):
         return ready._replace(message=f"{ready.message}; {obstacle}")
     return ready
@@ -53,12 +61,32 @@ def claim_expired(claim: Obj, end: Deadline, *, foreign: bool) -> Condition:
     return not_ready("ClaimExpired", "Claim expired. Sandbox cleanup initiated.")
 
 
-def observed_ready(claim: Obj, sandbox: Obj | None, pod: Obj | None) -> Condition:
-    """The Ready condition of a claim that met no problem of its own."""
+def recorded_sandbox(claim: Obj) -> str:
+    """The name of the Sandbox that the claim had. A restore from a backup can lose its status."""
+    stamped_name = annotations(claim).get(keys.SANDBOX_NAME)
+    return dig(claim, "status", "sandbox", "name") or stamped_name or name(claim)
+
+
+def observed_ready(
+    claim: Obj, sandbox: Obj | None, pod: Obj | None, recorded: Obj | None = None
+) -> Condition:
+    """The Ready condition of a claim that met no problem of its own.
+
+    `recorded` is the Sandbox that has the name from `recorded_sandbox`, whoever owns it.
+    """
+    if sandbox is None and recorded and not owner(recorded) and not is_deleting(recorded):
+        # The two are never joined unasked: a tenant could forge a claim for another's Sandbox.
+        return not_ready(
+            "SandboxMissing",
+            f'Sandbox "{name(recorded)}" exists but has no owner, as after a restore from a '
+            "backup; `sandkeeper doctor` prints the command that joins it to this claim",
+        )
     if sandbox is None or is_deleting(sandbox):
         return not_ready("SandboxMissing", "Sandbox does not exist")
     ready = claim_ready(sandbox, pod)
-    if turns_ready(claim, ready) and not carries_metadata(pod, claim):
+    if turns_ready(claim, ready) and not pods.carries_metadata(
+        pod, claim["spec"].get("additionalPodMetadata", {})
+    ):
         return not_ready("DependenciesNotReady", "Pod does not carry additionalPodMetadata yet")
     return ready
 
@@ -75,9 +103,10 @@ def turns_final(claim: Obj, ready: Condition) -> bool:
 def claim_status(
     claim: Obj, sandbox: Obj | None, wanted: list[Condition | None], now: float, *, keep: bool
 ) -> Obj:
-    """The claim's status, apart from its clocks.
+    """The claim's status without its deadlines.
 
-    With `keep`, it goes on naming a Sandbox that is gone, as the record that the claim had one.
+    With `keep`, the status still names a Sandbox that is gone. That name shows that the claim was
+    bound, which stops it from getting a second, empty Sandbox.
     """
     stored = stamped(wanted, claim, now)
     ready_now = format_time(now) if stored[0]["status"] == "True" else None
@@ -85,11 +114,14 @@ def claim_status(
     binding = {
         "name": name(sandbox) if sandbox else bound,
         "podIPs": dig(sandbox, "status", "podIPs"),
+        "serviceFQDN": dig(sandbox, "status", "serviceFQDN"),
     }
     return compact(
         {
             "conditions": stored,
             "sandbox": compact(binding),
             "firstReadyTime": dig(claim, "status", "firstReadyTime", default=ready_now),
+            "podReplacements": dig(sandbox or claim, "status", "podReplacements"),
+            "containerRestarts": dig(sandbox, "status", "containerRestarts"),
         }
     )

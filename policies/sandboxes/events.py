@@ -1,10 +1,63 @@
-"""Which changes to a Sandbox's status deserve a Warning Event."""
+"""Which changes to a Sandbox's status deserve an Event."""
 
 from collections.abc import Iterator
 
 from sandkeeper.policies.lifetime.deadline import Timeline
 from sandkeeper.policies.objects import Obj, condition, dig
+from sandkeeper.policies.states import is_member
 from sandkeeper.policies.times import format_time
+
+_LOSSES = {
+    "EvictionByEvictionAPI": "was evicted, as by a drain",
+    "PreemptionByScheduler": "was preempted by a pod of higher priority",
+    "DeletionByTaintManager": "was deleted because its node is tainted or unreachable",
+    "DeletionByPodGC": "lost its node",
+    "Evicted": "was evicted by its node",
+    "OOMKilled": "ran out of memory",
+    "Failed": "failed",
+    "Deleted": "was deleted",
+}
+
+
+def lifecycle(before: Obj, after: Obj, *, pod_refused: bool) -> Iterator[tuple[str, str, bool]]:
+    """Yield agent-sandbox's Events for this change: a reason, a message and whether it warns.
+
+    A member gets only the warnings, or each claim would cost two more writes for its refill.
+    """
+
+    def entered(kind: str) -> Obj:
+        now, was = (condition(sandbox, kind) or {} for sandbox in (after, before))
+        return now if now.get("reason") != was.get("reason") else {}
+
+    ready, finished = entered("Ready"), entered("Finished")
+    if ready and pod_refused:
+        yield "SandboxPodCreateFailed", f"Failed to create Pod: {ready['message']}", True
+    if finished.get("reason") == "PodFailed":
+        yield (
+            "PodFailed",
+            (ready if ready.get("reason") == "PodFailed" else finished)["message"],
+            True,
+        )
+    if is_member(after):
+        return
+    if finished.get("reason") == "PodSucceeded":
+        yield "PodSucceeded", finished["message"], False
+    if ready.get("status") == "True":
+        yield "SandboxReady", "Sandbox is ready", False
+    if entered("Suspended").get("status") == "True":
+        yield "SandboxSuspended", "Sandbox is suspended", False
+
+
+def replacement(before: Obj, after: Obj) -> str | None:
+    """The message of the `PodReplaced` Event, if this change counts a replacement."""
+    was, now = (dig(sandbox, "status", "podReplacements") for sandbox in (before, after))
+    if not now or now == was:
+        return None
+    reason = now.get("lastReason")
+    return (
+        f"The pod {_LOSSES.get(reason, 'was lost')} ({reason}), and a new one replaces it. "
+        "Running processes, and files that were not on a volume, are gone"
+    )
 
 
 def warnings(before: Obj, after: Obj, timeline: Timeline) -> Iterator[tuple[str, str]]:

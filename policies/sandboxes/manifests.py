@@ -1,9 +1,8 @@
 """What a Sandbox's Pod, Service and volumes look like, and which existing ones it may take over."""
 
-import itertools
+from collections import Counter
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.conditions import PERMANENT
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -17,14 +16,15 @@ from sandkeeper.policies.objects import (
     owns,
     uid,
 )
+from sandkeeper.policies.sandboxes.pod_metadata import propagated
 
 
 class ChildError(Exception):
     """A child cannot be made as asked. It shows in the Sandbox's Ready condition."""
 
     def __init__(self, problem: str, *, permanent: bool = False) -> None:
-        """`permanent`: no retry can cure it. The stored message says so, and claims read that."""
-        super().__init__(PERMANENT + problem if permanent else problem)
+        """`permanent` means that no retry can help, so the reason is `InvalidConfiguration`."""
+        super().__init__(problem)
         self.permanent = permanent
 
 
@@ -42,7 +42,7 @@ def tracking_label(sandbox: Obj) -> dict[str, str]:
 
 
 def owned_metadata(sandbox: Obj, child: Obj, what: str) -> Obj:
-    """The child's metadata as the Sandbox's own. Raises ChildError if it may not have it."""
+    """The child's metadata with the Sandbox as owner. Raises ChildError if it is not adoptable."""
     tracked = tracking_label(sandbox)
     wanted = child["metadata"] | {"labels": labels(child) | tracked}
     if owns(sandbox, child):
@@ -73,41 +73,6 @@ def claim_names(sandbox: Obj) -> dict[str, str]:
     return {volume: f"{volume}-{name(sandbox)}" for volume in volumes}
 
 
-_LISTS = {"labels": keys.PROPAGATED_LABELS, "annotations": keys.PROPAGATED_ANNOTATIONS}
-
-
-def _marks(sandbox: Obj) -> dict[str, str | None]:
-    """The labels that are ours to set, or with None to take off."""
-    own, pooled = labels(sandbox), owner(sandbox, "SandboxWarmPool")
-    templated = pooled or owner(sandbox, "SandboxClaim")
-    template = annotations(sandbox).get(keys.TEMPLATE_REF)
-    return {
-        keys.NAME_HASH: keys.name_hash(name(sandbox)),
-        keys.SANDBOX_UID: uid(sandbox),
-        keys.POOL: own.get(keys.POOL) if pooled else None,
-        keys.TEMPLATE_REF_HASH: own.get(keys.TEMPLATE_REF_HASH) if templated else None,
-        keys.TEMPLATE_ID: keys.template_id(template) if templated and template else None,
-        keys.CREATED_BY: keys.creator(own[keys.CREATED_BY]) if keys.CREATED_BY in own else None,
-    }
-
-
-def propagated(sandbox: Obj, metadata: Obj) -> Obj:
-    """The pod's metadata with the template's. Only keys that we copied earlier are removed."""
-    lists = metadata.get("annotations", {})
-    parts, records = {}, {}
-    for part, list_key in _LISTS.items():
-        given = dig(sandbox, "spec", "podTemplate", "metadata", part, default={})
-        wanted = {key: value for key, value in given.items() if not keys.is_reserved(key)}
-        copied = lists.get(list_key, "").split(",")
-        parts[part] = {k: v for k, v in metadata.get(part, {}).items() if k not in copied} | wanted
-        if wanted or list_key in lists:
-            records[list_key] = ",".join(sorted(wanted))
-    marked = parts["labels"] | _marks(sandbox)
-    parts["labels"] = {key: value for key, value in marked.items() if value is not None}
-    parts["annotations"] |= records
-    return metadata | compact(parts)
-
-
 def new_volume(sandbox: Obj, entry: Obj, pvc_name: str) -> Obj:
     """The PersistentVolumeClaim for one entry of `volumeClaimTemplates`."""
     metadata = child_metadata(sandbox, pvc_name)
@@ -136,15 +101,22 @@ def service_ports(pod_spec: Obj) -> list[Obj]:
         for port in container.get("ports") or ():
             names = declared.setdefault((port["containerPort"], port.get("protocol") or "TCP"), [])
             names += filter(None, [port.get("name")])
-    # Declared names are given out first, so that a made-up one never displaces one.
+    # A Service's port names must be unique. Names from the pod spec are assigned first, so that a
+    # generated name such as `p-80-tcp` never takes one of them.
     chosen: dict[tuple[int, str], str] = {}
+    taken: set[str] = set()
     for pair, names in sorted(declared.items()):
-        if free := [given for given in names if given not in chosen.values()]:
-            chosen[pair] = free[0]
+        if free := next((given for given in names if given not in taken), None):
+            chosen[pair] = free
+            taken.add(free)
+    tries: Counter[str] = Counter()
     for pair in sorted(declared.keys() - chosen.keys()):
-        base = f"p-{pair[0]}-{pair[1].lower()}"
-        options = itertools.chain([base], (f"{base}-{n}" for n in itertools.count(2)))
-        chosen[pair] = next(option for option in options if option not in chosen.values())
+        base = option = f"p-{pair[0]}-{pair[1].lower()}"
+        while option in taken:
+            tries[base] += 1
+            option = f"{base}-{tries[base] + 1}"
+        chosen[pair] = option
+        taken.add(option)
     return [
         {"name": port_name, "port": number, "protocol": protocol, "targetPort": number}
         for (number, protocol), port_name in sorted(chosen.items())
@@ -152,7 +124,7 @@ def service_ports(pod_spec: Obj) -> list[Obj]:
 
 
 def service_spec(sandbox: Obj, service: Obj | None, *, collides: bool) -> Obj:
-    """`collides`: another Sandbox's name has the same hash, so the hash alone selects too much."""
+    """`collides` means that another Sandbox's name has the same hash, so the UID selects too."""
     selector = tracking_label(sandbox)
     if collides or dig(service, "spec", "selector", keys.SANDBOX_UID):
         selector[keys.SANDBOX_UID] = uid(sandbox)
@@ -162,6 +134,7 @@ def service_spec(sandbox: Obj, service: Obj | None, *, collides: bool) -> Obj:
         "ports": service_ports(sandbox["spec"]["podTemplate"]["spec"]),
     }
     if service and not service["spec"].get("selector"):
-        # With no selector it defaulted to both IP families, which few clusters allow with one.
+        # A headless Service without a selector defaults to both IP families. A single-stack cluster
+        # refuses to add a selector to it unless the policy changes too.
         spec["ipFamilyPolicy"] = "SingleStack"
     return compact(spec)

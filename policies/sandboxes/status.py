@@ -1,11 +1,13 @@
 """What a Sandbox's status says. Its reasons and messages are protocol."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.conditions import Condition, error_seen, not_ready, stamped
-from sandkeeper.policies.objects import Obj, condition, dig, is_deleting, is_true, name, namespace
+from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
 from sandkeeper.policies.sandboxes.manifests import ChildError
+from sandkeeper.policies.sandboxes.recreation import should_recreate
+from sandkeeper.policies.sandboxes.replacements import Loss, replacement_status, stays_succeeded
 from sandkeeper.policies.states import is_member, is_suspended
 from sandkeeper.policies.times import created, format_time
 
@@ -17,52 +19,78 @@ _FINISHED = {
 
 @dataclass
 class Children:
-    """What a pass found and did for a Sandbox."""
+    """What a reconcile found and did for a Sandbox."""
 
-    pod: Obj | None = None  # only one that it owns
+    pod: Obj | None = None  # set only if the Sandbox owns exactly one pod
     pod_count: int = 0
     foreign_pod: bool = False
-    pod_failed: bool = False  # the error is the pod's
+    pod_failed: bool = False  # reading or writing the pod met an error
+    pod_refused: bool = False  # the API server refused to create the pod
+    loss: Loss | None = None  # the Sandbox's latest pod to be deleted
+    recreate_at: float | None = None  # when the back-off after a failed pod ends
     service: Obj | None = None
     error: ChildError | None = None
 
     @property
     def needs_retry(self) -> bool:
-        """Whether it met an obstacle that may go unannounced: a foreign pod is not watched."""
+        """Whether the obstacle can go away with no watch event, as a quota or a foreign pod can."""
         if self.error:
             return not self.error.permanent
         return self.foreign_pod and not self.pod
 
 
 def sandbox_status(sandbox: Obj, found: Children | None, cluster_domain: str, now: float) -> Obj:
-    """Its status, apart from the clocks. `found` is None once `shutdownTime` has passed."""
+    """The status without its deadlines. `found` is None once `shutdownTime` has passed."""
     first_ready = dig(sandbox, "status", "firstReadyTime")
     if found is None:
         stored = stamped(expired_conditions(sandbox), sandbox, now)
-        return {"conditions": stored, "firstReadyTime": first_ready}
+        replacements = dig(sandbox, "status", "podReplacements")
+        return {
+            "conditions": stored,
+            "firstReadyTime": first_ready,
+            "podReplacements": replacements,
+        }
     stored = stamped(sandbox_conditions(sandbox, found), sandbox, now)
     seen = found.pod or found.foreign_pod or dig(sandbox, "status", "selector")
     domain = f"{namespace(sandbox)}.svc.{cluster_domain}"
-    ready = stored[0]["status"] == "True"
+    ready, pod = stored[0]["status"] == "True", _shown_pod(sandbox, found)
     return {
         "conditions": stored,
         "firstReadyTime": first_ready or (format_time(now) if ready else None),
         "selector": f"{keys.NAME_HASH}={keys.name_hash(name(sandbox))}" if seen else None,
-        "podIPs": pods.addresses(found.pod),
-        "nodeName": dig(found.pod, "spec", "nodeName"),
+        "podIPs": pods.addresses(pod),
+        "nodeName": dig(pod, "spec", "nodeName"),
         "service": found.service and name(found.service),
         "serviceFQDN": found.service and f"{name(found.service)}.{domain}",
+        "containerRestarts": None if is_member(sandbox) else pods.container_restarts(pod),
+        **replacement_status(sandbox, found.pod, found.loss, now),
     }
 
 
+def _shown_pod(sandbox: Obj, children: Children) -> Obj | None:
+    """A failed pod that is being replaced never shows, because clients give up on `PodFailed`."""
+    return None if should_recreate(sandbox, children.pod) else children.pod
+
+
 def sandbox_conditions(sandbox: Obj, children: Children) -> list[Condition | None]:
-    pod = children.pod
-    finished = None
-    # A pod that is being removed exits because of that, which says nothing about its work.
-    if pod and pods.is_finished(pod) and not is_deleting(pod) and not is_suspended(sandbox):
-        finished = Condition("Finished", "True", *_FINISHED[pods.phase(pod)])
+    children = replace(children, pod=_shown_pod(sandbox, children))
+    finished = _finished(sandbox, children)
     ready = _ready(sandbox, children, finished)
     return [ready, _suspended(sandbox, children), _scheduled(children), finished]
+
+
+def _finished(sandbox: Obj, children: Children) -> Condition | None:
+    """A pod that exits because it is being deleted has not finished, whatever its phase.
+
+    `Finished` starts a claim's `ttlSecondsAfterFinished`. If a drain could set it, the drain would
+    delete a live sandbox and its volumes.
+    """
+    pod, outcome = children.pod, None
+    if stays_succeeded(sandbox, pod, children.loss):
+        outcome = "Succeeded"
+    elif pod and not pods.is_terminating(pod) and not is_suspended(sandbox):
+        outcome = pods.outcome(pod)
+    return Condition("Finished", "True", *_FINISHED[outcome]) if outcome else None
 
 
 def expired_conditions(sandbox: Obj) -> list[Condition | None]:
@@ -78,15 +106,24 @@ def _ready(sandbox: Obj, children: Children, finished: Condition | None) -> Cond
             f"multiple Pods ({children.pod_count}) are controlled by this Sandbox; "
             "refusing to choose or create a Pod",
         )
+    if children.error and children.error.permanent:
+        return not_ready("InvalidConfiguration", str(children.error))
     if children.error:
         return error_seen(children.error)
     if is_suspended(sandbox):
         state = "suspending" if pod or children.foreign_pod else "suspended"
         return not_ready("SandboxSuspended", f"Sandbox is {state}")
     if finished:
-        return not_ready(finished.reason, finished.message)
+        cause = pods.stop_cause(pod) if pod and finished.reason == "PodFailed" else None
+        return not_ready(
+            finished.reason, ": ".join(filter(None, [finished.message, *(cause or ())]))
+        )
+    if pod and pods.is_terminating(pod):
+        return not_ready("PodTerminating", "Pod is terminating")
 
     ready, message = pods.is_ready(pod), _pod_message(pod)
+    if not ready and (problem := pods.container_problem(pod)):
+        message += f"; {problem.message}"
     if children.service:
         message += "; Service Exists"
     elif sandbox["spec"].get("service"):
@@ -101,7 +138,7 @@ def _pod_message(pod: Obj | None) -> str:
         return "Pod does not exist"
     if pods.phase(pod) != "Running":
         return f"Pod exists with phase: {pods.phase(pod)}"
-    if is_deleting(pod) or not is_true(pod, "Ready"):
+    if not is_true(pod, "Ready"):
         return "Pod is Running but not Ready"
     return "Pod is Ready" if pods.addresses(pod) else "Pod is Ready but has no podIPs yet"
 
@@ -130,6 +167,8 @@ def _scheduled(children: Children) -> Condition | None:
         message = "Pod state is unknown. Pod scheduling cannot be determined"
     elif children.pod is None:
         return None
+    elif pods.is_terminating(children.pod) and not dig(children.pod, "spec", "nodeName"):
+        return Condition("PodScheduled", "False", "PodTerminating", "Pod is terminating")
     elif stored := condition(children.pod, "PodScheduled"):
         copied = Condition.of(stored)
         default = "PodScheduled" if copied.status == "True" else "PodSchedulingUnknown"
@@ -143,12 +182,15 @@ _QUIET_SECONDS = 3
 
 
 def quiet_until(sandbox: Obj, found: Children, now: float) -> float | None:
-    """Until when a new member's status may wait, so that a quick start costs one write of it."""
+    """Until when a new member's first status can be put off.
+
+    Most pods start within seconds. Skipping the Pending status saves one write for each member.
+    """
     pod = found.pod
     if "status" in sandbox or not is_member(sandbox) or not pod or found.error:
         return None
     held_up = pods.is_unscheduled(pod) or pods.is_finished(pod)
-    # With an IP it can be adopted, Ready or not.
+    # A claim can adopt a member once its status has an IP, so that status is never put off.
     if held_up or pods.addresses(pod) or abs(now - created(pod)) >= _QUIET_SECONDS:
         return None
     return created(pod) + _QUIET_SECONDS

@@ -76,6 +76,7 @@ status:
         serviceFQDN: {description: The DNS name of the Sandbox's Service., type: string}
     firstReadyTime: {$ref: firstReadyTime}
     podReplacements: {$ref: podReplacements}
+    containerRestarts: {$ref: containerRestarts}
     expiryTime: {$ref: expiryTime, description: "The earliest TTL that applies, its Sandbox's included."}
     ttl: {$ref: effectiveTTL}
     ttlClock: {$ref: ttlClock}

@@ -58,7 +58,7 @@ podTemplate:
       $ref: podMetadata
       description: Kept in step on the live pod. Keys under agents.x-k8s.io/ are skipped.
     spec:
-      # A full PodSpec schema would double the API server's work for each write.
+      # The pod spec is stored unchecked. A full PodSpec schema would double the API server's work for each write.
       description: A Kubernetes PodSpec (`kubectl explain pod.spec`). Edits reach only the next pod.
       type: object
       x-kubernetes-preserve-unknown-fields: true
@@ -390,4 +390,17 @@ podReplacements:
   properties:
     count: {$ref: count, description: How many pods were replaced.}
     lastTime: {$ref: time, description: When the latest replacement was made.}
-    lastReason: {description: "Why the latest pod was lost, as far as that is known.", type: string}
+    lastReason:
+      description: >-
+        Why the latest pod was lost: Kubernetes' reason, such as `EvictionByEvictionAPI`, `Evicted` or
+        `OOMKilled`, or else `Failed`, `Deleted` or `Unknown`.
+      type: string
+
+containerRestarts:
+  description: Restarts of containers within the present pod, as after a kill for memory. Absent if none.
+  type: object
+  properties:
+    count: {$ref: count, description: "How many restarts there were, of all containers together."}
+    container: {description: The container that restarted last., type: string}
+    lastTime: {$ref: time, description: When that container exited.}
+    lastReason: {description: "Why it exited, such as `OOMKilled` or `Error`.", type: string}

@@ -5,7 +5,7 @@ description: One pod with a stable name, and optionally volumes and a Service.
 retiredVersions: [v1alpha1]
 subresources:
   status: {}
-# A column of type date shows an age, and <invalid> for the future: deadlines are strings.
+# kubectl shows a `date` column as an age, and a future date as <invalid>, so deadlines are strings.
 columns:
   - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
   - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
@@ -53,7 +53,8 @@ spec:
 status:
   description: What the controller has seen and decided.
   type: object
-  # One writer owns all of it. Tracking each field would make the object a sixth larger.
+  # Only the controller writes the status, so it is atomic. An entry in managedFields for each of its
+  # fields would make the object a sixth larger.
   x-kubernetes-map-type: atomic
   properties:
     conditions: {$ref: conditions, description: "`Ready`, `Suspended`, `PodScheduled` and `Finished`."}
@@ -63,7 +64,10 @@ status:
     podIPs: {$ref: podIPs}
     nodeName: {description: The pod's node., type: string}
     firstReadyTime: {$ref: firstReadyTime}
+    podUID: {description: "The pod that has started, until it is replaced or the Sandbox is suspended.", type: string}
+    podLossReason: {description: "Why that pod was lost, while it has no replacement yet.", type: string}
     podReplacements: {$ref: podReplacements}
+    containerRestarts: {$ref: containerRestarts}
     claimedTime: {$ref: time, description: When a claim bound it. Written once.}
     expiryTime: {$ref: expiryTime}
     ttl: {$ref: effectiveTTL}

@@ -111,6 +111,7 @@ def test_pod_metadata_is_kept_in_step_and_only_our_own_keys_are_removed(api):
         "note": "1",
         A + "propagated-labels": "a,b",
         A + "propagated-annotations": "note",
+        "sandkeeper.io/propagated-digests": "83dcefb7",
     }
 
     # As an injector would: labels of its own, and a spec that differs from the template's.

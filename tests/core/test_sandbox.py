@@ -33,6 +33,7 @@ def test_a_plain_sandbox_has_one_pod_and_exactly_this_status(api):
         "selector": A + "sandbox-name-hash=374de8f5",
         "podIPs": [its_pod["status"]["podIP"]],
         "nodeName": its_pod["spec"]["nodeName"],
+        "podUID": uid(its_pod),
     }
     first_ready = next(state for state in seen.states() if is_true(state, "Ready"))
     assert annotations(first_ready)[A + "pod-name"] == "my-sandbox"
@@ -191,5 +192,5 @@ def test_a_malformed_sandbox_says_so_and_stops_no_other(api):
 
     api.wait_ready("Sandbox", "sound")
     for name in "abc":
-        reported = api.wait_reason("Sandbox", name, "ReconcilerError")
-        assert said(reported)[2].startswith("Error seen: invalid configuration: ")
+        reported = api.wait_reason("Sandbox", name, "InvalidConfiguration")
+        assert not said(reported)[2].startswith("Error seen")

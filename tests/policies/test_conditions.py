@@ -5,6 +5,7 @@ import pytest
 from sandkeeper.policies import conditions
 from sandkeeper.policies.claims.status import claim_ready
 from sandkeeper.policies.conditions import PERMANENT, not_ready
+from sandkeeper.policies.sandboxes.manifests import ChildError
 from sandkeeper.policies.sandboxes.status import Children, sandbox_conditions
 from tests.support.builders import sandbox
 
@@ -14,7 +15,10 @@ SUSPENDED = {"operatingMode": "Suspended"}
 
 
 def pod(*, going=False, **status):
-    return {"metadata": {"deletionTimestamp": "x"} if going else {}, "status": UP | status}
+    return {
+        "metadata": {"uid": "pod"} | ({"deletionTimestamp": "x"} if going else {}),
+        "status": UP | status,
+    }
 
 
 def scheduled(status, **more):
@@ -43,10 +47,10 @@ def row(type, spec, **children):
         (
             {},
             {"pod": pod(going=True)},
-            "False | DependenciesNotReady | Pod is Running but not Ready",
+            "False | PodTerminating | Pod is terminating",
         ),
         ({}, {"pod": pod(phase="Failed"), "service": {"a": 1}}, "False | PodFailed | Pod failed"),
-        (SUSPENDED, {"error": "x"}, "False | ReconcilerError | Error seen: x"),
+        (SUSPENDED, {"error": ChildError("x")}, "False | ReconcilerError | Error seen: x"),
         (
             SUSPENDED,
             {"pod": pod(phase="Failed")},
@@ -59,7 +63,7 @@ def test_ready(spec, children, expected):
 
 
 def test_several_pods_come_before_an_error():
-    assert "MultiplePods" in row("Ready", {}, pod_count=2, error="x")
+    assert "MultiplePods" in row("Ready", {}, pod_count=2, error=ChildError("x"))
 
 
 def test_a_suspension_is_not_confirmed_while_the_pod_is_unknown():
