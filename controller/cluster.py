@@ -12,6 +12,7 @@ from sandkeeper.controller.trim import (
 )
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.events import Events
+from sandkeeper.kube.recent import Recent
 from sandkeeper.kube.resource import Resource, key_of
 from sandkeeper.kube.scheduler import Scheduler
 from sandkeeper.kube.store import Store
@@ -19,7 +20,17 @@ from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
-from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, owner, owns, uid
+from sandkeeper.policies.objects import (
+    Obj,
+    dig,
+    is_deleting,
+    labels,
+    name,
+    namespace,
+    owner,
+    owns,
+    uid,
+)
 from sandkeeper.policies.pools.template import TemplateRevision
 
 _EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1"
@@ -45,7 +56,8 @@ class CachedCluster:
         self.events = Events(client, self.scheduler, "sandkeeper")
 
         self.sandboxes = Store(client, SANDBOXES)
-        # Or in a burst, a claim with its Sandbox would wait for those that have none yet.
+        # Send claim status writes ahead of other requests. In a burst, a claim that already has its
+        # Sandbox would otherwise queue behind claims that are still being bound.
         self.claims = Store(client, CLAIMS, status_first=True)
         self.pools = Store(client, POOLS)
         self.templates = Store(client, TEMPLATES)
@@ -83,8 +95,14 @@ class CachedCluster:
 
         # The UIDs of Sandboxes whose pod was stopped at a deadline that could not delete them.
         self.stopped: set[str] = set()
+        self.announced = Recent()  # the deadlines that have been met
         self._revisions: dict[str, TemplateRevision] = {}
         self.templates.listeners.append(self._forget_revision)
+
+    def is_terminating(self, where: str) -> bool:
+        """Whether this namespace is being deleted. Nothing can then be created in it."""
+        found = self.namespaces.get(("", where))
+        return bool(found and is_deleting(found))
 
     def pod_of(self, sandbox: Obj) -> Obj | None:
         return next(iter(self.pods_by_owner[uid(sandbox)]), None)

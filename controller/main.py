@@ -14,6 +14,7 @@ import uvloop
 from sandkeeper.controller.manager import lead
 from sandkeeper.controller.server import serve
 from sandkeeper.controller.settings import Settings
+from sandkeeper.controller.sync import SyncState
 from sandkeeper.kube.lease import Lease
 from sandkeeper.policies.keys import LEASE
 
@@ -32,7 +33,8 @@ def run(settings: Settings, log_level: str) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(log_level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    # The cache is large and has no cycles. By default, a claim would often wait for a scan of it.
+    # Collect garbage seldom. The cache is large and has no cycles, and with the default settings a
+    # claim would often wait while the collector scans it.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     uvloop.run(_run(settings))
@@ -42,36 +44,47 @@ async def _run(settings: Settings) -> None:
     stopping, stopped = asyncio.Event(), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    lease = None
+    lease, sync = None, SyncState()
     if settings.lease_namespace:
         lease = Lease(settings.kubeconfig, (settings.lease_namespace, LEASE))
 
     async with AsyncExitStack() as servers:
-        await serve(servers, settings, is_ready=lambda: lease is None or lease.reachable)
+        await serve(
+            servers,
+            settings,
+            is_ready=lambda: (lease is None or lease.reachable) and sync.is_ready(),
+        )
         # If the lease's thread dies, the group ends, and the process with it.
         async with asyncio.TaskGroup() as tasks:
             if lease:
                 tasks.create_task(asyncio.to_thread(lease.run, stopped.is_set))
             leading = tasks.create_task(
-                _lead_in_terms(settings, lambda: lease.term if lease else 1)
+                _lead_in_terms(settings, sync, lambda: lease.term if lease else 1)
             )
             try:
                 await stopping.wait()
                 leading.cancel()
                 await asyncio.wait([leading])
             finally:
-                stopped.set()  # only now may the lease pass on
+                stopped.set()  # the Lease may pass on only once we have stopped writing
 
 
-async def _lead_in_terms(settings: Settings, current_term: Callable[[], int | None]) -> None:
+async def _lead_in_terms(
+    settings: Settings, sync: SyncState, current_term: Callable[[], int | None]
+) -> None:
     while True:
         if term := current_term():
-            await _lead_once(settings, lambda term=term: current_term() == term)  # type: ignore[misc]
+            await _lead_once(settings, sync, lambda term=term: current_term() == term)  # type: ignore[misc]
+        else:
+            sync.following(())
         await asyncio.sleep(0.1)
 
 
-async def _lead_once(settings: Settings, still_leading: Callable[[], bool]) -> None:
-    task = asyncio.create_task(lead(settings, still_leading))
+async def _lead_once(
+    settings: Settings, sync: SyncState, still_leading: Callable[[], bool]
+) -> None:
+    sync.starting()
+    task = asyncio.create_task(lead(settings, sync, still_leading))
     try:
         while still_leading() and not task.done():
             await asyncio.wait([task], timeout=0.5)

@@ -1,4 +1,4 @@
-"""One spell as the leader: fresh caches from a consistent LIST, then the reconcilers."""
+"""The leader fills new caches from a consistent LIST, then starts the reconcilers."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from sandkeeper.controller.cluster import CONFIG_MAPS, CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics.collector import MetricsCollector
 from sandkeeper.controller.settings import Settings
+from sandkeeper.controller.sync import SyncState
 from sandkeeper.controller.triggers import Reconcilers
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import NotFound
@@ -19,7 +20,7 @@ from sandkeeper.policies.objects import dig
 log = structlog.get_logger()
 
 
-async def lead(settings: Settings, may_write: Callable[[], bool]) -> None:
+async def lead(settings: Settings, sync: SyncState, may_write: Callable[[], bool]) -> None:
     """Run until cancelled. If any part fails, all of it stops, so that none is silently missing."""
     async with Client(
         settings.kubeconfig,
@@ -39,6 +40,7 @@ async def lead(settings: Settings, may_write: Callable[[], bool]) -> None:
                     tasks.create_task(watch.run())
                 for watch in cluster.watches:
                     await watch.synced.wait()
+                sync.following(cluster.watches)
                 cluster.scheduler.start()
                 tasks.create_task(collector.keep_sweeping())
                 metrics.LEADER.set(1)

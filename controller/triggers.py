@@ -1,4 +1,4 @@
-"""The reconcilers, and which change wakes which. Nothing polls, and nothing wakes in vain."""
+"""Creates the reconcilers, and says which change in the cluster wakes which of them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,13 +7,17 @@ from sandkeeper.controller import priorities
 from sandkeeper.controller.claims.binder import Binder
 from sandkeeper.controller.claims.reconciler import ClaimReconciler
 from sandkeeper.controller.cluster import CachedCluster, hashed_name
+from sandkeeper.controller.lifetime.overdue import OverdueReconciler
 from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
 from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.controller.pools.reconciler import PoolReconciler
 from sandkeeper.controller.pools.templates import TemplateReconciler
 from sandkeeper.controller.sandboxes.orphans import OrphanReconciler
 from sandkeeper.controller.sandboxes.reconciler import SandboxReconciler
+from sandkeeper.kube.errors import ApiError
+from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.scheduler import Priority
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
@@ -29,13 +33,28 @@ class Reconcilers:
         self._claims = ClaimReconciler(cluster, self._binder)
         self._pools = PoolReconciler(cluster)
         self._templates = TemplateReconciler(cluster)
-        everyone = (self.sandboxes, self._claims, self._pools, self._templates, self._policies)
+        self._overdue = OverdueReconciler(cluster, self.sandboxes.queue, self._claims.queue)
+        everyone = (
+            self._overdue,
+            self.sandboxes,
+            self._claims,
+            self._pools,
+            self._templates,
+            self._policies,
+        )
         self.queues = [reconciler.queue for reconciler in everyone] + [cluster.events.queue]
         self.queues.append(OrphanReconciler(cluster).queue)
 
         self._claims.queue.priority_of = partial(priorities.of_claim, cluster)
         self.sandboxes.queue.priority_of = partial(priorities.of_sandbox, cluster, self._available)
         self._templates.queue.priority_of = priorities.of_template
+        self._overdue.queue.priority_of = lambda key: Priority.DEADLINE
+        cluster.events.skips = cluster.is_terminating
+        self._serve(cluster.sandboxes, self.sandboxes.queue)
+        self._serve(cluster.claims, self._claims.queue)
+        self._serve(cluster.pools, self._pools.queue)
+        self._serve(cluster.templates, self._templates.queue)
+        self._serve(cluster.sandbox_policies, self._policies.queue)
 
         self._available.on_available = self._member_available
         self._available.on_release = self._wake_sandbox
@@ -51,9 +70,31 @@ class Reconcilers:
         _listen(cluster.sandbox_policies, self._policy_changed)
         _listen(cluster.namespaces, self._namespace_changed)
 
+    def _serve(self, store: Store, queue: Queue) -> None:
+        """Have the queue leave terminating namespaces alone, and report failures on the object."""
+        cluster = self._cluster
+
+        def report(key: Key, error: Exception) -> None:
+            if obj := store.get(key):
+                # The text of an unexpected error may quote a secret. The log has it.
+                cause = (
+                    error
+                    if isinstance(error, ApiError)
+                    else f"{type(error).__name__}; see the controller's log"
+                )
+                cluster.events.record(
+                    obj, "ReconcileFailed", f"Cannot be served: {cause}", warning=True
+                )
+
+        # The reconcile of an object that is gone still runs, to drop what is remembered of it.
+        queue.skips = lambda key: cluster.is_terminating(key[0]) and bool(store.get(key))
+        queue.on_failure = report
+
     def _wake_sandbox(self, key: Key) -> None:
         sandbox = self._cluster.sandboxes.get(key)
-        # An adopted pod is evictable until its Sandbox's next pass.
+        if sandbox:
+            self._overdue.check_soon(sandbox)
+        # A Sandbox that was just adopted goes first, since its pod stays evictable until then.
         claimed = sandbox and owner(sandbox, "SandboxClaim")
         adopted = bool(claimed and not dig(sandbox, "status", "claimedTime"))
         self.sandboxes.queue.add(key, first=adopted)

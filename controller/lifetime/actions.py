@@ -1,8 +1,8 @@
-"""Carries out deadlines. This is the only code that ends or pauses a sandbox that is in use.
+"""Carries out deadlines. Only this and `overdue` end or pause a sandbox that is in use.
 
 The cache only suggests. Whatever a deadline depends on is either read live and found unchanged, or
 is the object written, under a precondition on the version that was judged. Any difference raises
-Conflict, and the next pass judges again.
+Conflict, and the next reconcile decides again.
 """
 
 import asyncio
@@ -12,11 +12,12 @@ import structlog
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.kube.client import Client
 from sandkeeper.kube.resource import key_of
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, propagation
-from sandkeeper.policies.objects import Obj, dig, is_deleting, owns, uid
+from sandkeeper.policies.objects import Obj, dig, is_deleting, owner, owns, uid
 from sandkeeper.policies.times import format_time, read_time
 
 log = structlog.get_logger()
@@ -28,7 +29,12 @@ async def wait_for_server(store: Store, obj: Obj, at: float) -> float | None:
     date, received = store.client.server_time()
     if date < at or time.time() - received > 5:
         await store.require_unchanged(obj)
-        date, received = store.client.server_time()
+    return wait_for_clock(store.client, at)
+
+
+def wait_for_clock(client: Client, at: float) -> float | None:
+    """The same, by the API server's last reply."""
+    date, received = client.server_time()
     metrics.CLOCK_SKEW.set(received - date)
     if abs(received - date) > _LARGEST_SKEW + 1:  # Date drops its fraction
         log.warning("deletions wait: our clock is off", ahead_by_seconds=round(received - date))
@@ -50,7 +56,7 @@ async def end_sandbox(
         return await _strip(cluster, sandbox, deadline)
     if later := await wait_for_server(cluster.sandboxes, sandbox, deadline.at):
         return later
-    await _confirm_grounds(cluster, inputs, deadline)
+    await check_policies(cluster, inputs, deadline)
     if deadline.proven_until is not None and deadline.proven_until < time.time():
         return time.time()  # the reads took so long that the user may be back
 
@@ -71,13 +77,14 @@ async def end_sandbox(
     else:
         await cluster.sandboxes.delete(sandbox, propagation(deadline, sandbox))
     told = [sandbox, claim] if claim else [sandbox]
-    _announce(cluster, told, deadline, dig(sandbox, "status", "activity", "lastActivity"))
+    announce(cluster, told, deadline, dig(sandbox, "status", "activity", "lastActivity"))
     return None
 
 
-async def _confirm_grounds(
+async def check_policies(
     cluster: CachedCluster, inputs: DeadlineInputs, deadline: Deadline
 ) -> None:
+    """Raise Conflict if a policy, the namespace or the pod behind the deadline has changed."""
     sources = {deadline.source}
     if deadline.cause == "Idle":  # any of them may have lent its probe
         held = dig(inputs.sandbox, "status", "policies", default=())
@@ -105,7 +112,7 @@ async def _strip(cluster: CachedCluster, sandbox: Obj, deadline: Deadline) -> fl
         await cluster.services.delete(service)
     for pod in running:
         await cluster.pods.delete(pod)
-    _announce(cluster, [sandbox], deadline)
+    announce(cluster, [sandbox], deadline)
     return None
 
 
@@ -124,17 +131,24 @@ async def end_claim(
         if sandbox and deadline.cause == "Finished":
             await cluster.sandboxes.require_unchanged(sandbox)
         await cluster.claims.delete(claim, propagation(deadline, claim, sandbox))
-    _announce(cluster, [claim], deadline)
+    announce(cluster, [claim], deadline)
     return None
 
 
-def _announce(
+def announce(
     cluster: CachedCluster, told: list[Obj], deadline: Deadline, idle_since: str | None = None
 ) -> None:
+    """Count the deadline, log it and record its Events, once however many paths meet it."""
+    if not cluster.announced.is_new([(uid(obj), deadline.at, deadline.action) for obj in told]):
+        return
     at, paused = format_time(deadline.at), deadline.action == "Pause"
     namespace, name = key_of(told[0])
     metrics.ended(namespace, deadline)
-    log.info("deadline met", kind=told[0]["kind"], object=f"{namespace}/{name}", **vars(deadline))
+    claim = (
+        name if told[0]["kind"] == "SandboxClaim" else dig(owner(told[0], "SandboxClaim"), "name")
+    )
+    named = {"kind": told[0]["kind"], "object": f"{namespace}/{name}"}
+    log.info("deadline met", **named, claim=claim and f"{namespace}/{claim}", **vars(deadline))
     if deadline.cause == "Idle":
         reason = "Paused" if paused else "DeletedIdle"
         message = (

@@ -1,7 +1,7 @@
 """The `extend-by` annotation: one write sets the new deadline and takes the request off.
 
 A claim and its Sandbox can both be asked at once, and each answer depends on the other object. So
-each side reads the other live, and while the claim has a request, its pass takes both in turn.
+each side reads the other live. While the claim has a request, its reconcile applies both in turn.
 """
 
 import time
@@ -16,10 +16,14 @@ from sandkeeper.policies.times import format_time
 
 async def extend_sandbox(cluster: CachedCluster, sandbox: Obj, claim: Obj | None) -> Obj:
     if keys.EXTEND_BY not in annotations(sandbox):
+        if claim and ttl.is_outlasted(sandbox, claim, time.time()):
+            # Take the old extension off, or it would end the Sandbox if the claim lost its `ttl`.
+            await cluster.claims.require_unchanged(claim)
+            return await cluster.sandboxes.patch(sandbox, ttl.without_extension(sandbox))
         return sandbox
     if claim:
         if keys.EXTEND_BY in annotations(claim) and not is_deleting(claim):
-            return sandbox  # the change to the claim wakes it
+            return sandbox  # the claim's reconcile applies this request first
         await cluster.claims.require_unchanged(claim)
     return await _settle_sandbox(cluster, sandbox, claim)
 
@@ -34,7 +38,7 @@ async def extend_claim(cluster: CachedCluster, claim: Obj, sandbox: Obj | None) 
             sandbox = await _settle_sandbox(cluster, sandbox, claim)
         behind = not conditions.readiness(sandbox) and not is_deleting(sandbox)
         if behind and "ttl" not in claim["spec"]:
-            return claim  # it extends the Sandbox's expiry, and the new one wakes it
+            return claim  # wait for the Sandbox's status, whose expiry is what gets extended
         target = await _pass_on(cluster, claim, sandbox, target)
     return await _settle(cluster, cluster.claims, claim, target)
 
@@ -44,17 +48,19 @@ async def _settle_sandbox(cluster: CachedCluster, sandbox: Obj, claim: Obj | Non
 
 
 async def _pass_on(cluster: CachedCluster, claim: Obj, sandbox: Obj, target: float) -> float:
-    """The claim's ttl stops a template's timer, but not one that somebody gave the Sandbox."""
+    """Extend the Sandbox too if it has a timer of its own, which the claim's would not stop."""
     timer, _ = ttl.own_timer(sandbox, time.time(), claim)
     if not (timer and timer.source == "Spec" and timer.at):
         return target
-    # The write to the claim comes second and may be repeated. It moves the generation on.
+    # The write to the claim comes second. If it fails, this runs again, and must not extend twice.
+    # The claim's generation identifies the request, because that write raises it.
     request = f"{claim['metadata']['generation']}:{annotations(claim)[keys.EXTEND_BY]}"
     if annotations(sandbox).get(keys.EXTENDED_FOR) == request:
         return timer.at
     if timer.at < target:
-        noted = {"metadata": {"annotations": {keys.EXTENDED_FOR: request}}}
-        await cluster.sandboxes.patch(sandbox, noted | _shutdown_at(target))
+        await cluster.sandboxes.patch(
+            sandbox, ttl.extension(sandbox, target, {keys.EXTENDED_FOR: request})
+        )
     return target
 
 
@@ -65,18 +71,14 @@ def _target(obj: Obj, claim: Obj | None) -> float | ValueError:
         return error
 
 
-def _shutdown_at(target: float) -> Obj:
-    return {"spec": {"ttl": {"shutdownAt": format_time(target)}}}
-
-
 async def _settle(
     cluster: CachedCluster, store: Store, obj: Obj, target: float | ValueError
 ) -> Obj:
-    taken_off = {"metadata": {"annotations": {keys.EXTEND_BY: None}}}
+    taken_off = {keys.EXTEND_BY: None}
     if isinstance(target, ValueError):
-        obj = await store.patch(obj, taken_off)
+        obj = await store.patch(obj, {"metadata": {"annotations": taken_off}})
         cluster.events.record(obj, "ExtensionRefused", f"{keys.EXTEND_BY}: {target}", warning=True)
     else:
-        obj = await store.patch(obj, taken_off | _shutdown_at(target))
+        obj = await store.patch(obj, ttl.extension(obj, target, taken_off))
         cluster.events.record(obj, "Extended", f"Extended until {format_time(target)}")
     return obj

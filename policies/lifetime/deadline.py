@@ -29,6 +29,7 @@ class Deadline:
     audit: bool = False  # only reported
     graced_from: float | None = None  # when it would be, but for a policy's grace
     confirmed: bool = True  # False while it waits for a probe or an extension
+    firm: bool = False  # a policy's `maxSeconds`, which no edit by a tenant can move
     proven_until: float | None = None  # when the probe that confirmed it is too old
 
     @property

@@ -1,5 +1,6 @@
 """When activity rules pause or delete an idle Sandbox."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -63,7 +64,7 @@ def add_idle_deadlines(
         clock = on_heartbeats(clock, now)
     # A policy that lends its probe lets other lists act, so its mode and grace cover them too.
     lender = next((c for c in limits if c.policy["spec"].get("activityProbe") is probe), None)
-    found = []
+    idle = []
     for deadline, idle_seconds in _idle_deadlines(inputs, limits, clock):
         if lender:
             deadline = graced(
@@ -76,13 +77,14 @@ def add_idle_deadlines(
         elif not is_suspended(sandbox):
             until = proven_until(clock, deadline.at)
             deadline = replace(deadline, confirmed=now <= until, proven_until=until)
-        found.append(deadline)
+        idle.append((deadline, idle_seconds))
+    found = _after_pause(idle)
     timeline.deadlines += found
     shown = {"rules": _rule_status(found), "message": "; ".join(faults)}
     timeline.status["activity"] = clock | compact(shown)
 
     if inputs.pod and not pods.is_finished(inputs.pod):
-        # An Audit rule stays overdue, which is no reason to keep probing at the shortest gap.
+        # An Audit rule never acts and so stays overdue. It gets one probe, not one at each chance.
         last = read_time(dig(clock, "lastProbe", "startTime")) or 0
         eligible = [d.at for d in found if not d.audit or d.at > last]
         timeline.probe = probe
@@ -113,6 +115,24 @@ def _idle_deadlines(
                 if limit:
                     deadline = graced(under_limit(limit, deadline), limit.soft_not_before)
                 yield deadline, rule.idle_seconds
+
+
+def _after_pause(idle: list[tuple[Deadline, int]]) -> list[Deadline]:
+    """Put each deletion off until it would really happen, since a pause restarts its clock.
+
+    With a pause after 1 hour and a deletion after 24, an unused Sandbox is deleted after 25.
+    """
+    pauses = [deadline for deadline, _ in idle if deadline.action == "Pause"]
+    enforced = min((pause.at for pause in pauses if not pause.audit), default=math.inf)
+    audited = min((pause.at for pause in pauses), default=math.inf)
+    found = []
+    for deadline, idle_seconds in idle:
+        paused_at = audited if deadline.audit else enforced
+        if deadline.action == "Delete" and paused_at <= deadline.at:
+            later = replace(deadline, at=paused_at + idle_seconds, graced_from=None)
+            deadline = graced(later, deadline.at) if deadline.graced_from else later
+        found.append(deadline)
+    return found
 
 
 def _rule_status(deadlines: list[Deadline]) -> Obj:

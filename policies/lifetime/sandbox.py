@@ -1,4 +1,4 @@
-"""Every way that a Sandbox or a claim can end or pause: when, and why."""
+"""A Sandbox's deadlines: its `shutdownTime`, its TTL, the policies' limits, and idleness."""
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity.clock import (
@@ -37,15 +37,28 @@ def has_expired(sandbox: Obj, now: float) -> bool:
 def sandbox_timeline(
     inputs: DeadlineInputs, now: float, probed: ProbeResult | None = None, *, unseen: bool = False
 ) -> Timeline:
-    """`unseen`: the Sandbox had no status before this pass."""
+    """All of a Sandbox's deadlines. `unseen`: it had no status before this reconcile."""
+    timeline, limits = timers(inputs, now, unseen=unseen)
+    if limits is not None:
+        if not has_expired(inputs.sandbox, now):
+            add_idle_deadlines(timeline, inputs, limits, probed, now)
+        timeline.status = compact(timeline.status | {"next": next_status(timeline.deadlines)})
+    return timeline
+
+
+def timers(
+    inputs: DeadlineInputs, now: float, *, unseen: bool
+) -> tuple[Timeline, list[PolicyLimit] | None]:
+    """The deadlines that do not depend on activity, and the policies' limits if its clocks run."""
     sandbox, claim = inputs.sandbox, inputs.claim
     timeline = Timeline()
     if (at := shutdown_time(sandbox["spec"])) is not None:
         deletes = sandbox["spec"].get("shutdownPolicy") == "Delete"
         timeline.deadlines.append(Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
-    # Without its claim, as under --extensions=false, we cannot tell which timers run.
+    # A member's clocks have not started. For a claimed Sandbox whose claim we do not see, as under
+    # --extensions=false, we cannot tell which timers run.
     if is_member(sandbox) or (claim is None and owner(sandbox, "SandboxClaim")):
-        return timeline
+        return timeline, None
 
     if (claimed := ttl.claimed_time(sandbox, claim)) and not dig(sandbox, "status", "claimedTime"):
         unseen = unseen or keys.CLAIM_METADATA in annotations(sandbox)
@@ -59,10 +72,7 @@ def sandbox_timeline(
         "policies": [limit.terms for limit in limits],
     }
     _add_timers(timeline, sandbox, claim, limits, now)
-    if not has_expired(sandbox, now):
-        add_idle_deadlines(timeline, inputs, limits, probed, now)
-    timeline.status = compact(timeline.status | {"next": next_status(timeline.deadlines)})
-    return timeline
+    return timeline, limits
 
 
 def _add_timers(
@@ -70,7 +80,7 @@ def _add_timers(
 ) -> None:
     own, timeline.status["ttlClock"] = ttl.own_timer(sandbox, now, claim)
     extending = any(keys.EXTEND_BY in annotations(obj) for obj in (sandbox, claim))
-    timers = [own] if own else []
+    running = [own] if own else []
     if own and own.at is not None:
         deadline = Deadline(own.at, "Delete", "TTL", own.source, confirmed=not extending)
         timeline.deadlines.append(deadline)
@@ -81,9 +91,11 @@ def _add_timers(
             ("maxSeconds", True, limit.not_before),
         ):
             if seconds := limit.terms.get(term):
-                deadline = Deadline(born + seconds, "Delete", "TTL", confirmed=confirmed)
+                deadline = Deadline(
+                    born + seconds, "Delete", "TTL", confirmed=confirmed, firm=term == "maxSeconds"
+                )
                 deadline = graced(under_limit(limit, deadline), not_before)
                 timeline.deadlines.append(deadline)
                 if not limit.audit:
-                    timers.append(Timer(limit.source, deadline.at, born, seconds))
-    timeline.status |= timer_status(timers)
+                    running.append(Timer(limit.source, deadline.at, born, seconds))
+    timeline.status |= timer_status(running)

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, compact, dig
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, owner
 from sandkeeper.policies.times import created, format_time, parse_duration, read_time
 
+EXTENDED_UNTIL = keys.SANDKEEPER + "extended-until"
 NEVER = ("never", "disable")
 
 
@@ -29,26 +30,53 @@ def start_policy(obj: Obj) -> str:
 
 
 def claimed_time(sandbox: Obj, claim: Obj | None = None) -> float | None:
-    # Tenants can edit annotations, and a policy's limit counts from here. So the copy in status
-    # wins, and a stamp that appears on a Sandbox which a policy already holds is ignored.
+    """When the Sandbox was claimed, which is when a policy's limits start to count.
+
+    Users can edit annotations. So the copy in status wins over the annotation, and an annotation
+    that appears on a Sandbox which a policy already limits is ignored.
+    """
     stored = read_time(dig(sandbox, "status", "claimedTime"))
     if stored is not None or dig(sandbox, "status", "policies"):
         return stored
     stamp = read_time(annotations(sandbox).get(keys.CLAIMED_AT))
-    # agent-sandbox leaves no stamp, and the time in its pool must not count either.
+    # agent-sandbox writes no such annotation, and the time spent in its pool must not count.
     return max(created(claim), created(sandbox)) if claim and stamp is None else stamp
 
 
 def birth(obj: Obj) -> float:
-    """The claim, or creation where there is none. No clock starts before it."""
+    """When it was claimed or, if it never was, created. No timer starts earlier."""
     return max(created(obj), (claimed_time(obj) or 0) // 1)
 
 
 def is_from_template(sandbox: Obj) -> bool:
-    """Whether its `ttl` is still the one handed over. An edit or an extension makes it its own."""
+    """Whether its `ttl` is still the template's, neither edited nor extended."""
     ttl = dig(sandbox, "spec", "ttl", default={})
     handed_over = annotations(sandbox).get(keys.TEMPLATE_TTL)
     return "shutdownAt" not in ttl and handed_over == str(ttl.get("seconds"))
+
+
+def is_only_extended(sandbox: Obj) -> bool:
+    """Whether nothing but extensions set its `shutdownAt`, of a template's or a policy's timer."""
+    shutdown_at = dig(sandbox, "spec", "ttl", "shutdownAt")
+    return shutdown_at is not None and annotations(sandbox).get(EXTENDED_UNTIL) == shutdown_at
+
+
+def is_written_by_user(sandbox: Obj) -> bool:
+    """Whether somebody gave the Sandbox itself a `ttl`, other than by extending it."""
+    own = bool(dig(sandbox, "spec", "ttl"))
+    return own and not is_from_template(sandbox) and not is_only_extended(sandbox)
+
+
+def is_outlasted(sandbox: Obj, claim: Obj | None, now: float) -> bool:
+    """Whether its claim's `ttl` has made an extension of the Sandbox needless.
+
+    Whoever extended it wanted more time, so that extension must never be what ends the claim.
+    """
+    if not (claim and dig(claim, "spec", "ttl") and is_only_extended(sandbox)):
+        return False
+    timer, _ = own_timer(claim, now)
+    until = read_time(sandbox["spec"]["ttl"]["shutdownAt"]) or 0
+    return timer is None or timer.at is None or timer.at > until
 
 
 def own_timer(obj: Obj, now: float, claim: Obj | None = None) -> tuple[Timer | None, Obj | None]:
@@ -58,7 +86,7 @@ def own_timer(obj: Obj, now: float, claim: Obj | None = None) -> tuple[Timer | N
     """
     ttl, policy = dig(obj, "spec", "ttl", default={}), start_policy(obj)
     inherited = is_from_template(obj)
-    overridden = inherited and bool(dig(claim, "spec", "ttl"))
+    overridden = (inherited and bool(dig(claim, "spec", "ttl"))) or is_outlasted(obj, claim, now)
     clock = None
     if "seconds" in ttl and (policy == "onEnable" or inherited):
         clock = _enabled_clock(obj, now, stopped=overridden or policy in NEVER)
@@ -114,3 +142,20 @@ def _inherited_expiry(obj: Obj) -> float | None:
     if obj.get("kind") == "Sandbox" and source in ("Spec", "Template"):
         return None  # its own timer, stopped since status was written
     return read_time(dig(obj, "status", "expiryTime"))
+
+
+def extension(obj: Obj, until: float, notes: Obj) -> Obj:
+    """The patch that extends a Sandbox or a claim until then, and sets these annotations."""
+    shutdown_at = format_time(until)
+    if owner(obj, "SandboxClaim") and not is_written_by_user(obj):
+        notes = notes | {EXTENDED_UNTIL: shutdown_at}
+    return {"metadata": {"annotations": notes}, "spec": {"ttl": {"shutdownAt": shutdown_at}}}
+
+
+def without_extension(sandbox: Obj) -> Obj:
+    """The patch that gives an extended Sandbox the `ttl` that it was bound with."""
+    only_extended = sandbox["spec"]["ttl"].keys() == {"shutdownAt"}
+    return {
+        "metadata": {"annotations": {EXTENDED_UNTIL: None}},
+        "spec": {"ttl": None if only_extended else {"shutdownAt": None}},
+    }

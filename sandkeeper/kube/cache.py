@@ -29,13 +29,20 @@ class Index:
         return {group: len(members) for group, members in self._groups.items()}
 
     def update(self, key: Key, old: Obj | None, new: Obj | None) -> None:
-        was, now = (self._group_of(obj) if obj else None for obj in (old, new))
+        was, now = (self._group(obj) for obj in (old, new))
         if was is not None and was != now:
             del self._groups[was][key]
             if not self._groups[was]:
                 del self._groups[was]
         if new and now is not None:
             self._groups.setdefault(now, {})[key] = new
+
+    def _group(self, obj: Obj | None) -> Hashable:
+        try:
+            return self._group_of(obj) if obj else None
+        except Exception:  # or one bad object would fail every LIST that it is in
+            log.exception("object not indexed", object="/".join(key_of(obj or {})))
+            return None
 
 
 class Cache:

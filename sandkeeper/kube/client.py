@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
@@ -23,7 +23,7 @@ REQUESTS = Counter("rest_client_requests", "Requests to the API server", ["metho
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _NO_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 _ATTEMPTS = 4
-# A failure that took this long goes back to its queue, so that it does not keep its place.
+# After this long a failed request is not sent again, since the decision behind it has grown old.
 _RESEND_SECONDS = 5
 _RELOAD_SECONDS = 300
 
@@ -37,7 +37,9 @@ class Client:
         qps: float = 0,
         burst: int = 1,
         may_write: Callable[[], bool] = lambda: True,
+        obeys_retry_after: bool = True,
     ) -> None:
+        self._obeys_retry_after = obeys_retry_after
         self._source, self._may_write = credentials.for_server(kubeconfig), may_write
         self._credentials = self._source.load()
         self._loaded_at = time.monotonic()
@@ -78,15 +80,21 @@ class Client:
         """
         data = None if body is None else orjson.dumps(body)
         give_up = time.monotonic() + _RESEND_SECONDS
-        for attempt in range(_ATTEMPTS - 1):
+        attempt = 0
+        while True:
             try:
                 return await self._send(method, path, data, params, first)
             except ApiError as error:
-                if not error.transient or time.monotonic() > give_up:
+                # The wait comes before giving up too, or the caller would be back sooner than told.
+                told = error.retry_after if self._obeys_retry_after else 0
+                if told:
+                    await asyncio.sleep(told * random.uniform(1, 1.2))
+                attempt += 1
+                if not error.transient or attempt == _ATTEMPTS or time.monotonic() > give_up:
                     raise
-                pause = 1 if error.status == 429 else 0.05 * 3**attempt
-                await asyncio.sleep(pause * random.uniform(0.5, 1))
-        return await self._send(method, path, data, params, first)
+                if not told:
+                    pause = 1 if error.status == 429 else 0.05 * 3 ** (attempt - 1)
+                    await asyncio.sleep(pause * random.uniform(0.5, 1))
 
     async def _send(
         self, method: str, path: str, data: bytes | None, params: Obj | None, first: bool
@@ -110,7 +118,7 @@ class Client:
         if date := response.headers.get("Date"):
             self._date = date, time.time()
         if response.status >= 300:
-            raise await self._refusal(response.status, reply)
+            raise await self._refusal(response.status, reply, response.headers)
         return loads(reply)
 
     async def _keep_to_rate(self) -> None:
@@ -118,10 +126,10 @@ class Client:
         self._next_send = max(self._next_send, now - self._burst * self._gap) + self._gap
         await asyncio.sleep(self._next_send - now)
 
-    async def _refusal(self, status: int, reply: bytes) -> ApiError:
+    async def _refusal(self, status: int, reply: bytes, headers: Mapping[str, str]) -> ApiError:
         if status == 401 and time.monotonic() - self._loaded_at > 1:
             await self._reload(keep_connections=False)
-        return api_error(status, reply)
+        return api_error(status, reply, headers.get("Retry-After", ""))
 
     async def _reload(self, *, keep_connections: bool) -> None:
         self._loaded_at = time.monotonic()
@@ -146,7 +154,7 @@ class Client:
         url, options = await self._target(path, {})
         async with self._session.get(url, params=params, timeout=_NO_TIMEOUT, **options) as reply:
             if reply.status != 200:
-                raise await self._refusal(reply.status, await reply.read())
+                raise await self._refusal(reply.status, await reply.read(), reply.headers)
             yield reply.content
 
     async def execute(
@@ -167,5 +175,5 @@ class Client:
                     if len(channels[1]) > limit:
                         break
         except aiohttp.WSServerHandshakeError as error:
-            raise await self._refusal(error.status, b"") from None
+            raise await self._refusal(error.status, b"", {}) from None
         return bytes(channels[1]), orjson.loads(channels[3] or b"{}")

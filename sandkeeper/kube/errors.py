@@ -7,18 +7,24 @@ import orjson
 import structlog
 
 log = structlog.get_logger()
+# The API server passes etcd's refusal of a large object on as an error of its own.
+_TOO_LARGE = ("request is too large", "message larger than max")
+_LONGEST_WAIT = 60
 
 
 class ApiError(Exception):
     """A request failed. `status` is 0 when no reply came."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after  # the seconds that the reply asked us to wait
 
     @property
     def transient(self) -> bool:
         """Whether it says nothing about the request itself, which may well succeed next time."""
+        if self.status == 500 and any(words in str(self) for words in _TOO_LARGE):
+            return False
         return self.status in (0, 401, 429) or self.status >= 500
 
     @property
@@ -46,9 +52,10 @@ class NotFound(ApiError):
     pass
 
 
-def api_error(status: int, body: bytes) -> ApiError:
+def api_error(status: int, body: bytes, retry_after: str = "") -> ApiError:
     try:
         message = orjson.loads(body)["message"]
     except (ValueError, KeyError, TypeError):
         message = f"the API server answered {status}"
-    return {404: NotFound, 409: Conflict}.get(status, ApiError)(status, message)
+    wait = min(int(retry_after), _LONGEST_WAIT) if retry_after.isdecimal() else 0
+    return {404: NotFound, 409: Conflict}.get(status, ApiError)(status, message, wait)

@@ -38,7 +38,7 @@ class Lease:
 
     @property
     def term(self) -> int | None:
-        """A number for this unbroken spell of leading, or None while we do not lead."""
+        """A number for this unbroken period of leading, or None while we do not lead."""
         return self._term if time.monotonic() < self._valid_until else None
 
     def run(self, stopped: Callable[[], bool]) -> None:
@@ -46,7 +46,8 @@ class Lease:
         asyncio.run(self._run(stopped))
 
     async def _run(self, stopped: Callable[[], bool]) -> None:
-        async with Client(self._kubeconfig, max_in_flight=1) as client:
+        # A renewal that waited as long as a 429 asks could lose the Lease.
+        async with Client(self._kubeconfig, max_in_flight=1, obeys_retry_after=False) as client:
             due = 0.0
             while not stopped():
                 if time.monotonic() >= due:

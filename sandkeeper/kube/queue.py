@@ -42,6 +42,7 @@ class Queue:
         self.on_failure: Callable[[Key, Exception], None] = lambda key, error: None
         self._lanes: dict[str, Lane] = {}
         self._queued: set[Key] = set()
+        self._added_at: dict[Key, float] = {}  # of those that are queued or running
         self._running: dict[Key, asyncio.Task[None]] = {}
         self._again: set[Key] = set()  # added while running
         self._gathering: set[Key] = set()
@@ -51,18 +52,23 @@ class Queue:
     def __len__(self) -> int:
         return len(self._queued) + len(self._running) + len(self._gathering)
 
+    def pending_since(self, key: Key) -> float | None:
+        """The time since which the key has waited for a reconcile to finish, if it does."""
+        return self._added_at.get(key)
+
     def add(self, key: Key, *, first: bool = False, retry: bool = False) -> None:
         """Ask for a reconcile. `first` puts it ahead of its namespace's others of that priority."""
         if key in self._running:
             self._again.add(key)
             return
-        priority = self.priority_of(key)
+        priority = self._priority(key)
         if retry and priority is Priority.WAITING:
             # Otherwise hundreds of claims that a quota refuses would stay urgent for ever.
             priority = Priority.BACKGROUND
         if key[0] not in self._lanes:
             self._lanes[key[0]] = Lane(key[0], self._start, self._workers)
         self._queued.add(key)
+        self._added_at.setdefault(key, time.time())
         self._scheduler.add(self._lanes[key[0]], key, priority, first=first)
 
     def gather(self, key: Key, seconds: float) -> None:
@@ -76,22 +82,31 @@ class Queue:
             self._gathering.add(key)
             asyncio.get_running_loop().call_later(seconds, release)
 
+    def cancel_timer(self, key: Key) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+
     def stop(self) -> None:
         for task in self._running.values():
             task.cancel()
         for timer in self._timers.values():
             timer.cancel()
 
+    def _priority(self, key: Key) -> Priority:
+        try:
+            return self.priority_of(key)
+        except Exception:  # its reconcile will meet the same fault, and report it
+            return Priority.BACKGROUND
+
     def _start(self, key: Key, priority: Priority) -> None:
         self._queued.remove(key)
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        self.cancel_timer(key)
         # A fresh context, so that what one reconcile binds to its log lines reaches no other.
         self._running[key] = asyncio.create_task(self._run(key, priority), context=Context())
 
     async def _run(self, key: Key, priority: Priority) -> None:
         delay = await self._attempt(key)
-        del self._running[key]
+        del self._running[key], self._added_at[key]
         lane = self._lanes[key[0]]
         if key in self._again:
             self._again.remove(key)

@@ -25,10 +25,18 @@ class Resource:
     namespaced: bool = True
 
     def path(self, namespace: str = "", name: str = "") -> str:
+        """With no name, the path of the collection. Raises ValueError for what cannot be a name."""
+        if name and not is_path_segment(name):
+            raise ValueError(f"{name[:80]!r} is not the name of a {self.kind}")
         root = "/apis/" if "/" in self.api_version else "/api/"
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
         tail = f"/{quote(name, safe='')}" if name else ""
         return f"{root}{self.api_version}{scope}/{self.plural}{tail}"
+
+
+def is_path_segment(name: str) -> bool:
+    """Whether a URL with this name in it can only mean the object of that name."""
+    return name not in ("", ".", "..") and len(name) <= 253 and not {"/", "%"} & set(name)
 
 
 def namespace_in(path: str) -> str:

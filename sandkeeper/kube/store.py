@@ -6,7 +6,15 @@ from contextlib import suppress
 from sandkeeper.kube.cache import Cache
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
-from sandkeeper.kube.resource import Key, Obj, Resource, key_of, merge_patch, version_of
+from sandkeeper.kube.resource import (
+    Key,
+    Obj,
+    Resource,
+    is_path_segment,
+    key_of,
+    merge_patch,
+    version_of,
+)
 
 
 def without_bookkeeping(obj: Obj) -> Obj:
@@ -17,7 +25,7 @@ def without_bookkeeping(obj: Obj) -> Obj:
 
 
 class Store(Cache):
-    """Every reply goes into the cache, so a pass always sees our own earlier writes."""
+    """Every reply goes into the cache, so a reconcile always sees our own earlier writes."""
 
     def __init__(
         self,
@@ -30,7 +38,7 @@ class Store(Cache):
     ) -> None:
         """Only objects with `label` are cached, and only what `trim` leaves of them.
 
-        With `status_first`, writes of its status go ahead of other requests.
+        With `status_first`, writes of its status go ahead of its namespace's other requests.
         """
         super().__init__()
         self.client, self.resource, self.label, self._trim = client, resource, label, trim
@@ -45,6 +53,8 @@ class Store(Cache):
 
     async def read(self, key: Key) -> Obj | None:
         """Ask the API server, not the cache."""
+        if not is_path_segment(key[1]):
+            return None  # users write these names, and no object has such a one
         cached = self.get(key)
         try:
             return self.learn(await self.client.request("GET", self.resource.path(*key)))
@@ -88,9 +98,12 @@ class Store(Cache):
         body = {"metadata": metadata | {"uid": obj["metadata"]["uid"]}}
         return self.learn(await self._write("PATCH", obj, body))
 
-    async def delete(self, obj: Obj, propagation: str = "Background") -> None:
-        """Delete it, if it is still the object and the version that were judged."""
-        judged = {key: obj["metadata"][key] for key in ("uid", "resourceVersion")}
+    async def delete(
+        self, obj: Obj, propagation: str = "Background", *, any_version: bool = False
+    ) -> None:
+        """Delete it, if it is still the same object and, without `any_version`, unchanged."""
+        fields = ("uid",) if any_version else ("uid", "resourceVersion")
+        judged = {field: obj["metadata"][field] for field in fields}
         body = {"preconditions": judged, "propagationPolicy": propagation}
         with suppress(NotFound):
             reply = await self._write("DELETE", obj, body)
@@ -105,7 +118,7 @@ class Store(Cache):
         try:
             return await self.client.request(method, path, body, first=first)
         except (Conflict, NotFound):
-            # Our copy is stale, and the watch may lag. Catch up, so that the next pass is not.
+            # Our copy is stale, and the watch may lag. The next reconcile needs a current one.
             with suppress(ApiError):
                 await self.read(key)
             raise

@@ -13,7 +13,7 @@ from sandkeeper.kube.resource import Obj, key_of, version_of
 from sandkeeper.kube.store import Store
 
 log = structlog.get_logger()
-_PAGE = 500
+_PAGE, _SMALLEST_PAGE = 500, 10
 # The server ends each watch after this long, so one that outlasts it by `_SLACK` is dead.
 _WATCH_SECONDS = 20
 _SLACK = 5
@@ -26,7 +26,11 @@ class Watch:
         self._filter = {"labelSelector": store.label} if store.label else {}
         self._version = ""
         self.synced = asyncio.Event()
-        self.interrupted_at = time.time()  # when it last failed, or made up for a gap
+        # When it last failed or listed anew. Changes before that may have gone unseen.
+        self.interrupted_at = time.time()
+        # Since when it has had neither a list nor an open watch, on the monotonic clock.
+        self.unsynced_since: float | None = time.monotonic()
+        self._page_size = _PAGE
 
     async def run(self) -> None:
         failures = 0
@@ -38,17 +42,21 @@ class Watch:
                 failures = 0
             except (ApiError, aiohttp.ClientError, TimeoutError) as error:
                 self.interrupted_at = time.time()
-                if isinstance(error, ApiError) and error.status in (410, 504):
-                    self._version = ""
+                self.unsynced_since = self.unsynced_since or time.monotonic()
+                pause = min(0.1 * 2**failures, 2) * random.uniform(0.5, 1)
+                if isinstance(error, ApiError):
+                    pause = max(pause, error.retry_after)
+                    if error.status in (410, 504):
+                        self._version = ""
                 hint = "; install the chart's CRDs" if isinstance(error, NotFound) else ""
                 log.warning("watch interrupted", path=self._path, error=f"{error!r}{hint}")
-                await asyncio.sleep(min(0.1 * 2**failures, 2) * random.uniform(0.5, 1))
+                await asyncio.sleep(pause)
                 failures = min(failures + 1, 10)
 
     async def _list(self) -> None:
-        listed, params = set(), self._filter | {"limit": _PAGE}
+        listed, params = set(), self._filter.copy()
         while True:
-            page = await self.store.client.request("GET", self._path, params=params)
+            page = await self._page(params)
             listed |= {key_of(self.store.learn(obj)) for obj in page["items"]}
             if not (more := page["metadata"].get("continue")):
                 break
@@ -57,6 +65,18 @@ class Watch:
         self._version = page["metadata"]["resourceVersion"]
         self.interrupted_at = time.time()
         self.synced.set()
+
+    async def _page(self, params: Obj) -> Obj:
+        limit = {"limit": self._page_size}
+        try:
+            page = await self.store.client.request("GET", self._path, params=params | limit)
+        except ApiError as error:
+            if error.transient:
+                # A full page of the largest objects is 750 MB, and might never arrive in time.
+                self._page_size = max(_SMALLEST_PAGE, self._page_size // 4)
+            raise
+        self._page_size = min(_PAGE, self._page_size * 2)
+        return page
 
     async def _follow(self) -> None:
         params = self._filter | {
@@ -69,11 +89,14 @@ class Watch:
             asyncio.timeout(_WATCH_SECONDS + _SLACK),
             self.store.client.stream(self._path, params) as stream,
         ):
-            rest = b""
+            self.unsynced_since = None
+            unfinished: list[bytes] = []
             async for chunk in stream.iter_any():
-                *lines, rest = (rest + chunk).split(b"\n")
+                *lines, rest = chunk.split(b"\n")
                 for line in lines:
-                    self._apply(loads(line))
+                    self._apply(loads(b"".join([*unfinished, line])))
+                    unfinished.clear()
+                unfinished.append(rest)
 
     def _apply(self, event: Obj) -> None:
         obj = event["object"]

@@ -7,34 +7,39 @@ import pytest
 
 from sandkeeper.kube.errors import ApiError, Conflict
 from sandkeeper.kube.queue import Queue, Retry
-from sandkeeper.kube.scheduler import PriorityGate
+from sandkeeper.kube.scheduler import Priority, Scheduler
 
 A, B = ("n", "a"), ("n", "b")
 
 
-def passes(count, handle, prepare, is_urgent=lambda key: False):
-    """Run a queue for `count` passes. Return the key of each, and whether it ran as urgent."""
+def reconciles(count, handle, prepare, priority_of=lambda key: Priority.BACKGROUND):
+    """Run a queue for `count` reconciles. Return the key of each, and whether it ran as urgent."""
 
     async def run():
-        gate, seen, done = PriorityGate(background_slots=4), [], asyncio.Event()
+        scheduler, seen, done = Scheduler(8), [], asyncio.Event()
 
         async def noting(key):
-            seen.append((key, gate.busy))
+            seen.append((key, scheduler.busy))
             if len(seen) == count:
                 done.set()
             return await handle(queue, key, len(seen))
 
-        queue = Queue("test", noting, gate, workers=4, is_urgent=is_urgent)
+        queue = Queue("test", noting, scheduler, workers=4)
+        queue.priority_of = priority_of
         prepare(queue)
-        running = asyncio.create_task(queue.run())
+        scheduler.start()
         await asyncio.wait_for(done.wait(), 60)
-        running.cancel()
+        queue.stop()
         return seen
 
     return asyncio.run(run())
 
 
-def test_wakes_during_a_pass_make_one_more_pass_after_it():
+def urgent_if(holds):
+    return Priority.WAITING if holds else Priority.BACKGROUND
+
+
+def test_wakes_during_a_reconcile_make_one_more_reconcile_after_it():
     steps = []
 
     async def handle(queue, key, number):
@@ -46,19 +51,19 @@ def test_wakes_during_a_pass_make_one_more_pass_after_it():
         steps.append("end")
 
     # Urgency is judged when a key joins again, not when it was woken.
-    seen = passes(2, handle, lambda queue: queue.add(A), is_urgent=lambda key: "end" in steps)
+    seen = reconciles(2, handle, lambda queue: queue.add(A), lambda key: urgent_if("end" in steps))
 
     assert seen == [(A, False), (A, True)]
     assert steps == ["start", "end"] * 2
 
 
 @pytest.mark.parametrize("error", [KeyError(), ApiError(500, ""), Conflict(409, ""), Retry(None)])
-def test_a_pass_that_raises_is_tried_again_and_stops_no_other(error):
+def test_a_reconcile_that_raises_is_tried_again_and_stops_no_other(error):
     async def handle(_queue, key, _number):
         if key == A:
             raise error
 
-    seen = passes(4, handle, lambda queue: [queue.add(A), queue.add(B)])
+    seen = reconciles(4, handle, lambda queue: [queue.add(A), queue.add(B)])
 
     assert sorted(key for key, _ in seen) == [A, A, A, B]
 
@@ -71,27 +76,25 @@ def test_a_timer_never_fires_early_and_is_urgent_only_if_asked(asked):
         times.append(time.time())
         return times[0] + 0.02
 
-    assert passes(2, handle, lambda queue: queue.add(A), lambda key: asked)[1] == (A, asked)
+    assert reconciles(2, handle, lambda queue: queue.add(A), lambda key: urgent_if(asked))[1] == (
+        A,
+        asked,
+    )
     assert times[1] >= times[0] + 0.02
 
 
-@pytest.mark.parametrize("holds_others", [False, True])
-def test_urgent_work_holds_background_work_only_if_asked_and_never_for_ever(holds_others):
-    async def run():
-        gate, background_ran = PriorityGate(background_slots=4), asyncio.Event()
+@pytest.mark.parametrize(
+    ("error", "priority", "urgent"),
+    [
+        pytest.param(Retry(None), Priority.WAITING, False, id="a-refusal-is-not-urgent"),
+        pytest.param(Conflict(409, ""), Priority.WAITING, True, id="a-lost-race-still-is"),
+        pytest.param(Retry(None), Priority.DEADLINE, True, id="and-so-is-a-deadline"),
+    ],
+)
+def test_the_priority_of_a_retry(error, priority, urgent):
+    async def handle(_queue, _key, _number):
+        raise error
 
-        async def until_the_other_has_run(_key):
-            await background_ran.wait()
+    seen = reconciles(2, handle, lambda queue: queue.add(A), lambda key: priority)
 
-        urgent = Queue(
-            "a", until_the_other_has_run, gate, 4, lambda key: True, holds_others=holds_others
-        )
-        urgent.add(A)
-        running = asyncio.create_task(urgent.run())
-        held = gate.busy
-        await asyncio.wait_for(gate.turn(), 60)
-        background_ran.set()
-        running.cancel()
-        return held
-
-    assert asyncio.run(run()) == holds_others
+    assert seen == [(A, True), (A, urgent)]

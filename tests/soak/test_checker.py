@@ -61,10 +61,6 @@ def inherits_ttl():
     return served(TEMPLATE_TTL).edit("claim", status={"expiryTime": stamp(130)})
 
 
-def sandbox_extended_to_140():
-    return served({"ttl": TEMPLATE_TTL["ttl"] | {"shutdownAt": stamp(140)}})
-
-
 def created_at_105():
     stamps = {CLAIMED_AT: stamp(100), "sandkeeper.io/ttl-enabled-at": stamp(100)}
     story = Story().create(CLAIM, "claim").at(105)
@@ -122,16 +118,12 @@ def test_no_claim_changes_its_sandbox(story):
             lambda: served(TEMPLATE_TTL, ttl={"seconds": 50}), "claim", 150, id="own-wins"
         ),
         pytest.param(
-            lambda: sandbox_extended_to_140().edit("claim", ttl={"seconds": 50}),
-            "claim",
-            140,
-            id="an-extended-sandbox-keeps-its-timer",
-        ),
-        pytest.param(
-            lambda: sandbox_extended_to_140().edit("claim", ttl={"shutdownAt": stamp(150)}),
+            lambda: served({"ttl": TEMPLATE_TTL["ttl"] | {"shutdownAt": stamp(140)}}).edit(
+                "claim", ttl={"seconds": 50}
+            ),
             "claim",
             150,
-            id="an-extended-claim-takes-its-sandbox-along",
+            id="an-extended-sandbox-follows-its-claim",
         ),
         pytest.param(created_at_105, "claim", 135, id="slow-cold-start"),
         pytest.param(bare, "box", 130, id="ttl-of-a-sandbox"),

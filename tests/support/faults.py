@@ -25,9 +25,10 @@ class Request:
 
 
 class Fault:
-    def __init__(self, action, wanted, times=None, code=None):
+    def __init__(self, action, wanted, times=None, code=None, retry_after=None):
         self.action = action
         self.code = code
+        self.retry_after = retry_after
         self.hits = []
         self.cleared = Future()
         self._where = wanted.pop("where", lambda _: True)

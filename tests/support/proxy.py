@@ -69,9 +69,9 @@ class Proxy:
         fault.cleared.add_done_callback(lambda _: self._each_watch((), lambda _: None))
         return fault
 
-    def fail(self, code, *, times=None, **wanted):
+    def fail(self, code, *, times=None, retry_after=1, **wanted):
         """Answer with an error, and do not pass the request on."""
-        return self._add("fail", wanted, times, code)
+        return self._add("fail", wanted, times, code, retry_after)
 
     def disconnect(self, *, times=None, **wanted):
         """Close the connection, and do not pass the request on."""
@@ -111,8 +111,8 @@ class Proxy:
         self.clock_offset = 0
         self._log.clear()
 
-    def _add(self, action, wanted, times=None, code=None):
-        fault = Fault(action, wanted, times, code)
+    def _add(self, action, wanted, times=None, code=None, retry_after=None):
+        fault = Fault(action, wanted, times, code, retry_after)
         self._faults = [*(each for each in self._faults if not each.cleared.done()), fault]
         return fault
 
@@ -152,9 +152,9 @@ class Proxy:
             self._log.append(request)
             await self._pause("hold", request)
             if fault := self._hit("fail", request):
-                request.code = fault.code
-                headers = {"Retry-After": "1"} if fault.code == 429 else {}
-                return web.json_response(_status(fault.code), status=fault.code, headers=headers)
+                code = request.code = fault.code
+                headers = {"Retry-After": str(fault.retry_after)} if code == 429 else {}
+                return web.json_response(_status(code), status=code, headers=headers)
             if self._hit("disconnect", request):
                 return _hang_up(incoming)
             return await self._forward(incoming, body, request)

@@ -309,8 +309,26 @@ def test_an_extended_sandbox_shows_on_its_claim_and_moves_with_it(api):
 
 
 @together
-def test_an_extended_sandbox_keeps_its_timer_under_a_longer_ttl_of_its_claim(api):
-    _, expiry = bound_and_extended_by_100(api)
+def test_an_extended_sandbox_follows_a_longer_ttl_of_its_claim(api):
+    api.warm_pool(ttl={"seconds": HOUR})
+    bound = name(api.claim())
+    expiry = moment(wait_status(api, "Sandbox", bound, "expiryTime"), "expiryTime")
+    api.annotate("Sandbox", bound, {keys.EXTEND_BY: "100"})
+    wait_expiry(api, "SandboxClaim", "claim", expiry + 100)
+
+    longer = api.patch("SandboxClaim", "claim", {"spec": {"ttl": {"seconds": 2 * HOUR}}})
+
+    wait_expiry(api, "SandboxClaim", "claim", created(longer) + 2 * HOUR)
+    api.wait("Sandbox", bound, lambda found: "shutdownAt" not in found["spec"]["ttl"])
+
+
+@together
+def test_a_time_written_on_a_sandbox_stays_under_a_longer_ttl_of_its_claim(api):
+    api.warm_pool(ttl={"seconds": HOUR})
+    bound = name(api.claim())
+    expiry = moment(edit(api, "Sandbox", bound, ttl={"shutdownAt": from_now(HOUR)}), "expiryTime")
+    api.annotate("Sandbox", bound, {keys.EXTEND_BY: "100"})
+    wait_expiry(api, "SandboxClaim", "claim", expiry + 100)
 
     api.patch("SandboxClaim", "claim", {"spec": {"ttl": {"seconds": 2 * HOUR}}})
 

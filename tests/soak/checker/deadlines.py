@@ -42,15 +42,9 @@ def timer(obj):
 
 def expiry(view):
     """When a TTL ends the claim and its Sandbox. The claim's replaces the template's."""
-    of_sandbox = timer(view.sandbox) + max(_extension(view.claim), _extension(view.sandbox))
-    if not (ttl := get(view.claim, "spec", "ttl")):
-        return of_sandbox
-    of_claim = timer(view.claim) + _extension(view.claim)
-    # An extended Sandbox has a timer of its own, which only an extension of the claim moves along.
-    moved_along = "shutdownAt" in ttl or _extension(view.claim)
-    if get(view.sandbox, "spec", "ttl", "shutdownAt") and not moved_along:
-        return min(of_claim, of_sandbox)
-    return of_claim
+    if get(view.claim, "spec", "ttl"):
+        return timer(view.claim) + _extension(view.claim)
+    return timer(view.sandbox) + max(_extension(view.claim), _extension(view.sandbox))
 
 
 def shutdown(view, *policies):

@@ -1,0 +1,150 @@
+"""Ends a Sandbox whose deadline the usual reconcile has failed to meet.
+
+The usual path writes status and then deletes an unchanged object, and a user can make either fail
+for ever. This path needs neither. It reads the Sandbox and its claim after the deadline, and
+if the deadline still stands, nothing that was stored in time has moved it. It then removes the
+claim, the Sandbox and the pod, as far as each can be removed. While deadlines are met as usual, it
+sends no request.
+"""
+
+import time
+
+import structlog
+
+from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.lifetime import actions
+from sandkeeper.kube.errors import ApiError, Conflict
+from sandkeeper.kube.queue import Queue, Retry
+from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.store import Store
+from sandkeeper.policies.lifetime.deadline import DeadlineInputs, propagation
+from sandkeeper.policies.lifetime.overdue import FinalDeadline, final_deadline, has_timer
+from sandkeeper.policies.objects import Obj, is_deleting, uid
+from sandkeeper.policies.states import is_member
+
+log = structlog.get_logger()
+# The usual reconcile has this long to meet a deadline by itself.
+_PATIENCE_SECONDS = 1
+
+
+class OverdueReconciler:
+    """The queue's keys are those of Sandboxes."""
+
+    def __init__(self, cluster: CachedCluster, sandboxes: Queue, claims: Queue) -> None:
+        self._cluster, self._sandboxes, self._claims = cluster, sandboxes, claims
+        self._unstored: dict[str, list[Obj]] = {}  # policies' terms, by Sandbox UID
+        self.queue = Queue("overdue", self._reconcile, cluster.scheduler, workers=8)
+        cluster.sandboxes.listeners.append(self._forget)
+
+    def check_soon(self, sandbox: Obj) -> None:
+        """Call when the Sandbox, or anything that its deadlines depend on, has changed."""
+        cluster = self._cluster
+        timed = has_timer(sandbox) or has_timer(cluster.claim_of(sandbox))
+        limited = cluster.sandbox_policies.all() or uid(sandbox) in cluster.stopped
+        if timed or (limited and not is_member(sandbox)):
+            self.queue.gather(key_of(sandbox), _PATIENCE_SECONDS / 4)
+
+    def _forget(self, old: Obj | None, new: Obj | None) -> None:
+        if old and (new is None or uid(new) != uid(old)):
+            self._unstored.pop(uid(old), None)
+            self._cluster.stopped.discard(uid(old))
+            self.queue.cancel_timer(key_of(old))
+
+    async def _reconcile(self, key: Key) -> float | None:
+        inputs, final = self._judge(key)
+        if inputs is None or final is None or self._is_met(inputs, final):
+            return None
+        at, now = final.deadline.at, time.time()
+        if now < at + _PATIENCE_SECONDS:
+            return at + _PATIENCE_SECONDS
+        if self._is_still_queued(inputs, at):
+            return now + _PATIENCE_SECONDS
+        await self._read(inputs)
+        if later := actions.wait_for_clock(self._cluster.client, at):
+            return later
+        try:
+            await self._end(key, any_version=False)
+        except Conflict:
+            # The conflict has brought the object's new version. If the deadline stands even so, the
+            # edits are not about the deadline, and must not hold it back.
+            await self._end(key, any_version=True)
+        return None
+
+    def _judge(self, key: Key) -> tuple[DeadlineInputs | None, FinalDeadline | None]:
+        cluster, now = self._cluster, time.time()
+        sandbox = cluster.sandboxes.get(key)
+        inputs = sandbox and cluster.deadline_inputs(sandbox, None, cluster.claim_of(sandbox))
+        if not sandbox or not inputs:
+            return None, None
+        final, terms = final_deadline(inputs, self._unstored.pop(uid(sandbox), []), now)
+        if terms:
+            self._unstored[uid(sandbox)] = terms
+        if uid(sandbox) in cluster.stopped and not (final and final.deadline.at <= now):
+            cluster.stopped.remove(uid(sandbox))
+            self._sandboxes.add(key)
+        return inputs, final
+
+    def _running_pods(self, sandbox: Obj) -> list[Obj]:
+        return [pod for pod in self._cluster.pods_by_owner[uid(sandbox)] if not is_deleting(pod)]
+
+    def _is_met(self, inputs: DeadlineInputs, final: FinalDeadline) -> bool:
+        stays = final.deletes_sandbox and not is_deleting(inputs.sandbox)
+        return not stays and not self._running_pods(inputs.sandbox)
+
+    def _is_still_queued(self, inputs: DeadlineInputs, at: float) -> bool:
+        """Whether the reconcile that the deadline asked for has yet to end."""
+        waits = (
+            queue.pending_since(key_of(obj))
+            for queue, obj in ((self._sandboxes, inputs.sandbox), (self._claims, inputs.claim))
+            if obj
+        )
+        return any(since and since <= at + _PATIENCE_SECONDS / 2 for since in waits)
+
+    async def _read(self, inputs: DeadlineInputs) -> None:
+        await self._cluster.sandboxes.read(key_of(inputs.sandbox))
+        if inputs.claim:
+            await self._cluster.claims.read(key_of(inputs.claim))
+
+    async def _end(self, key: Key, *, any_version: bool) -> None:
+        cluster, (before, due) = self._cluster, self._judge(key)
+        if before is None or due is None:
+            return
+        await actions.check_policies(cluster, before, due.deadline)
+        # The API server's clock passed the deadline before this read began.
+        agreed = cluster.client.server_time()[0]
+        await self._read(before)
+        inputs, final = self._judge(key)
+        if inputs is None or final is None:
+            return
+        if final != due or final.deadline.at > min(agreed, time.time()):
+            raise Retry(max(final.deadline.at, time.time()))
+        sandbox, claim, deadline = inputs.sandbox, inputs.claim, final.deadline
+        how = propagation(deadline, claim, sandbox)
+
+        async def remove(store: Store, obj: Obj) -> bool:
+            """Return False if the object cannot be deleted."""
+            try:
+                if not is_deleting(obj):
+                    await store.delete(obj, how, any_version=any_version)
+            except ApiError as error:
+                # An ordinary deadline can wait for an outage to end. A policy's maximum does not.
+                if not (error.refused or (deadline.firm and error.transient)):
+                    raise
+                cluster.events.record(obj, "DeletionRefused", str(error), warning=True)
+                return False
+            return True
+
+        log.warning(
+            "deadline overdue", object="/".join(key), claim=claim and "/".join(key_of(claim))
+        )
+        if claim and final.deletes_claim:
+            await remove(cluster.claims, claim)
+        stays = final.deletes_sandbox and not await remove(cluster.sandboxes, sandbox)
+        if stays:
+            cluster.stopped.add(uid(sandbox))
+        for pod in self._running_pods(sandbox):
+            await cluster.pods.delete(pod, any_version=True)
+        told = [sandbox, claim] if claim else [sandbox]
+        actions.announce(cluster, told[::-1] if final.of_claim else told, deadline)
+        if stays:
+            raise Retry(None)

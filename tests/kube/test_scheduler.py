@@ -1,0 +1,140 @@
+"""Which work starts next, on a clock that the test moves."""
+
+import asyncio
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from sandkeeper.kube import scheduler as module
+from sandkeeper.kube.fair import FairSemaphore
+from sandkeeper.kube.scheduler import Lane, Priority, Scheduler
+
+
+class Bench:
+    """A scheduler with 8 slots, whose work runs until the test ends it."""
+
+    def __init__(self):
+        self.now, self.running, self._lanes, self._count = 0, [], {}, 0
+        self.scheduler = Scheduler(8)
+        self.scheduler.start()
+
+    def add(self, namespace, priority, count=1):
+        lane = self._lanes.setdefault(namespace, Lane(namespace, self._start, workers=100))
+        for _ in range(count):
+            self._count += 1
+            self.scheduler.add(lane, (namespace, str(self._count)), priority)
+
+    def _start(self, key, priority):
+        self.running.append((key[0], priority))
+
+    def finish(self, position=0):
+        namespace, priority = self.running.pop(position)
+        self.scheduler.done(self._lanes[namespace], priority)
+        return namespace, priority
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.scheduler.start()
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    loop = SimpleNamespace(call_later=lambda *_: None)
+    monkeypatch.setattr(module, "asyncio", SimpleNamespace(get_running_loop=lambda: loop))
+    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: made.now))
+    made = Bench()
+    return made
+
+
+@pytest.mark.parametrize("priority", Priority)
+def test_a_flood_whose_work_hangs_leaves_room_for_another_namespace(bench, priority):
+    bench.add("flood", priority, 400)
+
+    bench.add("other", priority)
+
+    assert ("other", priority) in bench.running
+
+
+def test_a_deadline_never_waits_for_claims_nor_a_claim_for_deadlines(bench):
+    bench.add("home", Priority.WAITING, 400)
+    bench.add("home", Priority.DEADLINE, 400)
+
+    assert Counter(bench.running) == {("home", Priority.WAITING): 6, ("home", Priority.DEADLINE): 6}
+
+
+def test_namespaces_that_all_flood_get_equal_turns(bench):
+    for namespace in "abcdefghijkl":
+        bench.add(namespace, Priority.WAITING, 400)
+
+    turns = Counter(bench.finish()[0] for _ in range(1200))
+
+    assert len(turns) == 12
+    assert max(turns.values()) - min(turns.values()) <= 8
+
+
+@pytest.mark.parametrize(("waited", "running"), [(0, 0), (0.09, 0), (0.1, 1), (1, 2), (60, 3)])
+def test_background_work_yields_to_a_claim_less_the_longer_it_waits(bench, waited, running):
+    bench.add("home", Priority.WAITING)
+    bench.add("home", Priority.BACKGROUND, 10)
+
+    bench.wait(waited)
+
+    assert bench.running.count(("home", Priority.BACKGROUND)) == running
+
+
+def test_background_work_starts_as_soon_as_nothing_is_urgent(bench):
+    bench.add("home", Priority.WAITING)
+    bench.add("home", Priority.BACKGROUND)
+
+    bench.finish()
+
+    assert bench.running == [("home", Priority.BACKGROUND)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_all_work_runs_once_and_within_its_slots(bench, seed):
+    chance, added, finished = random.Random(seed), Counter(), Counter()
+    for _ in range(500):
+        if bench.running and chance.random() < 0.6:
+            finished[bench.finish(chance.randrange(len(bench.running)))] += 1
+        else:
+            work, count = (
+                (chance.choice("abc"), chance.choice(list(Priority))),
+                chance.randint(1, 9),
+            )
+            bench.add(*work, count)
+            added[work] += count
+        bench.wait(chance.random() / 20)
+        in_use = Counter(priority for _, priority in bench.running)
+        assert max(in_use.values(), default=0) <= 8
+        assert in_use[Priority.BACKGROUND] <= 4
+    while bench.running:
+        finished[bench.finish()] += 1
+
+    assert finished == added
+
+
+def test_a_semaphore_keeps_room_for_others_and_loses_no_slot_to_a_cancelled_waiter():
+    async def run():
+        slots, inside = FairSemaphore(4), Counter()
+
+        async def hang(namespace):
+            async with slots.slot(namespace):
+                inside[namespace] += 1
+                await asyncio.Event().wait()
+
+        async def settled(*namespaces):
+            inside.clear()
+            tasks = [asyncio.create_task(hang(namespace)) for namespace in namespaces]
+            await asyncio.sleep(0)
+            seen = dict(inside)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            return seen
+
+        return [await settled(*["flood"] * 50, "other"), await settled(*"abcde")]
+
+    assert asyncio.run(run()) == [{"flood": 3, "other": 1}, dict.fromkeys("abcd", 1)]

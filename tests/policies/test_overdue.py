@@ -1,0 +1,91 @@
+"""The deadline that holds when no status can be written, and the times shown for idle rules."""
+
+import pytest
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.lifetime.deadline import DeadlineInputs
+from sandkeeper.policies.lifetime.overdue import final_deadline
+from sandkeeper.policies.times import format_time, parse_time
+from tests.support.stories import START, Story
+from tests.support.workloads import rule
+
+EXTENDING = {"annotations": {keys.EXTEND_BY: "50"}}
+AT_100 = format_time(START + 100)
+
+
+def final(story, at, unstored=()):
+    inputs = DeadlineInputs(story.sandbox, None, story.claim, story.namespace, story.policies)
+    found, terms = final_deadline(inputs, list(unstored), START + at)
+    return found and (found.deadline.at - START, found.deletes_claim, found.deadline.firm), terms
+
+
+@pytest.mark.parametrize(
+    ("claim", "policy", "expected"),
+    [
+        pytest.param({}, None, None, id="no-timer"),
+        pytest.param({"ttl": {"seconds": 100}}, None, (100, True, False), id="ttl"),
+        pytest.param(
+            {"ttl": {"seconds": 100}} | EXTENDING, None, (150, True, False), id="extension-wins"
+        ),
+        pytest.param(
+            {"ttl": {"seconds": 100}, "annotations": {keys.EXTEND_BY: "soon"}},
+            None,
+            (100, True, False),
+            id="a-bad-extension-adds-nothing",
+        ),
+        pytest.param({"lifecycle": {"shutdownTime": AT_100}}, None, (100, False, False), id="kept"),
+        pytest.param(EXTENDING, {"ttl": {"maxSeconds": 100}}, (100, True, True), id="maximum"),
+        pytest.param(
+            EXTENDING, {"ttl": {"defaultSeconds": 100}}, (150, True, False), id="default-extended"
+        ),
+        pytest.param({}, {"ttl": {"maxSeconds": 100}, "mode": "Audit"}, None, id="audit"),
+    ],
+)
+def test_the_final_deadline_of_a_sandbox_with_no_status(claim, policy, expected):
+    story = Story()
+    if policy:
+        story.add_policy(-10, **policy)
+    story.bind(0, **claim)
+
+    assert final(story, 1)[0] == expected
+
+
+def test_a_passed_maximum_comes_before_a_ttl_that_its_tenant_can_keep_editing():
+    story = Story()
+    story.add_policy(-10, ttl={"maxSeconds": 100})
+    story.bind(0, ttl={"seconds": 90})
+
+    assert final(story, 101)[0] == (100, True, True)
+
+
+def test_a_grace_ends_even_if_its_start_is_never_stored_but_never_before_a_stored_one():
+    story = Story()
+    story.bind(0)
+    story.judge(0)
+    story.add_policy(500, ttl={"maxSeconds": 100}, graceSeconds=60)
+
+    _, unstored = final(story, 500)
+    assert final(story, 559, unstored) == ((560, True, True), unstored)
+
+    story.judge(510)
+    assert final(story, 559, unstored) == ((570, True, True), [])
+
+
+@pytest.mark.parametrize(
+    ("pause", "delete", "shown"),
+    [
+        pytest.param(100, 1000, 1100, id="the-pause-restarts-the-clock"),
+        pytest.param(100, 100, 200, id="a-tie-pauses-first"),
+        pytest.param(1000, 100, 100, id="deleted-before-any-pause"),
+    ],
+)
+def test_an_idle_deletion_is_shown_at_the_time_at_which_it_happens(pause, delete, shown):
+    rules = [rule("pauseSandbox", pause), rule("deleteSandbox", delete)]
+    story = Story(activityProbe={"heartbeat": {}}, activityRules=rules)
+    story.judge(0)
+    eligible = story.status["activity"]["rules"]["deleteSandbox"]["eligibleAfter"]
+    if story.action(min(pause, delete)) == "Pause":
+        story.suspend(pause)
+
+    assert parse_time(eligible) == START + shown
+    assert (story.action(shown - 1), story.action(shown)) == (None, "Delete")
