@@ -7,6 +7,7 @@ claim, the Sandbox and the pod, as far as each can be removed. While deadlines a
 sends no request.
 """
 
+import asyncio
 import time
 
 import structlog
@@ -63,7 +64,7 @@ class OverdueReconciler:
         if later := actions.wait_for_clock(self._cluster.client, at):
             return later
         try:
-            await self._end(key, any_version=False)
+            await self._end(key, any_version=final.deadline.firm)
         except Conflict:
             # The conflict has brought the object's new version. If the deadline stands even so, the
             # edits are not about the deadline, and must not hold it back.
@@ -92,13 +93,10 @@ class OverdueReconciler:
         return not stays and not self._running_pods(inputs.sandbox)
 
     def _is_still_queued(self, inputs: DeadlineInputs, at: float) -> bool:
-        """Whether the reconcile that the deadline asked for has yet to end."""
-        waits = (
-            queue.pending_since(key_of(obj))
-            for queue, obj in ((self._sandboxes, inputs.sandbox), (self._claims, inputs.claim))
-            if obj
-        )
-        return any(since and since <= at + _PATIENCE_SECONDS / 2 for since in waits)
+        """Whether the usual reconcile has not had its turn yet, as when many deadlines are due."""
+        queues = (self._sandboxes, inputs.sandbox), (self._claims, inputs.claim)
+        asked_by = at + _PATIENCE_SECONDS / 2
+        return any(obj and queue.is_behind(key_of(obj), asked_by) for queue, obj in queues)
 
     async def _read(self, inputs: DeadlineInputs) -> None:
         await self._cluster.sandboxes.read(key_of(inputs.sandbox))
@@ -121,11 +119,12 @@ class OverdueReconciler:
         sandbox, claim, deadline = inputs.sandbox, inputs.claim, final.deadline
         how = propagation(deadline, claim, sandbox)
 
-        async def remove(store: Store, obj: Obj) -> bool:
+        async def remove(store: Store, obj: Obj | None) -> bool:
             """Return False if the object cannot be deleted."""
+            if obj is None or is_deleting(obj):
+                return True
             try:
-                if not is_deleting(obj):
-                    await store.delete(obj, how, any_version=any_version)
+                await store.delete(obj, how, any_version=any_version)
             except ApiError as error:
                 # An ordinary deadline can wait for an outage to end. A policy's maximum does not.
                 if not (error.refused or (deadline.firm and error.transient)):
@@ -137,14 +136,20 @@ class OverdueReconciler:
         log.warning(
             "deadline overdue", object="/".join(key), claim=claim and "/".join(key_of(claim))
         )
-        if claim and final.deletes_claim:
-            await remove(cluster.claims, claim)
-        stays = final.deletes_sandbox and not await remove(cluster.sandboxes, sandbox)
-        if stays:
+        going = claim if final.deletes_claim else None
+        if deadline.firm:
+            # Both at once, since edits without pause can keep the claim's deletion from finishing.
+            _, gone = await asyncio.gather(
+                remove(cluster.claims, going), remove(cluster.sandboxes, sandbox)
+            )
+        else:
+            await remove(cluster.claims, going)
+            gone = await remove(cluster.sandboxes, sandbox if final.deletes_sandbox else None)
+        if not gone:
             cluster.stopped.add(uid(sandbox))
         for pod in self._running_pods(sandbox):
             await cluster.pods.delete(pod, any_version=True)
         told = [sandbox, claim] if claim else [sandbox]
         actions.announce(cluster, told[::-1] if final.of_claim else told, deadline)
-        if stays:
+        if not gone:
             raise Retry(None)

@@ -18,6 +18,7 @@ from sandkeeper.kube.scheduler import Lane, Priority, Scheduler
 log = structlog.get_logger()
 RECONCILES = Counter("sandkeeper_reconcile", "Reconciles, by their result", ["queue", "result"])
 _LONGEST_BACKOFF = 30
+_SLOW_SECONDS = 1  # a reconcile that has run this long may be stuck in a request
 # A retry sooner than this follows a lost race or a blip, and the user is still waiting for it.
 _PROMPT_RETRY = 0.05
 
@@ -43,6 +44,7 @@ class Queue:
         self._lanes: dict[str, Lane] = {}
         self._queued: set[Key] = set()
         self._added_at: dict[Key, float] = {}  # of those that are queued or running
+        self._started_at: dict[Key, float] = {}
         self._running: dict[Key, asyncio.Task[None]] = {}
         self._again: set[Key] = set()  # added while running
         self._gathering: set[Key] = set()
@@ -52,9 +54,10 @@ class Queue:
     def __len__(self) -> int:
         return len(self._queued) + len(self._running) + len(self._gathering)
 
-    def pending_since(self, key: Key) -> float | None:
-        """The time since which the key has waited for a reconcile to finish, if it does."""
-        return self._added_at.get(key)
+    def is_behind(self, key: Key, at: float) -> bool:
+        """Whether a reconcile that was asked for by that time is queued, or has just begun."""
+        begun = self._started_at.get(key, math.inf)
+        return self._added_at.get(key, math.inf) <= at and time.time() - begun < _SLOW_SECONDS
 
     def add(self, key: Key, *, first: bool = False, retry: bool = False) -> None:
         """Ask for a reconcile. `first` puts it ahead of its namespace's others of that priority."""
@@ -100,13 +103,14 @@ class Queue:
 
     def _start(self, key: Key, priority: Priority) -> None:
         self._queued.remove(key)
+        self._started_at[key] = time.time()
         self.cancel_timer(key)
         # A fresh context, so that what one reconcile binds to its log lines reaches no other.
         self._running[key] = asyncio.create_task(self._run(key, priority), context=Context())
 
     async def _run(self, key: Key, priority: Priority) -> None:
         delay = await self._attempt(key)
-        del self._running[key], self._added_at[key]
+        del self._running[key], self._added_at[key], self._started_at[key]
         lane = self._lanes[key[0]]
         if key in self._again:
             self._again.remove(key)
