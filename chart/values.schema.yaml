@@ -1,6 +1,8 @@
 # The source of values.schema.json and docs/values.md; run `make generate` after a change.
 # `$ref: NAME` is an entry of `definitions`, a part of our own kinds, or a Kubernetes type (V1...).
 # Every object with `properties` refuses other keys.
+# A value that has a default is required, unless it is marked `x-optional`. Mark each value that you add,
+# and let its template cope without it: `helm upgrade --reuse-values` keeps the older chart's defaults.
 
 type: object
 properties:
@@ -31,6 +33,17 @@ properties:
           maximum: 2147483647
         autoscaling: {$ref: autoscaling, description: "The pool's [`autoscaling`](reference.md)."}
         updateStrategy: {$ref: updateStrategy, description: "The pool's [`updateStrategy`](reference.md)."}
+        readinessGracePeriodSeconds:
+          $ref: readinessGracePeriodSeconds
+          description: The pool's [`readinessGracePeriodSeconds`](reference.md).
+        disruptionBudget:
+          type: [object, "null"]
+          properties:
+            enabled:
+              description: >-
+                Makes a [drain wait](install.md#protect-claimed-sandboxes-from-drains) for this pool's claimed
+                pods while they are Ready. Members are evicted as usual.
+              type: boolean
         template: {$ref: SandboxTemplateSpec, description: "The [spec](reference.md) of the SandboxTemplate."}
         labels: {$ref: labels, description: "For the template and the pool, not their sandboxes."}
         annotations: {$ref: labels, description: "For the template and the pool, not their sandboxes."}
@@ -51,7 +64,7 @@ properties:
     additionalProperties: {$ref: SandboxPolicySpec}
 
   nodePlaceholder:
-    description: "[Balloons](balloons.md). The priority, image and pod metadata also apply to those of pools."
+    description: "[Balloons](balloons.md). The priority, image, `spreadOverZones` and pod metadata also apply to those of pools."
     type: object
     properties:
       enabled: {description: Whether to run balloons of the size below., type: boolean}
@@ -60,7 +73,12 @@ properties:
       nodeSelector: {$ref: labels, description: "When empty, the top-level `nodeSelector`."}
       tolerations: {$ref: tolerations, description: "When empty, the top-level `tolerations`."}
       affinity: {$ref: V1Affinity, description: The pods' affinity.}
-      topologySpreadConstraints: {$ref: spread, description: "When empty, a soft spread over zones."}
+      topologySpreadConstraints: {$ref: spread, description: "When empty, `spreadOverZones` decides."}
+      runtimeClassName: {description: "The pods' RuntimeClass, which can choose their nodes.", type: string}
+      spreadOverZones:
+        description: Whether balloons with no spread constraints of their own prefer different zones.
+        type: boolean
+        x-optional: true
       priorityClassName: {description: The balloons' PriorityClass., type: string}
       createPriorityClass: {description: False uses a class that exists already., type: boolean}
       priority:
@@ -94,14 +112,28 @@ properties:
         description: An image with a statically linked `/bin/busybox`.
         <<: *image
       resources: {$ref: V1ResourceRequirements, description: For each of its containers.}
+      runtimeClasses:
+        description: For each RuntimeClass that a pool uses, [a copy of its `scheduling`](balloons.md#runtime-classes).
+        type: object
+        additionalProperties:
+          type: [object, "null"]
+          properties:
+            nodeSelector: {$ref: labels, description: The class's node selector.}
+            tolerations: {$ref: tolerations, description: The class's tolerations.}
 
   image:
-    description: The operator's image. An empty tag means the chart's `appVersion`.
+    description: The operator's image. With no tag and no digest, the tag is the chart's `appVersion`.
     <<: *image
   imagePullSecrets:
     description: For the operator, balloons and pre-puller. A pool's go in its pod spec.
     type: array
     items: {$ref: V1LocalObjectReference}
+  omitUserIDs:
+    description: >-
+      Leaves `runAsUser`, `runAsGroup` and `fsGroup` out of the chart's own pods, for a cluster that assigns
+      them. Pools' pods are never changed.
+    type: boolean
+    x-optional: true
 
   operator:
     type: object
@@ -137,8 +169,23 @@ properties:
         description: The domains of the pod labels that claims may set. When empty, `sandbox.users.io`.
         type: array
         items: {type: string, pattern: *domain}
+      blockedCIDRs:
+        description: More address ranges that the default NetworkPolicy closes, such as `240.0.0.0/4`.
+        type: array
+        items: {type: string, pattern: '^(([0-9]{1,3}\.){3}[0-9]{1,3}|[0-9a-fA-F]*:[0-9a-fA-F:]+)/[0-9]{1,3}$'}
+      sandboxEvents:
+        description: False turns off the Events that report each Sandbox's pod starting and ending.
+        type: boolean
+        x-optional: true
+      config:
+        description: >-
+          [Tuning flags](install.md#tune-the-controller) by name, without the dashes in front. They go into the
+          ConfigMap `agent-sandbox-config`, and a change restarts the controller.
+        type: object
+        propertyNames: {type: string, pattern: '^[a-z][-a-z0-9]*$'}
+        additionalProperties: {type: [string, number, boolean, "null"]}
       extraArgs:
-        description: More flags for `sandkeeper controller`.
+        description: More flags for `sandkeeper controller`. They win over `config`.
         type: array
         items: {type: string}
       rbac:
@@ -148,6 +195,12 @@ properties:
           readSecrets:
             description: False withdraws reading Secrets, so a probe's `tokenEnv` cannot come from one.
             type: boolean
+          deleteVolumes:
+            description: >-
+              True grants `delete` on PersistentVolumeClaims. OpenShift asks for it before a Sandbox may
+              [take over an existing one](install.md#platforms).
+            type: boolean
+            x-optional: true
       <<: &pod
         resources: {$ref: V1ResourceRequirements, description: The container's requests and limits.}
         extraEnv: {description: Environment variables., type: array, items: {$ref: V1EnvVar}}
@@ -173,6 +226,12 @@ properties:
         type: integer
         minimum: 1
         maximum: 30
+      port: {$ref: port, description: The pods' port that the API server calls., x-optional: true}
+      metricsPort: {$ref: port, description: The pods' port for metrics and health checks., x-optional: true}
+      hostNetwork:
+        description: Runs the pods on their nodes' network, for an API server that cannot reach pod addresses.
+        type: boolean
+        x-optional: true
       certManager:
         type: object
         properties:
@@ -191,6 +250,7 @@ properties:
   userRoles:
     description: The [roles for users](security.md#roles-for-users), which the chart makes and you bind.
     type: object
+    x-optional: true
     properties:
       aggregate:
         description: >-
@@ -232,15 +292,22 @@ properties:
           enabled: {description: Adds the Grafana dashboard as a ConfigMap., type: boolean}
           labels: {$ref: labels, description: The labels that Grafana's sidecar selects by.}
 
-  global: {description: Unused. Helm passes it to a chart that is a dependency of another., type: object}
+  enabled:
+    description: For the `condition` of a [parent chart](install.md#as-a-dependency-of-your-own-chart).
+    type: boolean
+  global:
+    description: Unused. Helm passes it to a chart that is a dependency of another.
+    type: [object, "null"]
 
 definitions:
   count: {type: integer, minimum: 0, maximum: 2147483647}
   labels: {type: [object, "null"], additionalProperties: {type: string}}
-  # A name also goes into a label's value.
+  # A name is limited to 63 characters because it also goes into a label's value.
   name: {type: string, maxLength: 63, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
   namespace: {type: string, maxLength: 63, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'}
   namespaceOrEmpty: {type: string, maxLength: 63, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$'}
+  # The servers do not run as root, so they cannot listen on a lower port.
+  port: {type: integer, minimum: 1024, maximum: 65535}
   quantity:
     type: [number, string]
     pattern: '^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$'

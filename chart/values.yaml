@@ -1,7 +1,7 @@
 # docs/values.md describes every value. A key that is not there fails the install.
 
-# Where sandboxes run. Pools and balloons that set none of their own inherit these two;
-# the operator's own pods do not.
+# Where sandboxes run. A pool or balloon that has no nodeSelector or tolerations of its own inherits
+# these. The operator's own pods do not.
 nodeSelector: {}
 tolerations: []
 
@@ -11,6 +11,7 @@ tolerations: []
 #     replicas: 10
 #     template: {podTemplate: {spec: {containers: [...]}}}
 #     nodePlaceholder: {replicas: 2}
+#     disruptionBudget: {enabled: true}
 pools: {}
 
 # Each entry is the spec of a SandboxPolicy of that name.
@@ -28,7 +29,10 @@ nodePlaceholder:
   tolerations: []
   affinity: {}
   topologySpreadConstraints: []
-  # The rest also applies to the balloons of pools.
+  runtimeClassName: ""
+  # The settings from here on also apply to the balloons of pools.
+  # Karpenter adds a node in each zone to meet this preference. False lets it pack the balloons.
+  spreadOverZones: true
   priorityClassName: placeholder-priority
   # Set to false where the class exists already, for instance from another release.
   createPriorityClass: true
@@ -43,7 +47,7 @@ nodePlaceholder:
   podLabels: {}
   podAnnotations: {}
 
-# Keeps the pools' images on their nodes, for a pod per node and the disk that the images take.
+# Keeps the pools' images on their nodes. It costs a pod on each node, and the images' disk space.
 prePuller:
   enabled: false
   # Must be statically linked: its /bin/busybox runs inside the pools' images.
@@ -52,12 +56,17 @@ prePuller:
     tag: 1.37.0-musl
     pullPolicy: IfNotPresent
   resources: {}
+  # For each RuntimeClass that a pool uses, a copy of its `scheduling`; see docs/balloons.md.
+  runtimeClasses: {}
 
 image:
   repository: sandkeeper
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# Set to true where the cluster assigns each pod its user and group, as OpenShift does.
+omitUserIDs: false
 
 operator:
   # A cluster has one operator. Further releases set false and add only pools, policies and balloons.
@@ -66,24 +75,33 @@ operator:
   watchNamespaces: []
 
 controller:
-  # One acts, and the other takes over within the 15 s of the lease.
+  # One replica acts. If it dies, another takes over when its 15 s Lease runs out.
   replicas: 2
   logLevel: info
   clusterDomain: cluster.local
-  # Controllers exclude each other only while their leases are in the same namespace.
+  # Two controllers, ours or agent-sandbox's, take turns only if their Lease is in the same namespace.
   leaderElectionNamespace: ""
   routerNamespace: agent-sandbox-system
-  # More serves a burst sooner, until the API server starts to answer 429.
+  # A higher limit serves a burst sooner, until the API server starts to answer 429.
   maxRequestsInFlight: 32
   probeConcurrency: 256
   allowedLabelDomains: []
+  # More address ranges that the default NetworkPolicy keeps sandboxes from reaching.
+  blockedCIDRs: []
+  # False saves the API server the Events that report each Sandbox's pod starting and ending.
+  sandboxEvents: true
+  # Tuning flags by name, for the ConfigMap agent-sandbox-config: {sandbox-concurrent-workers: 200}
+  config: {}
   extraArgs: []
   rbac:
     # Without it podExec probes fail, and a failing probe never pauses or deletes.
     podExec: true
     # Without it a probe cannot use a tokenEnv that comes from a Secret.
     readSecrets: true
-  # Enough for 10,000 sandboxes. There is no limit, since a killed controller meets no deadline.
+    # On OpenShift, a Sandbox can take over an existing PersistentVolumeClaim only with this right.
+    deleteVolumes: false
+  # These requests are enough for 10,000 sandboxes. There is no memory limit, because nothing expires
+  # or pauses while the controller is being killed and restarted.
   resources:
     requests:
       cpu: 200m
@@ -113,6 +131,10 @@ webhook:
   replicas: 2
   # Raising it makes clients wait longer to learn that the webhook is stuck.
   timeoutSeconds: 10
+  # The API server calls the pods on `port`. docs/install.md says which platforms need these changed.
+  port: 9443
+  metricsPort: 8080
+  hostNetwork: false
   certManager:
     # Without cert-manager, the webhook makes and rotates its own certificates.
     enabled: false

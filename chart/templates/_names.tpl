@@ -9,7 +9,10 @@ A cluster has one operator, so its names are fixed: the servers and `sandkeeper 
 {{- define "sandkeeper.test.name" }}sandkeeper-test{{ end }}
 {{- define "sandkeeper.fromChartLabel" }}sandkeeper.io/from-chart{{ end }}
 
-{{/* These two are agent-sandbox's. Sharing its lease keeps the two from acting together. */}}
+{{/*
+The Lease and the ConfigMap have agent-sandbox's names. Because its controller and ours compete for one
+Lease, only one of them acts during a move.
+*/}}
 {{- define "sandkeeper.lease.name" }}a3317529.agent-sandbox.x-k8s.io{{ end }}
 {{- define "sandkeeper.config.name" }}agent-sandbox-config{{ end }}
 
@@ -17,21 +20,22 @@ A cluster has one operator, so its names are fixed: the servers and `sandkeeper 
 {{- .Values.controller.leaderElectionNamespace | default .Release.Namespace }}
 {{- end }}
 
-{{/* Takes root and pool. */}}
+{{/* The namespace of a pool. Takes root and pool. */}}
 {{- define "sandkeeper.pool.namespace" }}
 {{- .pool.namespace | default .root.Release.Namespace }}
 {{- end }}
 
 {{/*
-Takes component. The managed NetworkPolicy admits probes by these two labels. Pods never get
-app.kubernetes.io/instance, which ArgoCD may be using to track what it can prune.
+The labels that select a component's pods. Takes component. A template's NetworkPolicy admits the
+controller's probes by these two labels. Pods never get app.kubernetes.io/instance, because ArgoCD may
+take any object with that label for its own and prune it.
 */}}
 {{- define "sandkeeper.selector" -}}
 app.kubernetes.io/name: sandkeeper
 app.kubernetes.io/component: {{ .component }}
 {{- end }}
 
-{{/* Takes root and component. */}}
+{{/* The labels of every object in the release. Takes root and component. */}}
 {{- define "sandkeeper.labels" -}}
 {{ include "sandkeeper.selector" . }}
 app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
@@ -39,8 +43,8 @@ app.kubernetes.io/managed-by: {{ .root.Release.Service }}
 {{- end }}
 
 {{/*
-Takes root, component and name; optionally namespace (default: the release's) or cluster (true for a
-kind without one), labels and annotations.
+An object's metadata. Takes root, component and name. Optional: labels, annotations, and either
+namespace (by default the release's) or cluster (true for a kind that has no namespace).
 */}}
 {{- define "sandkeeper.metadata" -}}
 metadata:

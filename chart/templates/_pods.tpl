@@ -1,13 +1,42 @@
-{{/* A container's image and pull policy. Takes root and image. */}}
+{{/*
+A container's image and pull policy. Takes root, and value: the name of the image's settings in the
+values, such as "prePuller.image".
+*/}}
 {{- define "sandkeeper.image" -}}
-{{- $reference := printf "%s:%s" .image.repository (.image.tag | default .root.Chart.AppVersion) -}}
-image: {{ list $reference .image.digest | compact | join "@" | quote }}
-imagePullPolicy: {{ .image.pullPolicy }}
+{{- $image := .root.Values }}
+{{- range splitList "." .value }}
+{{- $image = get $image . }}
+{{- end }}
+{{- $tag := $image.tag | default "" }}
+{{- if contains ":" (base $image.repository) }}
+{{- fail (printf "%s.repository: %q ends in a tag or a digest; put that in %s.tag or %s.digest" .value $image.repository .value .value) }}
+{{- end }}
+{{- if or (hasPrefix "sha256:" $tag) (and $image.digest (contains "@" $tag)) }}
+{{- fail (printf "%s.tag: %q holds a digest; put the digest in %s.digest alone" .value $tag .value) }}
+{{- end }}
+{{- if not (or $tag $image.digest) }}
+{{- if ne .value "image" }}
+{{- fail (printf "%s.tag: it is empty; set it or %s.digest" .value .value) }}
+{{- end }}
+{{- $tag = .root.Chart.AppVersion }}
+{{- end }}
+{{- $reference := list $image.repository $tag | compact | join ":" -}}
+image: {{ list $reference $image.digest | compact | join "@" | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{/* A security context as JSON, without its IDs where the cluster assigns them. Takes root and context. */}}
+{{- define "sandkeeper.securityContext" }}
+{{- $context := .context | default dict }}
+{{- if .root.Values.omitUserIDs }}
+{{- $context = omit $context "runAsUser" "runAsGroup" "fsGroup" }}
+{{- end }}
+{{- toJson $context }}
 {{- end }}
 
 {{/*
-The entries of a dict that have a value, as YAML. The API server drops empty ones, and rendering them
-would show as a difference for ever.
+The entries of a dict that have a value, as YAML. The API server does not store an empty entry, so
+ArgoCD or `kubectl diff` would report a rendered one as a difference for ever.
 */}}
 {{- define "sandkeeper.nonEmpty" }}
 {{- range $key, $value := . }}
@@ -24,7 +53,10 @@ would show as a difference for ever.
 {{- include "sandkeeper.nonEmpty" (dict "labels" $labels "annotations" $annotations) | trim }}
 {{- end }}
 
-{{/* A preference, never a requirement, for an even spread. Takes selector (YAML) and over. */}}
+{{/*
+A preference for an even spread. Takes selector (YAML), and over: the node label to spread over.
+Karpenter adds nodes to meet a preference, so spread only a few pods over hostnames.
+*/}}
 {{- define "sandkeeper.softSpread" -}}
 - maxSkew: 1
   topologyKey: {{ .over }}
@@ -41,18 +73,21 @@ enableServiceLinks: false
 {{- include "sandkeeper.nonEmpty" (pick .values "priorityClassName" "nodeSelector" "tolerations") }}
 {{- $affinity := .values.affinity | default dict }}
 {{- if not (has .component (list "controller" "webhook")) }}
-{{- /* A rule that keeps the controller's replicas apart could leave no node for a hook. */}}
+{{- /* The CRD Job and the test pod share the controller's settings, but take only its node affinity. An
+anti-affinity that keeps the controller's replicas apart could leave them no node. */}}
 {{- $affinity = pick $affinity "nodeAffinity" }}
 {{- end }}
 {{- include "sandkeeper.nonEmpty" (dict "affinity" $affinity) }}
-{{- include "sandkeeper.nonEmpty" (dict "securityContext" .values.podSecurityContext "imagePullSecrets" .root.Values.imagePullSecrets) }}
+{{- $security := include "sandkeeper.securityContext" (dict "root" .root "context" .values.podSecurityContext) | fromJson }}
+{{- include "sandkeeper.nonEmpty" (dict "securityContext" $security "imagePullSecrets" .root.Values.imagePullSecrets) }}
 {{- end }}
 
 {{/* The settings of that pod's container. Takes root and values. */}}
 {{- define "sandkeeper.operatorContainer" -}}
-{{ include "sandkeeper.image" (dict "root" .root "image" .root.Values.image) }}
+{{ include "sandkeeper.image" (dict "root" .root "value" "image") }}
 terminationMessagePolicy: FallbackToLogsOnError
-{{- include "sandkeeper.nonEmpty" (dict "env" .values.extraEnv "resources" .values.resources "securityContext" .values.securityContext) }}
+{{- $security := include "sandkeeper.securityContext" (dict "root" .root "context" .values.securityContext) | fromJson }}
+{{- include "sandkeeper.nonEmpty" (dict "env" .values.extraEnv "resources" .values.resources "securityContext" $security) }}
 {{- end }}
 
 {{/* Keeps a server's replicas on different nodes, unless told otherwise. Takes component and values. */}}
@@ -61,9 +96,9 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- dict "topologySpreadConstraints" (.values.topologySpreadConstraints | default $default) | toYaml }}
 {{- end }}
 
-{{/* Takes the name of the port with /healthz and /readyz. */}}
+{{/* A server's liveness and readiness probes. Takes the name of the port that answers them. */}}
 {{- define "sandkeeper.serverProbes" -}}
-# A busy server answers late, and a restart would only add to its load.
+# The liveness probe is patient: a busy server answers late, and a restart would add to its load.
 livenessProbe:
   httpGet: {path: /healthz, port: {{ . }}}
   timeoutSeconds: 5

@@ -1,4 +1,4 @@
-{{/* Takes what sandkeeper.metadata takes. */}}
+{{/* A ServiceAccount. Takes what sandkeeper.metadata takes. */}}
 {{- define "sandkeeper.serviceAccount" -}}
 apiVersion: v1
 kind: ServiceAccount

@@ -15,6 +15,9 @@ pools:
     # Room for 12 more pods on running nodes, so that they need not wait for a new one.
     nodePlaceholder:
       replicas: 12
+    # A node drain waits for conversations to end, which takes eight hours at most.
+    disruptionBudget:
+      enabled: true
     template:
       # Eight hours from the claim. Time spent in the pool does not count.
       ttl:
@@ -47,7 +50,14 @@ pools:
           - to:
               - ipBlock:
                   cidr: 0.0.0.0/0
-                  except: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 169.254.0.0/16]
+                  except:
+                    - 10.0.0.0/8
+                    - 172.16.0.0/12
+                    - 192.168.0.0/16
+                    - 169.254.0.0/16
+                    # Many EKS clusters put their pods in one of these two.
+                    - 100.64.0.0/10
+                    - 198.18.0.0/15
       podTemplate:
         spec:
           # The rules above shut out the cluster's DNS.

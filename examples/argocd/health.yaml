@@ -2,8 +2,10 @@
 #   kubectl --namespace argocd patch configmap argocd-cm --patch-file examples/argocd/health.yaml
 data:
   resource.customizations.health.agents.x-k8s.io_Sandbox: &sandbox |
-    -- A pause or an expiry is what was asked for, and must not hold up a sync.
+    -- A pause or an expiry is what was asked for, and must not hold up a sync. A pod that is being
+    -- deleted gets a successor. A reason that is not listed here counts as Progressing.
     local byReason = {
+      PodTerminating = "Progressing",
       SandboxSuspended = "Healthy",
       SandboxExpired = "Healthy",
       ClaimExpired = "Healthy",
@@ -32,7 +34,7 @@ data:
   resource.customizations.health.extensions.agents.x-k8s.io_SandboxClaim: *sandbox
 
   resource.customizations.health.extensions.agents.x-k8s.io_SandboxWarmPool: |
-    -- These pass without anyone's help: a node is added, or the rest of the sync arrives.
+    -- These shortages end without anyone's help, once a node is added or the rest of the sync arrives.
     local passing = {Unschedulable = true, SchedulingGated = true, TemplateNotFound = true}
     local status = obj.status or {}
     if status.observedGeneration ~= obj.metadata.generation then

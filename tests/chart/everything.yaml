@@ -23,9 +23,14 @@ pools:
     updateStrategy:
       type: RollingUpdate
       maxSurge: 25%
+    readinessGracePeriodSeconds: 600
+    disruptionBudget:
+      enabled: true
     nodePlaceholder:
       replicas: 1
     template:
+      failedPodPolicy: Recreate
+      spreadMembers: false
       service: true
       ttl:
         seconds: 3600

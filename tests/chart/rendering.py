@@ -55,7 +55,7 @@ def pod_spec(objects, deployment):
 
 def as_text(values):
     # JSON, because PyYAML leaves unquoted some strings that Helm reads as booleans or numbers.
-    return values if isinstance(values, str) else json.dumps(values or {})
+    return values if isinstance(values, str) else json.dumps(values or {}, ensure_ascii=False)
 
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

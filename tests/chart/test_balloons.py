@@ -259,3 +259,48 @@ def test_the_pre_puller_shares_a_pod_between_pools_on_the_same_nodes():
         (NAMESPACE, "gpu"): ["cuda"],
         ("agents", "sandboxes"): ["example.com/private:1"],
     }
+
+
+def test_balloons_can_do_without_the_spread_that_karpenter_would_enforce():
+    values = everything() | balloons(spreadOverZones=False)
+
+    objects = render(values)
+
+    for each in ("sandkeeper-placeholder", "sandkeeper-placeholder-python"):
+        assert "topologySpreadConstraints" not in pod_spec(objects, each)
+
+
+def test_a_balloon_holds_the_ports_of_a_pod_on_the_hosts_network():
+    spec = {"hostNetwork": True, "container": {"ports": [{"name": "web", "containerPort": 81}]}}
+
+    objects = render({"pools": {"p": pool_values(spec, nodePlaceholder={})}})
+
+    balloon = pod_spec(objects, "sandkeeper-placeholder-p")
+    assert balloon["containers"][0]["ports"] == [{"containerPort": 81, "hostPort": 81}]
+    assert "hostNetwork" not in balloon
+
+
+def test_balloons_and_images_follow_a_runtime_class_to_its_nodes(
+    api, add_node, release, runtime_class
+):
+    add_node("gvisor", labels={"runtime": "gvisor"})
+    scheduling = {"nodeSelector": {"runtime": "gvisor"}}
+    scheduling["tolerations"] = [{"key": "hand-played", "operator": "Exists"}]
+    api.patch("RuntimeClass", runtime_class, {"scheduling": scheduling})
+    pool = pool_values({"runtimeClassName": runtime_class}, replicas=0)
+    pool["nodePlaceholder"] = {"replicas": 1}
+    values = balloons(replicas=1, runtimeClassName=runtime_class) | {"pools": {"p": pool}}
+    pullers = "app.kubernetes.io/component=pre-puller"
+
+    notes = release(values | {"prePuller": {"enabled": True}}).stdout
+
+    assert f"prePuller.runtimeClasses.{runtime_class}" in notes
+    api.wait_list("Pod", lambda pods: nodes(pods) == ["gvisor"] * 2, labelSelector=BALLOONS)
+    expected = ["Unschedulable"] * 3 + ["gvisor"]
+    api.wait_list("Pod", lambda pods: nodes(pods) == expected, labelSelector=pullers)
+
+    told = {"enabled": True, "runtimeClasses": {runtime_class: scheduling}}
+    notes = release(values | {"prePuller": told}).stdout
+
+    assert "prePuller.runtimeClasses" not in notes
+    api.wait_list("Pod", lambda pods: nodes(pods) == ["gvisor"], labelSelector=pullers)

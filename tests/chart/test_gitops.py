@@ -203,3 +203,15 @@ def test_the_script_of_helm_test_passes_and_cleans_up(cluster, api):
 
     assert "both work" in done.stdout
     assert not api.list("Sandbox")
+
+
+@pytest.mark.parametrize(
+    ("reason", "verdict"), [("PodTerminating", "Progressing"), ("InvalidConfiguration", "Degraded")]
+)
+@pytest.mark.parametrize("build", [sandbox, claim])
+def test_health_knows_the_reasons_of_agent_sandbox_1_0(build, reason, verdict):
+    obj = build()
+    obj["metadata"]["generation"] = 1
+    ready = {"type": "Ready", "status": "False", "reason": reason, "message": "why"}
+
+    assert health(obj | {"status": {"conditions": [ready | {"observedGeneration": 1}]}}) == verdict

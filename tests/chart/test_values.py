@@ -174,3 +174,73 @@ def test_a_release_without_the_operator_has_only_pools_policies_and_balloons():
 
     components = {obj["metadata"]["labels"]["app.kubernetes.io/component"] for obj in objects}
     assert components == {"pool", "policy", "placeholder", "pre-puller"}
+
+
+DIGEST = "sha256:" + "0123456789abcdef" * 4
+
+
+@pytest.mark.parametrize(
+    ("image", "reference"),
+    [
+        ({"repository": "localhost:5000/a", "tag": "1.10"}, "localhost:5000/a:1.10"),
+        ({"digest": DIGEST}, f"sandkeeper@{DIGEST}"),
+        ({"tag": "1", "digest": DIGEST}, f"sandkeeper:1@{DIGEST}"),
+        ({"tag": f"1@{DIGEST}"}, f"sandkeeper:1@{DIGEST}"),
+        ({"repository": "a@sha256", "tag": DIGEST.removeprefix("sha256:")}, f"a@{DIGEST}"),
+    ],
+)
+def test_an_image_is_named_as_the_values_name_it(image, reference):
+    spec = pod_spec(render({"image": image}), "sandkeeper-webhook")
+
+    assert spec["containers"][0]["image"] == reference
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"image": {"repository": "example.com/a:1"}}, "put that in image.tag"),
+        ({"image": {"repository": f"a@{DIGEST}"}}, "or image.digest"),
+        ({"image": {"tag": DIGEST}}, "put the digest in image.digest"),
+        ({"nodePlaceholder": {"enabled": True, "image": {"tag": ""}}}, "image.tag: it is empty"),
+    ],
+)
+def test_an_image_that_no_node_could_pull_is_refused(values, named):
+    assert named in refusal(values)
+
+
+@pytest.mark.parametrize("major", [3, 4])
+def test_awkward_text_arrives_unchanged_wherever_it_stands(major):
+    texts = [
+        "end\n\n",
+        "\n  start",
+        " a \n \n",
+        "a\r\nb",
+        "no",
+        "1_000",
+        "0o7",
+        "~",
+        "'\"",
+        "😀\u2028",
+    ]
+    texts += ["a  b " * 40, "a\n---\nb\n", "<no value>"]
+    pools = {}
+    for index, text in enumerate(texts):
+        # The last key of a rendered object is the one that loses trailing blank lines.
+        spec = {"container": {"args": [text], "workingDir": text}}
+        pools[f"p{index}"] = pool_values(spec, annotations={"z": text})
+
+    objects = render({"pools": pools}, major=major)
+
+    for key, given in pools.items():
+        made = one(objects, "SandboxTemplate", key)
+        assert made["spec"] == given["template"]
+        assert made["metadata"]["annotations"]["z"] == given["annotations"]["z"]
+
+
+def test_the_fields_of_agent_sandbox_1_0_reach_the_pool_and_its_template():
+    objects = render(everything())
+
+    assert one(objects, "SandboxWarmPool", "python")["spec"]["readinessGracePeriodSeconds"] == 600
+    spec = one(objects, "SandboxTemplate", "python")["spec"]
+    assert (spec["failedPodPolicy"], spec["spreadMembers"]) == ("Recreate", False)
+    assert "/readinessGracePeriodSeconds" in refusal(pool(readinessGracePeriodSeconds=29))

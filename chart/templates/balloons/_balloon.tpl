@@ -1,4 +1,4 @@
-{{/* For pods that only wait. It meets the restricted Pod Security level. */}}
+{{/* The security context of a balloon's or pre-puller's container, for Pod Security's restricted level. */}}
 {{- define "sandkeeper.idleContainerSecurity" -}}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
@@ -6,29 +6,32 @@ capabilities:
   drop: [ALL]
 {{- end }}
 
-{{/* The settings of a pod that only waits. Takes imagePullSecrets. */}}
+{{/* The settings that a balloon and a pre-puller's pod share. Takes root and imagePullSecrets. */}}
 {{- define "sandkeeper.idlePod" -}}
 terminationGracePeriodSeconds: 0
 automountServiceAccountToken: false
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if not .root.Values.omitUserIDs }}
   runAsUser: 65535
   runAsGroup: 65535
+  {{- end }}
   seccompProfile:
     type: RuntimeDefault
 {{- include "sandkeeper.nonEmpty" (pick . "imagePullSecrets") }}
 {{- end }}
 
 {{/*
-Every set of balloons in the release, as a JSON list. Each has the value that asks for it, its own
-settings, and the pod spec whose room it holds; a pool's also has the pool's name and namespace.
+Every set of balloons in the release, as a JSON list. A set has value (its name in the values, for
+errors), own (its settings) and shape (the pod spec whose room it holds). The set of a pool also has
+pool and namespace.
 */}}
 {{- define "sandkeeper.balloons" }}
 {{- $global := .Values.nodePlaceholder }}
 {{- $sets := list }}
 {{- if $global.enabled }}
-{{- $shape := dict "containers" (list (pick $global "resources")) "affinity" $global.affinity }}
+{{- $shape := dict "containers" (list (pick $global "resources")) "affinity" $global.affinity "runtimeClassName" $global.runtimeClassName }}
 {{- $_ := set $shape "nodeSelector" ($global.nodeSelector | default .Values.nodeSelector) }}
 {{- $_ := set $shape "tolerations" ($global.tolerations | default .Values.tolerations) }}
 {{- $sets = append $sets (dict "value" "nodePlaceholder" "own" $global "shape" $shape) }}
@@ -52,22 +55,23 @@ settings, and the pod spec whose room it holds; a pool's also has the pool's nam
 {{/*
 A pause container for each one given, asking for the same. The scheduler then does the same sums for
 a balloon as for a sandbox, whatever mix of limits, sidecars and init containers it has.
-Takes root, containers and init.
+Takes root, containers, init and hostNetwork.
 */}}
 {{- define "sandkeeper.balloon.containers" }}
 {{- range $index, $container := .containers }}
 - name: {{ ternary "init" "pause" $.init }}-{{ $index }}
-  {{- include "sandkeeper.image" (dict "root" $.root "image" $.root.Values.nodePlaceholder.image) | nindent 2 }}
+  {{- include "sandkeeper.image" (dict "root" $.root "value" "nodePlaceholder.image") | nindent 2 }}
   {{- if and $.init (eq (toString .restartPolicy) "Always") }}
   restartPolicy: Always
   {{- else if $.init }}
-  {{- /* With this, pause prints its version and exits. */}}
+  {{- /* An init container must end. With -v, pause prints its version and exits. */}}
   args: [-v]
   {{- end }}
   {{- $hostPorts := list }}
   {{- range .ports }}
-  {{- if .hostPort }}
-  {{- $hostPorts = append $hostPorts (omit . "name") }}
+  {{- /* A pod on the host's network takes each of its ports on the node. */}}
+  {{- if or .hostPort $.hostNetwork }}
+  {{- $hostPorts = append $hostPorts (set (omit . "name") "hostPort" (.hostPort | default .containerPort)) }}
   {{- end }}
   {{- end }}
   {{- $security := include "sandkeeper.idleContainerSecurity" . | fromYaml }}
@@ -76,8 +80,8 @@ Takes root, containers and init.
 {{- end }}
 
 {{/*
-A set's affinity as JSON. A pod's terms mean its own namespace unless they say otherwise, and a
-pool's balloons live in another.
+The affinity of a set of balloons, as JSON. A pod affinity term that names no namespace means the pod's
+own. A pool's balloons live in the release's namespace, so each such term is given the pool's.
 */}}
 {{- define "sandkeeper.balloon.affinity" }}
 {{- $affinity := deepCopy (.shape.affinity | default dict) }}

@@ -11,10 +11,14 @@
 {{- $labels := dict "sandkeeper.io/release" $.Release.Name "sandkeeper.io/pool" (.pool | default "") }}
 {{- $selector := merge (include "sandkeeper.selector" (dict "component" "placeholder") | fromYaml) $labels | toYaml }}
 {{- $spread := include "sandkeeper.softSpread" (dict "selector" $selector "over" "topology.kubernetes.io/zone") | fromYamlArray }}
+{{- if eq (toJson $global.spreadOverZones) "false" }}
+{{- $spread = list }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
-{{- /* Never in the pool's namespace: there they would use up quota, which no preemption frees. */}}
+{{- /* Balloons live in the release's namespace. In the pool's they would use up its quota, and a sandbox
+that the quota refuses never gets as far as preempting one. */}}
 {{ include "sandkeeper.metadata" (dict "root" $ "component" "placeholder" "name" $name "labels" $labels "annotations" $annotations) }}
 spec:
   replicas: {{ int64 .own.replicas }}
@@ -29,15 +33,15 @@ spec:
       {{- include "sandkeeper.podMetadata" (dict "selector" $selector "values" $global) | nindent 6 }}
     spec:
       priorityClassName: {{ quote $global.priorityClassName }}
-      {{- include "sandkeeper.idlePod" $.Values | nindent 6 }}
+      {{- include "sandkeeper.idlePod" (dict "root" $ "imagePullSecrets" $.Values.imagePullSecrets) | nindent 6 }}
       {{- $placement := pick .shape "nodeSelector" "tolerations" "runtimeClassName" "schedulerName" "resources" }}
       {{- $_ := set $placement "affinity" (include "sandkeeper.balloon.affinity" . | fromJson) }}
       {{- $_ := set $placement "topologySpreadConstraints" (.own.topologySpreadConstraints | default $spread) }}
       {{- include "sandkeeper.nonEmpty" $placement | trim | nindent 6 }}
       {{- with .shape.initContainers }}
       initContainers:
-        {{- include "sandkeeper.balloon.containers" (dict "root" $ "containers" . "init" true) | trim | nindent 8 }}
+        {{- include "sandkeeper.balloon.containers" (dict "root" $ "containers" . "init" true "hostNetwork" $set.shape.hostNetwork) | trim | nindent 8 }}
       {{- end }}
       containers:
-        {{- include "sandkeeper.balloon.containers" (dict "root" $ "containers" .shape.containers "init" false) | trim | nindent 8 }}
+        {{- include "sandkeeper.balloon.containers" (dict "root" $ "containers" .shape.containers "init" false "hostNetwork" .shape.hostNetwork) | trim | nindent 8 }}
 {{- end }}

@@ -1,6 +1,7 @@
 {{- /*
-The pools' images as JSON, grouped by where they are needed: forty pools on the same nodes then cost
-one pod per node. Pull secrets work only in their own namespace, so a pool that has any is pulled there.
+The pools' images as JSON, grouped by the nodes that need them, so that forty pools on the same nodes
+cost one pod on each node. Pull secrets work only in their own namespace, so a pool that has any gets its
+DaemonSet in the pool's namespace.
 */}}
 {{- define "sandkeeper.prePuller.groups" }}
 {{- $groups := dict }}
@@ -10,6 +11,21 @@ one pod per node. Pull secrets work only in their own namespace, so a pool that 
 {{- $place := pick $spec "nodeSelector" "tolerations" }}
 {{- with ($spec.affinity).nodeAffinity }}
 {{- $_ := set $place "affinity" (dict "nodeAffinity" .) }}
+{{- end }}
+{{- with $class := $spec.runtimeClassName }}
+{{- /*
+A RuntimeClass adds its node selector and tolerations to a pod only as the pod is created, and a
+DaemonSet chooses its nodes before that. Where the values repeat the class's scheduling, use that.
+Otherwise make a pod for tainted nodes too: the class's selector then leaves the pods for other nodes
+Pending.
+*/}}
+{{- $scheduling := get ($.Values.prePuller.runtimeClasses | default dict) $class }}
+{{- if not (kindIs "map" $scheduling) }}
+{{- $scheduling = dict "tolerations" (list (dict "operator" "Exists" "effect" "NoSchedule")) }}
+{{- end }}
+{{- $_ := set $place "runtimeClassName" $class }}
+{{- $_ := set $place "nodeSelector" (merge dict ($place.nodeSelector | default dict) ($scheduling.nodeSelector | default dict)) }}
+{{- $_ := set $place "tolerations" (concat ($place.tolerations | default list) ($scheduling.tolerations | default list) | uniq) }}
 {{- end }}
 {{- $where := dict "place" $place "namespace" $.Release.Namespace "imagePullSecrets" $.Values.imagePullSecrets }}
 {{- with $spec.imagePullSecrets }}
@@ -38,10 +54,12 @@ securityContext:
 {{- $name := printf "%s-pre-puller-%s" $.Release.Name $id }}
 {{- $labels := dict "sandkeeper.io/release" $.Release.Name "sandkeeper.io/placement" $id }}
 {{- $selector := merge (include "sandkeeper.selector" (dict "component" "pre-puller") | fromYaml) $labels | toYaml }}
+{{- /* Pods that a RuntimeClass leaves Pending must not make ArgoCD wait. */}}
+{{- $annotations := .place.runtimeClassName | empty | ternary dict (dict "argocd.argoproj.io/ignore-healthcheck" "true") }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
-{{ include "sandkeeper.metadata" (dict "root" $ "component" "pre-puller" "name" $name "namespace" .namespace) }}
+{{ include "sandkeeper.metadata" (dict "root" $ "component" "pre-puller" "name" $name "namespace" .namespace "annotations" $annotations) }}
 spec:
   updateStrategy:
     rollingUpdate: {maxUnavailable: 100%}
@@ -53,15 +71,16 @@ spec:
       labels:
         {{- $selector | nindent 8 }}
     spec:
-      {{- include "sandkeeper.idlePod" . | nindent 6 }}
+      {{- include "sandkeeper.idlePod" (dict "root" $ "imagePullSecrets" .imagePullSecrets) | nindent 6 }}
       {{- include "sandkeeper.nonEmpty" .place | trim | nindent 6 }}
-      # An image need not have a shell, or any program that waits, so we bring one.
+      # A pool's image may have no program that sleeps, so copy busybox into a volume for it to run.
       initContainers:
         - name: tools
-          {{- include "sandkeeper.image" (dict "root" $ "image" $.Values.prePuller.image) | nindent 10 }}
+          {{- include "sandkeeper.image" (dict "root" $ "value" "prePuller.image") | nindent 10 }}
           command: [/bin/busybox, cp, /bin/busybox, /sandkeeper-tools/sleep]
           {{- include "sandkeeper.prePuller.container" $ | nindent 10 }}
-      # While these run, the kubelet keeps their images. One that cannot be pulled holds up no other.
+      # The kubelet keeps the image of a running container. These containers start side by side, so
+      # an image that cannot be pulled does not hold up the others.
       containers:
         {{- range $index, $image := keys .images | sortAlpha }}
         - name: image-{{ $index }}

@@ -3,7 +3,7 @@
 {{- $own := dict "root" . "component" "controller" "name" (include "sandkeeper.controller.name" .) "values" $values }}
 {{- $selector := include "sandkeeper.selector" $own }}
 {{- /* The controller reads its ConfigMap once, so a change must restart it. */}}
-{{- $annotations := dict "checksum/config" (toJson $values.allowedLabelDomains | sha256sum) -}}
+{{- $annotations := dict "checksum/config" (include "sandkeeper.controller.config" . | sha256sum) -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "sandkeeper.metadata" $own }}
@@ -23,17 +23,7 @@ spec:
           {{- include "sandkeeper.operatorContainer" $own | nindent 10 }}
           args:
             - controller
-            - --namespace={{ .Release.Namespace }}
-            - --leader-election-namespace={{ include "sandkeeper.lease.namespace" . }}
-            - --cluster-domain={{ $values.clusterDomain }}
-            - --router-namespace={{ $values.routerNamespace }}
-            - --max-requests-in-flight={{ int $values.maxRequestsInFlight }}
-            - --probe-concurrency={{ int $values.probeConcurrency }}
-            - --log-level={{ $values.logLevel }}
-            {{- with .Values.operator.watchNamespaces }}
-            - --watch-namespaces={{ join "," . }}
-            {{- end }}
-            {{- range $values.extraArgs }}
+            {{- range include "sandkeeper.controller.flags" . | fromJsonArray }}
             - {{ toJson . }}
             {{- end }}
           ports:

@@ -17,7 +17,8 @@
 - apiGroups: [extensions.agents.x-k8s.io]
   resources: [sandboxclaims/status, sandboxwarmpools/status]
   verbs: [patch]
-# Some clusters ask for these two before they accept an owner reference with blockOwnerDeletion.
+# With the admission plugin OwnerReferencesPermissionEnforcement, as on OpenShift, an owner reference
+# that has blockOwnerDeletion needs the right to update the owner's finalizers.
 - apiGroups: [agents.x-k8s.io]
   resources: [sandboxes/finalizers]
   verbs: [update]
@@ -33,6 +34,13 @@
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [get, list, watch, create, patch]
+{{- if .Values.controller.rbac.deleteVolumes }}
+# The controller never deletes a volume, but that plugin asks for this right before it lets a Sandbox
+# become the owner of a PersistentVolumeClaim that exists already.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [delete]
+{{- end }}
 - apiGroups: [""]
   resources: [events]
   verbs: [create]

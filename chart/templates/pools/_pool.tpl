@@ -12,7 +12,7 @@
 {{/* Metadata for a template, pool or policy. Takes what sandkeeper.metadata takes. */}}
 {{- define "sandkeeper.definitionMetadata" }}
 {{- $labels := merge (dict (include "sandkeeper.fromChartLabel" .) "true") (.labels | default dict) }}
-{{- /* In a first sync, ArgoCD's dry run comes before the hook has made the CRDs. */}}
+{{- /* In a first sync, ArgoCD's dry run would fail, because it runs before the hook has made the CRDs. */}}
 {{- $annotations := merge dict (.annotations | default dict) (dict "argocd.argoproj.io/sync-options" "SkipDryRunOnMissingResource=true") }}
 {{- include "sandkeeper.metadata" (merge (dict "labels" $labels "annotations" $annotations) (omit . "labels" "annotations")) }}
 {{- end }}

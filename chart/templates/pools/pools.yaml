@@ -23,10 +23,10 @@ kind: SandboxWarmPool
 spec:
   sandboxTemplateRef:
     name: {{ quote $name }}
-  {{- /* Null leaves the field to an HPA or KEDA, but 0 is a size like any other. */}}
+  {{- /* Render replicas even when it is 0. Only null leaves the field out, for an HPA or KEDA to own. */}}
   {{- if not (kindIs "invalid" $pool.replicas) }}
   replicas: {{ int64 $pool.replicas }}
   {{- end }}
-  {{- include "sandkeeper.nonEmpty" (pick $pool "autoscaling" "updateStrategy") | trim | nindent 2 }}
+  {{- include "sandkeeper.nonEmpty" (pick $pool "autoscaling" "updateStrategy" "readinessGracePeriodSeconds") | trim | nindent 2 }}
 {{- end }}
 {{- end }}

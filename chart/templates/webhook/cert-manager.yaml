@@ -3,7 +3,8 @@
 {{- $own := dict "root" . "component" "webhook" "name" $name }}
 {{- $issuerRef := .Values.webhook.certManager.issuerRef }}
 {{- if not $issuerRef }}
-{{- /* A self-signed serving certificate would lose the API server's trust at each renewal; a CA keeps it. */}}
+{{- /* Sign the serving certificate with a long-lived CA. A self-signed one would be new to the API server
+after each renewal, and calls would fail until cert-manager had injected it. */}}
 {{- $ca := print $name "-ca" }}
 {{- $issuerRef = dict "kind" "Issuer" "name" $name }}
 ---

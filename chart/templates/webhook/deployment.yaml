@@ -1,14 +1,27 @@
 {{- if .Values.operator.enabled }}
 {{- $values := .Values.webhook }}
 {{- $own := dict "root" . "component" "webhook" "name" (include "sandkeeper.webhook.name" .) "values" $values }}
-{{- $selector := include "sandkeeper.selector" $own -}}
+{{- $selector := include "sandkeeper.selector" $own }}
+{{- $port := $values.port | default 9443 | int }}
+{{- $metricsPort := $values.metricsPort | default 8080 | int }}
+{{- if eq $port $metricsPort }}
+{{- fail (printf "webhook.metricsPort: %d is also webhook.port; give each a port of its own" $port) }}
+{{- end }}
+{{- if and $values.hostNetwork (has 10250 (list $port $metricsPort)) }}
+{{- fail "webhook.hostNetwork: the kubelet has the node's port 10250; choose another for webhook.port and webhook.metricsPort" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "sandkeeper.metadata" $own }}
 spec:
   replicas: {{ int $values.replicas }}
   strategy:
+    {{- if $values.hostNetwork }}
+    # A node's ports fit one replica. Stop an old replica first, since a new one may have no other node.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       {{- $selector | nindent 6 }}
@@ -18,18 +31,24 @@ spec:
     spec:
       {{- include "sandkeeper.operatorPod" $own | nindent 6 }}
       {{- include "sandkeeper.serverSpread" $own | nindent 6 }}
+      {{- if $values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       containers:
         - name: webhook
           {{- include "sandkeeper.operatorContainer" $own | nindent 10 }}
           args:
             - webhook
             - --namespace={{ .Release.Namespace }}
+            - --bind=:{{ $port }}
+            - --http-bind=:{{ $metricsPort }}
             {{- if $values.certManager.enabled }}
             - --cert-dir=/certs
             {{- end }}
           ports:
-            - {name: https, containerPort: 9443}
-            - {name: metrics, containerPort: 8080}
+            - {name: https, containerPort: {{ $port }}}
+            - {name: metrics, containerPort: {{ $metricsPort }}}
           {{- include "sandkeeper.serverProbes" "metrics" | nindent 10 }}
           lifecycle:
             # The API server keeps calling a pod for a moment after it has left the Service.

@@ -1,5 +1,6 @@
 {{- if and .Values.operator.enabled .Values.flowSchemas.enabled }}
-{{- /* Requests that wait for the webhook would hold the seats that its own calls need. */}}
+{{- /* Give the webhook's API calls another priority level than other ServiceAccounts' requests. Requests
+that are waiting for the webhook could otherwise fill the level, and block the calls that answer them. */}}
 {{- $own := dict "root" . "component" "webhook" "name" (include "sandkeeper.webhook.name" .) }}
 {{- include "sandkeeper.flowSchema" (merge (dict "level" "workload-high" "apiGroup" "*" "resource" "*") $own) }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- define "sandkeeper.webhook.sandboxRules" }}
-# Pod specs are checked by a dry run, to which RBAC cannot limit this right.
+# The webhook checks a pod spec by creating a PodTemplate as a dry run. RBAC has no verb for dry runs.
 - apiGroups: [""]
   resources: [podtemplates]
   verbs: [create]

@@ -10,9 +10,9 @@ from sandkeeper.paths import CHART
 from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.schemas import map_children, spec_schema
 
-# These keys of the CRDs' schemas are left out. The API server applies the defaults, not Helm, and
-# the formats are ones that only Kubernetes knows.
-_NOT_FOR_HELM = ("default", "format", "title", "writeOnly", "x-fix", "x-implied")
+# These keys are left out. The API server applies the CRDs' defaults, not Helm, the formats are ones
+# that only Kubernetes knows, and the x- keys are our own.
+_NOT_FOR_HELM = ("default", "format", "title", "writeOnly", "x-fix", "x-implied", "x-optional")
 
 
 def source() -> Obj:
@@ -47,19 +47,22 @@ def _our_kinds() -> dict[str, Obj]:
     return {
         "autoscaling": pod_spec.or_null(pool["autoscaling"]),
         "updateStrategy": pod_spec.or_null(pool["updateStrategy"]),
+        "readinessGracePeriodSeconds": pod_spec.or_null(pool["readinessGracePeriodSeconds"]),
         "SandboxTemplateSpec": template,
         "SandboxPolicySpec": pod_spec.or_null(spec_schema("SandboxPolicy")),
     }
 
 
 def _require_defaults(schema: Obj, default: Obj) -> Obj:
-    """Require each value that has a default.
+    """Require each value that has a default, unless it is marked `x-optional`.
 
     Helm drops a value that the user leaves blank, and a template would read it as 0 or false.
     """
     properties = dict(schema["properties"])
     required = []
     for key, value in default.items():
+        if properties[key].get("x-optional"):
+            continue
         if "properties" in properties[key] and value:
             properties[key] = _require_defaults(properties[key], value)
             required.append(key)
