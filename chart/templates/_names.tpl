@@ -55,7 +55,6 @@ metadata:
   labels:
     {{- merge (include "sandkeeper.labels" . | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
   {{- with .annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
+  annotations: {{ toJson . }}
   {{- end }}
 {{- end }}

@@ -41,7 +41,7 @@ ArgoCD or `kubectl diff` would report a rendered one as a difference for ever.
 {{- define "sandkeeper.nonEmpty" }}
 {{- range $key, $value := . }}
 {{- if $value }}
-{{ dict $key $value | toYaml }}
+{{ $key }}: {{ toJson $value }}
 {{- end }}
 {{- end }}
 {{- end }}

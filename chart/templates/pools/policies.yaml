@@ -6,6 +6,6 @@ apiVersion: sandkeeper.io/v1beta1
 kind: SandboxPolicy
 {{ include "sandkeeper.definitionMetadata" (dict "root" $ "component" "policy" "name" $name "cluster" true) }}
 spec:
-  {{- toYaml $spec | nindent 2 }}
+  {{- toPrettyJson $spec | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -15,7 +15,11 @@ apiVersion: extensions.agents.x-k8s.io/v1beta1
 kind: SandboxTemplate
 {{ include "sandkeeper.definitionMetadata" $own }}
 spec:
-  {{- toYaml $template | nindent 2 }}
+  {{- /*
+  Write users' text as JSON, so that it arrives unchanged. In toYaml's output, Helm would delete the
+  words "<no value>" from a script, and the blank lines that end the object's last string.
+  */}}
+  {{- toPrettyJson $template | nindent 2 }}
 ---
 apiVersion: extensions.agents.x-k8s.io/v1beta1
 kind: SandboxWarmPool
