@@ -13,11 +13,13 @@ from bench import (
     baseline,
     bulk,
     claims,
+    floods,
     probes,
     replay,
     report,
     requests,
     scale,
+    sizes,
     versions,
 )
 from bench.rig import IN_FLIGHT, Run
@@ -28,7 +30,10 @@ from sandkeeper.kube.client import Client
 # These need only agent-sandbox's v1beta1 API.
 _PORTABLE = {"single": claims.one_at_a_time, "burst": claims.burst, "fill": bulk.fill}
 _ANY_CLUSTER = _PORTABLE | {"burst-ttl": claims.burst_with_ttl, "expiry": bulk.expiry}
+_ANY_CLUSTER |= floods.ANY_CLUSTER
 _SCENARIOS = _ANY_CLUSTER | {
+    **floods.LOCAL_ONLY,
+    "reconcile-sizes": sizes.reconcile_sizes,
     "no-annotations": claims.without_annotations,
     "replay": replay.replay,
     "one-version": versions.one_version,
