@@ -1,5 +1,6 @@
 # The source of values.schema.json and docs/values.md; run `make generate` after a change.
-# `$ref: NAME` is an entry of `definitions`, a part of our own kinds, or a Kubernetes type (V1...).
+# `$ref: NAME` is an entry of `definitions`, one that sandkeeper/dev/values/schema.py takes from our kinds
+# or flags, or a Kubernetes type (V1...).
 # Every object with `properties` refuses other keys.
 # A value that has a default is required, unless it is marked `x-optional`. Mark each value that you add,
 # and let its template cope without it: `helm upgrade --reuse-values` keeps the older chart's defaults.
@@ -182,7 +183,7 @@ properties:
           [Tuning flags](install.md#tune-the-controller) by name, without the dashes in front. They go into the
           ConfigMap `agent-sandbox-config`, and a change restarts the controller.
         type: object
-        propertyNames: {type: string, pattern: '^[a-z][-a-z0-9]*$'}
+        propertyNames: {$ref: configKey}
         additionalProperties: {type: [string, number, boolean, "null"]}
       extraArgs:
         description: More flags for `sandkeeper controller`. They win over `config`.

@@ -48,6 +48,12 @@ def test_by_default_no_flag_hides_a_key_of_the_config_map():
     assert not of_kind(render(), "ConfigMap")
 
 
+def test_a_key_that_only_agent_sandbox_uses_can_be_carried_over():
+    objects = render({"controller": {"config": {"api-connections": 4}}})
+
+    assert one(objects, "ConfigMap", "agent-sandbox-config")["data"] == {"api-connections": "4"}
+
+
 def test_config_becomes_text_in_the_config_map_and_restarts_the_controller():
     config = {
         "kube-api-burst": 1000000,
@@ -85,7 +91,8 @@ def test_config_becomes_text_in_the_config_map_and_restarts_the_controller():
             {"allowedLabelDomains": ["a.io"], "config": {"allowed-label-domains": "b.io"}},
             "controller.allowedLabelDomains sets this too",
         ),
-        ({"config": {"--kube-api-qps": 5}}, "'--kube-api-qps'"),
+        ({"config": {"kube-api-qbs": 5}}, "'kube-api-qbs'"),
+        ({"config": {"log-level": "debug"}}, "'log-level'"),
         ({"blockedCIDRs": ["10.0.0.1"]}, "/controller/blockedCIDRs/0"),
     ],
 )
