@@ -1,17 +1,26 @@
-"""What the command line decides."""
+"""The controller's settings, from its flags and its ConfigMap. `sandkeeper/flags.py` has each."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-Address = tuple[str | None, int]  # no host: every interface
+Address = tuple[str | None, int]  # a host of None means every interface
+
+
+class Tls(NamedTuple):
+    cert_dir: str  # empty for a self-signed certificate
+    min_version: str  # a name in ssl.TLSVersion
+    ciphers: tuple[str, ...]  # by OpenSSL's names; empty for the usual ones
 
 
 @dataclass(frozen=True)
 class Settings:
     kubeconfig: str | None
     namespace: str
-    watch_namespaces: tuple[str, ...]  # none: all
-    lease_namespace: str | None  # None: no election
+    watch_namespaces: tuple[str, ...]  # empty for all namespaces
+    lease_namespace: str | None  # None if it acts without a Lease
     metrics_address: Address | None
+    metrics_tls: Tls | None  # None for plain HTTP
+    request_metrics: bool
     health_address: Address | None
     cluster_domain: str
     router_namespace: str

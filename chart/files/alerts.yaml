@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: More than one controller acts. Give them one namespace for their Lease.
 
+      - alert: SandkeeperNotSynced
+        expr: max(sandkeeper_unsynced_seconds) > 120
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The leader cannot list or watch some kind, so it misses changes. Its log names the kind.
+
       - alert: SandkeeperWebhookDown
         expr: absent(up{job="sandkeeper-webhook"} == 1)
         for: 3m
@@ -54,7 +61,7 @@ groups:
   - name: sandkeeper-sandboxes
     rules:
       - alert: SandkeeperPoolDegraded
-        # Without the reason, whose every change would start the 15 minutes again.
+        # The reason is left out of the labels, or each new reason would restart the 15 minutes.
         expr: max by (namespace, pool) (sandkeeper_pool_degraded)
         for: 15m
         labels: {severity: warning}

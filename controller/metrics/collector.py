@@ -1,33 +1,41 @@
-"""Metrics that count what exists, read from the cache at each scrape; and the end of series."""
+"""Serves the metrics about objects, and drops a series once its object has been deleted.
+
+The gauges count what exists, and are read from the cache at each scrape.
+"""
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
+import structlog
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.controller.metrics import lifecycle
 from sandkeeper.kube.cache import Cache, Index
 from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.activity.clock import is_failing
 from sandkeeper.policies.objects import (
     Obj,
-    annotations,
     condition,
     dig,
+    is_deleting,
     is_true,
     labels,
     name,
     namespace,
     owner,
 )
-from sandkeeper.policies.states import was_ready
+from sandkeeper.policies.states import is_member, is_suspended, ready_reason, was_ready
 from sandkeeper.policies.times import created
 
+log = structlog.get_logger()
+T = TypeVar("T", bound=Hashable)
+FAMILIES = (*metrics.PER_OBJECT, *lifecycle.FAMILIES)
 # A series outlives its object by this long at least, so that its last count is scraped.
 _SWEEP_SECONDS = 300
 _SANDBOX_LABELS = (
@@ -38,7 +46,9 @@ _SANDBOX_LABELS = (
     "expired",
     "owned_by",
     "created_by",
+    "operating_mode",
 )
+_MEMBER_STATES = ("ready", "pending", "succeeded", "failed")
 
 
 class MetricsCollector(Collector):
@@ -47,10 +57,12 @@ class MetricsCollector(Collector):
         self._orphans: set[tuple[str, tuple[str, ...], float]] = set()
         # Indexes keep the counts, or each scrape would hold claims up while it read every object.
         sandboxes = cluster.sandboxes
-        self._classes = sandboxes.index(_class)
+        sandboxes.listeners.append(lifecycle.Lifecycle().changed)
+        self._classes = sandboxes.index(_guarded(_class))
+        self._members = sandboxes.index(_guarded(_member_class))
         self._flagged = {gauge: _passing(sandboxes, test) for gauge, test in _FLAGS.items()}
         self._probed = _passing(sandboxes, lambda each: dig(each, "status", "activity"))
-        self._endings = sandboxes.index(lambda each: tuple(metrics.announced(each)) or None)
+        self._endings = sandboxes.index(_guarded(_endings))
         self._claims = cluster.claims.index(namespace)
         self._waiting = _passing(cluster.claims, _is_waiting)
 
@@ -65,6 +77,7 @@ class MetricsCollector(Collector):
             yield _gauge(f"sandkeeper_{metric}", text, ["namespace"], values)
         yield from _claim_gauges(self._waiting, in_use, time.time())
         yield from _pool_gauges(pools)
+        yield _pool_sizes(pools, self._members)
         yield _gauge(
             "sandkeeper_policy_sandboxes",
             "The sandboxes of a policy: matched and overdue",
@@ -79,7 +92,7 @@ class MetricsCollector(Collector):
         metrics.expect_pods(cluster.templates.all())
         metrics.expect_endings(in_use, chain.from_iterable(self._endings.sizes()))
         metrics.expect_probes(self._probed.sizes())
-        for family in metrics.PER_OBJECT:
+        for family in FAMILIES:
             yield from family.collect()
 
     async def keep_sweeping(self) -> None:
@@ -91,7 +104,7 @@ class MetricsCollector(Collector):
         """Drop the series that name a deleted object, and have not moved since the last sweep."""
         templates = set(map(name, self._cluster.templates.all()))
         before, self._orphans = self._orphans, set()
-        for family in metrics.PER_OBJECT:
+        for family in FAMILIES:
             for sample in (each for found in family.collect() for each in found.samples):
                 is_count = sample.name.endswith(("_total", "_count"))
                 if is_count and not self._exists(sample.labels, templates):
@@ -115,9 +128,27 @@ class MetricsCollector(Collector):
         return all(store.get((scope, called)) for store, scope, called in named if called)
 
 
+def _guarded(read: Callable[[Obj], T]) -> Callable[[Obj], T | None]:
+    """Make `read` return None for an object that it cannot read.
+
+    Such an object is left out of one metric. An exception would fail the whole scrape, or in an
+    index, every LIST that holds the object.
+    """
+
+    def read_or_none(obj: Obj) -> T | None:
+        try:
+            hash(value := read(obj))
+        except Exception as error:
+            log.debug("left out of a metric", object=name(obj), error=repr(error))
+            return None
+        return value
+
+    return read_or_none
+
+
 def _passing(cache: Cache, test: Callable[[Obj], object]) -> Index:
     """By namespace, the objects that pass the test."""
-    return cache.index(lambda obj: namespace(obj) if test(obj) else None)
+    return cache.index(_guarded(lambda obj: namespace(obj) if test(obj) else None))
 
 
 def _claim_gauges(waiting: Index, in_use: set[str], now: float) -> Iterator[Metric]:
@@ -147,7 +178,22 @@ def _pool_gauges(pools: Collection[Obj]) -> Iterator[Metric]:
         "sandkeeper_pool_degraded",
         "1 while a pool is short for this reason",
         ["namespace", "pool", "reason"],
-        {(namespace(p), name(p), c["reason"]): 1 for p in pools if (c := condition(p, "Degraded"))},
+        dict.fromkeys(filter(None, map(_guarded(_shortage), pools)), 1),
+    )
+
+
+def _pool_sizes(pools: Collection[Obj], members: Index) -> Metric:
+    empty = {
+        (namespace(pool), name(pool), template, state): 0
+        for pool in pools
+        for template in [str(dig(pool, "spec", "sandboxTemplateRef", "name", default=""))]
+        for state in _MEMBER_STATES
+    }
+    return _gauge(
+        "agent_sandbox_warmpool_size",
+        "A pool's members, by their template and state",
+        ["namespace", "warmpool_name", "sandbox_template", "sandbox_status"],
+        empty | members.sizes(),
     )
 
 
@@ -156,22 +202,44 @@ def _gauge(
 ) -> GaugeMetricFamily:
     family = GaugeMetricFamily(metric, text, labels=list(label_names))
     for label_values, value in values.items():
-        family.add_metric(label_values, value)
+        if isinstance(value, int | float):
+            family.add_metric(list(map(str, label_values)), value)
     return family
 
 
 def _class(sandbox: Obj) -> tuple[str, ...]:
-    ready = condition(sandbox, "Ready") or {}
-    owner_kind = dig(owner(sandbox), "kind")
     return (
-        "warm" if labels(sandbox).get(keys.LAUNCH_TYPE) == "warm" else "cold",
-        annotations(sandbox).get(keys.TEMPLATE_REF, "unknown"),
+        metrics.launch(sandbox)[0],
+        metrics.template_label(sandbox, "unknown"),
         namespace(sandbox),
-        str(ready.get("status") == "True").lower(),
-        str(ready.get("reason") == "SandboxExpired").lower(),
-        owner_kind if owner_kind in ("SandboxClaim", "SandboxWarmPool") else "None",
+        str(is_true(sandbox, "Ready")).lower(),
+        str(ready_reason(sandbox) == "SandboxExpired").lower(),
+        metrics.owned_by(sandbox),
         keys.creator(labels(sandbox).get(keys.CREATED_BY, "")),
+        "Suspended" if is_suspended(sandbox) else "Running",
     )
+
+
+def _member_class(sandbox: Obj) -> tuple[str, ...] | None:
+    if not is_member(sandbox) or is_deleting(sandbox):
+        return None
+    finished = {"PodSucceeded": "succeeded", "PodFailed": "failed"}
+    state = finished.get(ready_reason(sandbox) or "", "pending")
+    return (
+        namespace(sandbox),
+        dig(owner(sandbox), "name"),
+        metrics.template_label(sandbox, "unknown"),
+        "ready" if is_true(sandbox, "Ready") else state,
+    )
+
+
+def _endings(sandbox: Obj) -> tuple[metrics.Ending, ...] | None:
+    return tuple(metrics.announced(sandbox)) or None
+
+
+def _shortage(pool: Obj) -> tuple[str, str, str] | None:
+    degraded = condition(pool, "Degraded")
+    return (namespace(pool), name(pool), degraded["reason"]) if degraded else None
 
 
 def _is_failing(sandbox: Obj) -> bool:
@@ -190,14 +258,14 @@ _FLAGS = {
 
 
 def _is_waiting(claim: Obj) -> bool:
-    final = dig(condition(claim, "Ready"), "reason") in conditions.FINAL_REASONS
+    final = ready_reason(claim) in conditions.FINAL_REASONS
     return not (final or was_ready(claim) or is_true(claim, "Ready"))
 
 
 def _depth(pool: Obj) -> dict[str, int]:
-    status = pool.get("status", {})
+    replicas = dig(pool, "spec", "replicas", default=1)
     return {
-        "desired": status.get("desiredReplicas", pool["spec"].get("replicas", 1)),
-        "total": status.get("replicas", 0),
-        "ready": status.get("readyReplicas", 0),
+        "desired": dig(pool, "status", "desiredReplicas", default=replicas),
+        "total": dig(pool, "status", "replicas", default=0),
+        "ready": dig(pool, "status", "readyReplicas", default=0),
     }

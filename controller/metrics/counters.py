@@ -1,6 +1,7 @@
-"""Metrics that count what happens. `agent_sandbox_*` names and labels are protocol.
+"""Metrics that count what happens. Dashboards rely on the `agent_sandbox_*` names and labels.
 
-Those labelled by an object's name are in no registry: the collector serves and ends them.
+A metric whose labels name an object is in no registry. The collector serves it, and drops its
+series once that object has been deleted.
 """
 
 import platform
@@ -22,6 +23,7 @@ from sandkeeper.policies.objects import (
     labels,
     name,
     namespace,
+    owner,
 )
 from sandkeeper.policies.times import created, read_time
 from sandkeeper.version import build_info
@@ -30,7 +32,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 NO_TEMPLATE = "__unknown__"
 _SLOW_MS = (2500, 5000, 10000, 30000, 60000, 120000, 240000)
 _CLAIM_MS = (100, 250, 500, 750, 1000, 1250, 1500, 2000, *_SLOW_MS)
-_CREATION_MS = (50, 100, 250, 500, 1000, *_SLOW_MS, 300000, 600000)
+CREATION_MS = (50, 100, 250, 500, 1000, *_SLOW_MS, 300000, 600000)
 _CLAIM_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _POD_SECONDS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600)
 _COLD_REASONS = ("PoolEmpty", "NetworkPending", "Env", "Volumes")
@@ -50,13 +52,6 @@ _SINCE_ANNOTATION = {
         (keys.CLIENT_REQUESTED_AT, "client_claim_startup"),
     )
 }
-_CREATION = Histogram(
-    "agent_sandbox_creation_latency_ms",
-    "From a Sandbox's creation to its being Ready, sampled for each claim",
-    [*_LAUNCH, "namespace"],
-    buckets=_CREATION_MS,
-    registry=None,
-)
 _BINDINGS = Counter(
     "agent_sandbox_claim_creation",
     "Claims bound",
@@ -114,7 +109,6 @@ PROBES = Counter(
 )
 PER_OBJECT: tuple[Counter | Histogram, ...] = (
     *_SINCE_ANNOTATION.values(),
-    _CREATION,
     _BINDINGS,
     _CLAIMS,
     _CLAIM_READY,
@@ -132,33 +126,42 @@ CLOCK_SKEW = Gauge(
 WORK_PENDING = Gauge("sandkeeper_work_pending", "Reconciles and Events that are queued or running")
 
 
-def _launch(sandbox: Obj) -> tuple[str, str]:
-    template = annotations(sandbox).get(keys.TEMPLATE_REF, NO_TEMPLATE)
-    return "warm" if labels(sandbox).get(keys.LAUNCH_TYPE) == "warm" else "cold", template
+def template_label(sandbox: Obj, unknown: str = NO_TEMPLATE) -> str:
+    """Anyone can write the annotation, so it is cut to the length of the longest real name."""
+    return annotations(sandbox).get(keys.TEMPLATE_REF, unknown)[:253]
+
+
+def launch(sandbox: Obj) -> tuple[str, str]:
+    """The labels `launch_type` and `sandbox_template`."""
+    is_warm = labels(sandbox).get(keys.LAUNCH_TYPE) == "warm"
+    return "warm" if is_warm else "cold", template_label(sandbox)
+
+
+def owned_by(sandbox: Obj) -> str:
+    kind = dig(owner(sandbox), "kind")
+    return kind if kind in ("SandboxClaim", "SandboxWarmPool") else "None"
 
 
 def claim_bound(claim: Obj, sandbox: Obj, cold_reason: str) -> None:
-    launch, pool = _launch(sandbox), claim["spec"]["warmPoolRef"]["name"]
+    how, pool = launch(sandbox), claim["spec"]["warmPoolRef"]["name"]
     ready = "ready" if is_true(sandbox, "Ready") else "not_ready"
     creator = keys.creator(labels(claim).get(keys.CREATED_BY, ""))
-    _BINDINGS.labels(*launch, namespace(claim), pool, ready, creator).inc()
-    _CLAIMS.labels(namespace(claim), pool, launch[0], cold_reason).inc()
+    _BINDINGS.labels(*how, namespace(claim), pool, ready, creator).inc()
+    _CLAIMS.labels(namespace(claim), pool, how[0], cold_reason).inc()
 
 
 def claim_ready(claim: Obj, sandbox: Obj, seen_at: float) -> None:
-    now, launch = time.time(), _launch(sandbox)
+    now, how = time.time(), launch(sandbox)
     for key, histogram in _SINCE_ANNOTATION.items():
         if (since := read_time(annotations(claim).get(key))) and since <= now:
-            histogram.labels(*launch).observe((now - since) * 1000)
-    ready = read_time(dig(sandbox, "status", "firstReadyTime")) or now
-    _CREATION.labels(*launch, namespace(claim)).observe(max(0, ready - created(sandbox)) * 1000)
+            histogram.labels(*how).observe((now - since) * 1000)
     seen_at = read_time(annotations(claim).get(keys.FIRST_OBSERVED_AT)) or seen_at
     pool = claim["spec"]["warmPoolRef"]["name"]
-    _CLAIM_READY.labels(namespace(claim), pool, launch[0]).observe(max(0, now - seen_at))
+    _CLAIM_READY.labels(namespace(claim), pool, how[0]).observe(max(0, now - seen_at))
 
 
 def pod_started(before: Obj, sandbox: Obj, pod: Obj) -> None:
-    """Sample the pod if this change of status is its start, be it the first or a resume."""
+    """Sample the pod's start if this change of status shows a new pod becoming Ready."""
     if is_true(before, "Ready") or not is_true(sandbox, "Ready"):
         return
     down_since = read_time(dig(condition(before, "Ready"), "lastTransitionTime")) or 0
@@ -169,7 +172,7 @@ def pod_started(before: Obj, sandbox: Obj, pod: Obj) -> None:
         for kind in ("PodScheduled", "Ready")
     )
     if placed and ready:
-        where = namespace(sandbox), _launch(sandbox)[1]
+        where = namespace(sandbox), template_label(sandbox)
         _NODE_WAIT.labels(*where).observe(max(0, placed - created(pod)))
         _START_UP.labels(*where).observe(max(0, ready - placed))
 
@@ -185,16 +188,16 @@ def _ending(where: str, action: str, cause: str, source: str, rule: int | None =
     return _EXPIRIES.labels(where, action.removesuffix("Foreground"), cause, source, position)
 
 
-# rate() needs two samples, so it misses whatever a series is born with. What follows starts series
-# at 0, ahead of the first thing that they count.
+# rate() needs two samples, so it misses whatever a series counted before its first scrape. The
+# functions below create each series at 0, before the first thing that it will count.
 
 
 def expect_claims(pools: Iterable[Obj]) -> None:
     for pool in pools:
         where = namespace(pool), name(pool)
-        for launch, reason in [("warm", ""), *(("cold", each) for each in _COLD_REASONS)]:
-            _CLAIMS.labels(*where, launch, reason)
-            _CLAIM_READY.labels(*where, launch)
+        for launch_type, reason in [("warm", ""), *(("cold", each) for each in _COLD_REASONS)]:
+            _CLAIMS.labels(*where, launch_type, reason)
+            _CLAIM_READY.labels(*where, launch_type)
 
 
 def expect_pods(templates: Iterable[Obj]) -> None:
@@ -218,7 +221,7 @@ def expect_endings(namespaces: Iterable[str], announced: Iterable[Ending]) -> No
 
 
 def announced(sandbox: Obj) -> Iterator[Ending]:
-    """The deadlines in its status, which name the policies and rules that could count next."""
+    """The labels under which each deadline in the Sandbox's status would be counted."""
     where, status = namespace(sandbox), sandbox.get("status", {})
     if source := dig(status, "ttl", "source"):
         yield where, "Delete", "TTL", source, None

@@ -1,4 +1,5 @@
-# Commit 2. Before the sync, the chart's hook checks the CRDs and replaces them. A blocker fails it.
+# Commit 2. Before the sync, the chart's hook checks the cluster and replaces the CRDs.
+# If the hook finds a blocker, the sync fails and no CRD is replaced.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:

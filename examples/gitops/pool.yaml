@@ -6,7 +6,7 @@ metadata:
   name: python
   namespace: staging
 spec:
-  # New. It applies to claims from now on. Claimed sandboxes keep the deadlines that they have.
+  # New. The TTL applies to later claims. Claimed sandboxes keep the deadlines that they have.
   ttl:
     seconds: 14400
   podTemplate:
@@ -28,6 +28,6 @@ spec:
   sandboxTemplateRef:
     name: python
   replicas: 2
-  # New. It writes only status, so self-heal has nothing to undo and needs no ignore rule.
+  # New. Autoscaling writes only the pool's status, so self-heal has nothing to undo.
   autoscaling:
     maxReplicas: 40

@@ -1,8 +1,8 @@
-# Commit 2. It has no pools: yours stay where they are in Git.
+# Commit 2. These values define no pools, because yours stay where they are in Git.
 image:
   repository: registry.example.com/you/sandkeeper
 
 controller:
-  # Where agent-sandbox keeps its Lease. With the same one, the two never act together, even if
-  # self-heal or a revert starts the old controller again.
+  # The namespace of agent-sandbox's Lease. While the two controllers share that Lease they never
+  # act together, even if self-heal or a revert starts the old one again.
   leaderElectionNamespace: agent-sandbox-system

@@ -38,7 +38,9 @@ def of(deployment: Obj | None, config_map: Obj | None) -> Settings:
     container = (named or containers or [{}])[0]
     words = [*container.get("command", ()), *container.get("args", ())]
     data = dig(config_map, "data", default={})
-    return {key: value.strip() for key, value in data.items()} | flags.given_in(words)
+    unread = flags.FLAGS.keys() - flags.TUNING.keys()  # only a command line can set these
+    from_map = {key: value.strip() for key, value in data.items() if key not in unread}
+    return from_map | flags.given_in(words)
 
 
 def domains_of(settings: Settings) -> tuple[str, ...]:

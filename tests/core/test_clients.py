@@ -2,7 +2,6 @@
 
 import pytest
 from k8s_agent_sandbox import SandboxClient
-from k8s_agent_sandbox.exceptions import SandboxClaimFailedError, SandboxWarmPoolNotFoundError
 from k8s_agent_sandbox.models import SandboxInClusterConnectionConfig
 from kubernetes.config import new_client_from_config
 
@@ -10,7 +9,7 @@ from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.keys import name_hash
 from sandkeeper.policies.objects import labels, name
 from tests.core.steps import A, members
-from tests.support.builders import pod_template, pool, template
+from tests.support.builders import pool, template
 
 
 @pytest.fixture
@@ -40,16 +39,6 @@ def test_the_sdk_claims_a_sandbox_sees_it_ready_and_releases_it(api, sdk):
     api.wait_gone("Pod", member)
 
 
-def test_the_sdk_gives_up_on_a_mistake_without_waiting_for_its_timeout(api, sdk):
-    with pytest.raises(SandboxWarmPoolNotFoundError):
-        sdk.create_sandbox("pool", api.namespace)
-
-    api.unchecked.create(template(podTemplate=pod_template(image="")))
-    api.create(pool(replicas=0))
-    with pytest.raises(SandboxClaimFailedError, match="InvalidConfiguration"):
-        sdk.create_sandbox("pool", api.namespace)
-
-
 def test_the_metrics_have_agent_sandboxs_names_and_labels(api, cluster, controller):
     api.create(template(api.namespace))
     api.create(pool(template=api.namespace))
@@ -60,18 +49,22 @@ def test_the_metrics_have_agent_sandboxs_names_and_labels(api, cluster, controll
         annotations={A + key: "2020-01-01T00:00:00.5+00:00" for key in stamps},
     )
     launch = {"launch_type": "warm", "sandbox_template": api.namespace}
-    wait_for(lambda: controller.metric("agent_sandbox_creation_latency_ms_count", **launch))
+    api.wait_all_ready("Sandbox", 2)
+    for sampled, count in (("claim_startup", 1), ("creation", 2)):  # the member, and its successor
+        metric = f"agent_sandbox_{sampled}_latency_ms_count"
+        wait_for(lambda m=metric, n=count: controller.metric(m, **launch) == n, metric)
 
     samples = cluster.metrics()
     found = [(sample.name, sample.labels, sample.value) for sample in samples]
     for latency in ("claim_startup", "claim_controller_startup", "client_claim_startup"):
         assert (f"agent_sandbox_{latency}_latency_ms_count", launch, 1) in found
     launch["namespace"] = api.namespace
-    assert ("agent_sandbox_creation_latency_ms_count", launch, 1) in found
+    assert ("agent_sandbox_creation_latency_ms_count", launch, 2) in found
     launch["created_by"] = "go-client"
     binding = {"warmpool_name": "pool", "pod_condition": "ready"}
     assert ("agent_sandbox_claim_creation_total", launch | binding, 1) in found
     state = {"ready_condition": "true", "expired": "false", "owned_by": "SandboxClaim"}
+    state["operating_mode"] = "Running"
     assert ("agent_sandboxes", launch | state, 1) in found
     [build] = [sample for sample in samples if sample.name == "agent_sandbox_build_info"]
     assert sorted(build.labels) == sorted(

@@ -2,7 +2,10 @@
 
 import pytest
 
-from sandkeeper.cli.controller import parse, settings_from
+from sandkeeper.cli.controller import parse, settings_from, tuning_from
+from sandkeeper.dev.loopback import answers, fetch
+from sandkeeper.dev.operator import NAMESPACE
+from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import annotations, name
 from tests.core.steps import SAFE_TO_EVICT, A
 from tests.support.builders import claim, pool, sandbox, template
@@ -36,6 +39,9 @@ WITHOUT_EFFECT = """
         ("--sandbox-warm-pool-max-refill-rate=0.5", "max_refill_rate", 0.5),
         ("--sandbox-warm-pool-replenish-delay=1m500ms", "replenish_delay", 60.5),
         ("", "stuck_after", 300),
+        ("--sandbox-claim-warm-candidate-grace-period=.5s", "network_wait", 0.5),
+        ("", "request_metrics", True),
+        ("--disable-sandbox-events", "no_sandbox_events", True),
         ("", "metrics_address", (None, 8080)),
         ("--metrics-bind-address=0", "metrics_address", None),
         ("--health-probe-bind-address=[::1]:9", "health_address", ("::1", 9)),
@@ -65,6 +71,12 @@ def test_flags_that_mean_nothing_here_are_accepted_with_a_warning(capsys):
         ("--sandbox-warm-pool-replenish-delay=5", "is not a duration"),
         ("--metrics-bind-address=8080", "is not host:port"),
         ("--watch-namespaces=Team_A", "is not a namespace"),
+        ("--sandbox-claim-warm-candidate-grace-period=0s", "is not a duration above 0"),
+        ("--sandbox-warm-pool-replenish-delay=9999999h", "292 years"),
+        ("--kube-api-qps=nan", "is not a number"),
+        ("--log-level=loud", "is not debug, info"),
+        ("--tls-min-version=1.2", "is not one of VersionTLS10"),
+        ("--tls-cipher-suites=TLS_RSA_WITH_RC4_128_SHA", "is not a supported cipher suite"),
     ],
 )
 def test_a_bad_flag_is_refused_with_the_reason(capsys, words, error):
@@ -72,6 +84,69 @@ def test_a_bad_flag_is_refused_with_the_reason(capsys, words, error):
         parse(words.split())
 
     assert error in capsys.readouterr().err
+
+
+def test_the_config_map_tunes_what_the_command_line_does_not(capsys):
+    config = {
+        "allowed-label-domains": "example.com",
+        "kube-api-qps": "50\n",
+        "kube-api-burst": "20",
+        "disable-claim-events": "true",
+        "cluster-domain": "corp.example",
+        "api-connections": "4",
+    }
+
+    assert tuning_from(config, ["-kube-api-burst", "10"]) == {"qps": 50, "no_events": True}
+
+    assert capsys.readouterr().err.splitlines() == [
+        f"warning: the key {key} of the ConfigMap agent-sandbox-config {what}"
+        for key, what in (
+            ("kube-api-burst", "is overridden by --kube-api-burst"),
+            ("cluster-domain", "has no effect here; give --cluster-domain on the command line"),
+            ("api-connections", "has no effect here"),
+        )
+    ]
+
+
+def test_a_bad_value_in_the_config_map_names_its_key():
+    with pytest.raises(SystemExit, match=r"key kube-api-burst of the ConfigMap .* 'many' is not"):
+        tuning_from({"kube-api-burst": "many"}, [])
+
+
+@pytest.fixture
+def tuned(api):
+    home = api.within(NAMESPACE)
+    data = {"enable-warm-pool-eviction": "false", "enable-rest-client-metrics": "false"}
+    metadata = {"name": "agent-sandbox-config"}
+    home.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    yield
+    home.delete("ConfigMap", "agent-sandbox-config")
+
+
+def test_it_waits_for_its_config_map_and_then_follows_it(api, cluster, controller, proxy, tuned):
+    controller.stop()
+    health = cluster.processes.program("controller").ready_url.replace("readyz", "healthz")
+
+    with proxy.fail(503, resource="configmaps"):
+        controller.start("--enable-rest-client-metrics", wait=False)
+        wait_for(lambda: answers(health), "the liveness probe to pass")
+        assert "waiting to read the ConfigMap" in controller.log()
+    controller.wait_leading()
+
+    api.warm_pool()
+    assert SAFE_TO_EVICT not in annotations(api.list("Pod")[0])
+    assert "# TYPE rest_client_request_duration_seconds" in metrics_page(cluster)
+
+
+def metrics_page(cluster):
+    return fetch(cluster.processes.program("controller").metrics_url)
+
+
+def test_a_missing_certificate_stops_the_start(cluster, tmp_path):
+    words = ["--metrics-secure-serving", f"--metrics-cert-dir={tmp_path}"]
+
+    with pytest.raises(SystemExit, match=r"needs a matching tls\.crt and tls\.key"):
+        settings_from([f"--kubeconfig={cluster.kubeconfig}", *words])
 
 
 def test_run_by_hand_it_shares_the_lease_of_the_installed_controller(cluster, controller):
@@ -85,7 +160,7 @@ def test_a_missing_kubeconfig_is_named(tmp_path):
         settings_from([f"--kubeconfig={tmp_path / 'none'}"])
 
 
-def test_flags_change_what_the_controller_does(api, new_namespace, controller, audit):
+def test_flags_change_what_the_controller_does(api, new_namespace, cluster, controller, audit):
     second, unwatched = new_namespace(), new_namespace()
     controller.stop()
     unwatched.create(sandbox())
@@ -99,6 +174,7 @@ def test_flags_change_what_the_controller_does(api, new_namespace, controller, a
         "--disable-claim-observability-annotations",
         "--leader-elect=false",
         "--kube-api-qps=200.0",
+        "--enable-rest-client-metrics=false",
     )
 
     for where in (api, second):
@@ -110,6 +186,8 @@ def test_flags_change_what_the_controller_does(api, new_namespace, controller, a
     last = api.wait("SandboxClaim", "claim", annotations)
     assert annotations(last).keys() == {A + "claim-first-ready-at"}
     assert api.events("claim") == []
+    assert "rest_client_request_" not in metrics_page(cluster)
+    assert controller.metric("rest_client_requests_total")
     assert "routers" in str(api.wait("NetworkPolicy", "template-network-policy")["spec"])
     assert "status" not in unwatched.get("Sandbox", "sandbox")
     assert {read.resource for read in audit.reads(namespace="")} == {

@@ -15,6 +15,7 @@ ERRORS, REFUSALS = (
 )
 EXPIRY = "sandkeeper_webhook_certificate_expiry_timestamp_seconds"
 SKEW = 'sandkeeper_clock_skew_seconds{instance="a"}'
+UNSYNCED = "sandkeeper_unsynced_seconds"
 PENDING = "sandkeeper_work_pending"
 NAMESPACE, POOL = {"namespace": "ml"}, {"namespace": "ml", "pool": "gpu"}
 IN_POOL = 'namespace="ml",pool="gpu"'
@@ -39,6 +40,8 @@ CASES = [
     ("NoLeader", "a-failover", {LEADER: "1x58 0 0", STANDBY: "0x59 1"}, QUIET),
     ("SeveralLeaders", "two", {LEADER: "1x60", STANDBY: "1x60"}, FIRES),
     ("SeveralLeaders", "one-lost-target", {LEADER: "1x55", STANDBY: "0x55 1x5"}, QUIET),
+    ("NotSynced", "five-minutes", {UNSYNCED: "0x54 0+60x5"}, FIRES),
+    ("NotSynced", "an-api-restart", {UNSYNCED: "0x57 30 90 0"}, QUIET),
     ("WebhookDown", "both", {WEBHOOK: "0x60", OTHER_WEBHOOK: "1x40"}, FIRES),
     ("WebhookDown", "one-of-two", {WEBHOOK: "0x60", OTHER_WEBHOOK: "1x60"}, QUIET),
     ("WebhookErrors", "the-first", {ERRORS: "0x54 1x5"}, FIRES),

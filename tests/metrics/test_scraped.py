@@ -91,7 +91,7 @@ def test_every_panel_has_something_to_draw(run, expression):
     found = values(run, expression)
 
     assert found
-    assert any(found) or "work_pending" in expression
+    assert any(found) or re.search("work_pending|unsynced", expression)
 
 
 @pytest.mark.parametrize("example", re.findall(r"```promql\n(.*?)```", MANUAL, re.DOTALL))

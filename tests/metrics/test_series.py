@@ -4,9 +4,12 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry, generate_latest
 
 from sandkeeper.controller.metrics import counters as metrics
-from sandkeeper.controller.metrics.collector import MetricsCollector
+from sandkeeper.controller.metrics.collector import FAMILIES, MetricsCollector
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.kube.cache import Cache
 from sandkeeper.policies.lifetime.deadline import Deadline
@@ -17,13 +20,18 @@ from tests.support.builders import policy, pool, sandbox, template
 HOME = "series"
 
 
-@pytest.fixture
-def cached():
-    """The controller's caches, holding a namespace with a pool, its template and a policy."""
+def empty_caches():
     kinds = "sandboxes", "claims", "pools", "templates", "sandbox_policies", "namespaces"
     caches = SimpleNamespace(**{kind: Cache() for kind in kinds})
     caches.sandboxes_by_namespace = caches.sandboxes.index(namespace)
     caches.pools_by_namespace = caches.pools.index(namespace)
+    return caches
+
+
+@pytest.fixture
+def cached():
+    """The controller's caches, holding a namespace with a pool, its template and a policy."""
+    caches = empty_caches()
     for cache, obj in (
         (caches.namespaces, {"metadata": {"name": HOME}}),
         (caches.pools, pool(namespace=HOME)),
@@ -32,13 +40,13 @@ def cached():
     ):
         cache.put(obj | {"metadata": obj["metadata"] | {"resourceVersion": "1"}})
     yield caches
-    for family in metrics.PER_OBJECT:
+    for family in FAMILIES:
         family.clear()
 
 
-def served(census, label, value):
+def served(collector, label, value):
     return [
-        s for family in census.collect() for s in family.samples if s.labels.get(label) == value
+        s for family in collector.collect() for s in family.samples if s.labels.get(label) == value
     ]
 
 
@@ -56,31 +64,81 @@ def expire():
     ],
 )
 def test_series_go_at_the_second_sweep_after_their_object(cached, kinds, label, value):
-    census = MetricsCollector(cached)
+    collector = MetricsCollector(cached)
     expire()
-    before = served(census, label, value)
-    census.sweep()
-    census.sweep()
-    assert served(census, label, value) == before
+    before = served(collector, label, value)
+    collector.sweep()
+    collector.sweep()
+    assert served(collector, label, value) == before
 
     for kind in kinds:
         getattr(cached, kind).retain([], "", 2)
-    census.sweep()
-    assert served(census, label, value)
-    census.sweep()
+    collector.sweep()
+    assert served(collector, label, value)
+    collector.sweep()
 
-    assert served(census, label, value) == []
+    assert served(collector, label, value) == []
 
 
 def test_a_series_that_still_counts_outlives_its_object(cached):
-    census = MetricsCollector(cached)
+    collector = MetricsCollector(cached)
     cached.sandbox_policies.retain([], "", 2)
 
     for _ in range(3):
         expire()
-        census.sweep()
+        collector.sweep()
 
-    assert [each.value for each in served(census, "source", "Policy/policy")] == [3]
+    assert [each.value for each in served(collector, "source", "Policy/policy")] == [3]
+
+
+FIELDS = """
+    conditions type status reason activity rules lastProbe result pausedBy ttl source rule Pause
+    replicas desiredReplicas matched sandboxTemplateRef name operatingMode firstReadyTime
+"""
+LEAVES = st.sampled_from([None, 1, 1.5, True, "", "Ready", "Degraded", "True", 'a"\n\\'])
+ODD = st.recursive(
+    LEAVES,
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(FIELDS.split()), inner, max_size=6)
+    ),
+    max_leaves=20,
+)
+KNOWN_ODD = st.sampled_from(
+    [
+        {"conditions": [{"type": "Degraded"}, {}]},
+        {"conditions": [{"type": "Degraded", "reason": 1}]},
+        {"activity": {"rules": {"Pause": {"rule": [], "source": 1}}}, "ttl": {"source": 1}},
+        {"replicas": "many", "matched": []},
+    ]
+)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(spec=ODD, statuses=st.lists(ODD | KNOWN_ODD, min_size=2, max_size=2))
+def test_no_object_breaks_an_index_a_scrape_or_a_sweep(spec, statuses):
+    caches, registry = empty_caches(), CollectorRegistry()
+    collector = MetricsCollector(caches)
+    registry.register(collector)
+    pooled = {"apiVersion": "extensions.agents.x-k8s.io/v1beta1", "kind": "SandboxWarmPool"}
+    metadata = {
+        "name": "odd",
+        "namespace": HOME,
+        "uid": "1",
+        "generation": 1,
+        "creationTimestamp": "2026-01-01T00:00:00Z",
+        "ownerReferences": [pooled | {"name": "odd", "controller": True}],
+    }
+
+    for version, status in enumerate(statuses, 1):
+        stored = metadata | {"resourceVersion": str(version)}
+        for kind in ("sandboxes", "claims", "pools", "templates", "sandbox_policies"):
+            getattr(caches, kind).put({"metadata": stored, "spec": spec, "status": status})
+        assert b'sandkeeper_claims_waiting{namespace="series"}' in generate_latest(registry)
+        collector.sweep()
+
+    for family in FAMILIES:
+        family.clear()
 
 
 def test_a_resumed_pod_is_sampled_and_a_readiness_blip_is_not(api, controller, settle):

@@ -73,8 +73,35 @@ def holder(lease):
     return lease["spec"].get("holderIdentity")
 
 
-def populate(api, webhook):
-    """Make a pool of two, a bound claim, and two Sandboxes from before v0.5."""
+def populate(api, webhook, release=old_crds.V05, pod_labels=None):
+    """Make a pool of two, a bound claim with these pod labels, and the release's odd Sandboxes."""
+    is_v1 = release == old_crds.V1
+    if is_v1:
+        old_crds.install(api, "v1beta1", None, release)
+        make_sandboxes_of_v1(api)
+    else:
+        make_sandboxes_of_v1alpha1(api, webhook)
+
+    template = api.create(builders.template(labels=TEMPLATE_LABEL, **BLUEPRINT))
+    policy = {"podSelector": {"matchLabels": TEMPLATE_LABEL}, "policyTypes": ["Ingress", "Egress"]}
+    owned = {"ownerReferences": [owner_reference(template)]}
+    kind = ("networking.k8s.io/v1", "NetworkPolicy")
+    api.create(manifest(*kind, "template-network-policy", owned, spec=policy))
+    # Under Recreate, a member that looked outdated would be replaced at once.
+    grace = {"readinessGracePeriodSeconds": 600} if is_v1 else {}
+    pool = api.create(builders.pool(replicas=2, updateStrategy={"type": "Recreate"}, **grace))
+    for member in ("pool-first", "pool-other"):
+        make_member(api, pool, member)
+    make_bound_claim(api, pod_labels or {})
+    api.wait_all_ready("Pod", 4)
+    for sandbox in ("pool-first", "pool-other", "pool-taken"):
+        mark_ready(api, sandbox)
+    if is_v1:
+        update_to_v1(api)
+
+
+def make_sandboxes_of_v1alpha1(api, webhook):
+    """Make two Sandboxes from before v0.5, and leave the CRDs as v0.5 has them."""
     old_crds.install(api, "v1alpha1", webhook)
     paused = old_crds.create_old(api, "Sandbox", "paused", with_volume() | {"replicas": 0})
     make_volume(api, paused)
@@ -83,19 +110,34 @@ def populate(api, webhook):
     make_children(api, veteran, "named-otherwise")
     old_crds.install(api, "v1beta1", webhook)
 
-    template = api.create(builders.template(labels=TEMPLATE_LABEL, **BLUEPRINT))
-    policy = {"podSelector": {"matchLabels": TEMPLATE_LABEL}, "policyTypes": ["Ingress", "Egress"]}
-    owned = {"ownerReferences": [owner_reference(template)]}
-    kind = ("networking.k8s.io/v1", "NetworkPolicy")
-    api.create(manifest(*kind, "template-network-policy", owned, spec=policy))
-    # Under Recreate, a member that looked outdated would be replaced at once.
-    pool = api.create(builders.pool(replicas=2, updateStrategy={"type": "Recreate"}))
-    for member in ("pool-first", "pool-other"):
-        make_member(api, pool, member)
-    make_bound_claim(api)
-    api.wait_all_ready("Pod", 4)
+
+def make_sandboxes_of_v1(api):
+    """Make a Sandbox that waits for its next pod, and one with a stale status and an old pod."""
+    fields = with_volume() | {"failedPodPolicy": "Recreate"}
+    make_volume(api, api.create(builders.sandbox("between-pods", **fields)))
+    veteran = api.create(builders.sandbox("was-terminating", **with_volume()))
+    # Its children date from before v0.5, so their owner references still name v1alpha1.
+    make_children(api, veteran | {"apiVersion": "agents.x-k8s.io/v1alpha1"}, name(veteran))
+    for sandbox, reason, message in (
+        ("between-pods", "DependenciesNotReady", "Pod does not exist"),
+        ("was-terminating", "PodTerminating", "Pod is terminating"),
+    ):
+        ready = {"type": "Ready", "status": "False", "reason": reason, "message": message}
+        ready |= {"observedGeneration": 1, "lastTransitionTime": "2026-01-01T00:00:00Z"}
+        api.set_status("Sandbox", sandbox, {"conditions": [ready]})
+
+
+def update_to_v1(api):
+    """Give the members and the bound claim the keys and the status that 1.0 writes."""
     for sandbox in ("pool-first", "pool-other", "pool-taken"):
-        mark_ready(api, sandbox)
+        api.annotate("Sandbox", sandbox, {keys.POD_NAME: None})
+    identity = {
+        "labels": {keys.CLAIM_UID: uid(api.get("SandboxClaim", "bound"))},
+        "annotations": {keys.CLAIM_NAME: "bound"},
+    }
+    api.patch("Pod", "pool-taken", {"metadata": identity})
+    address = {"serviceFQDN": f"pool-taken.{api.namespace}.svc.cluster.local"}
+    api.set_status("SandboxClaim", "bound", {"sandbox": address})
 
 
 def make_member(api, pool, member):
@@ -105,12 +147,13 @@ def make_member(api, pool, member):
     from_template(api, member, pool, shared | {keys.CREATED_BY: "controller"}, metadata)
 
 
-def make_bound_claim(api):
+def make_bound_claim(api, pod_labels):
     lifecycle = {"shutdownTime": "2999-01-01T00:00:00Z", "shutdownPolicy": "Delete"}
     notes = {keys.SANDBOX_NAME: "pool-taken", keys.FIRST_READY_AT: "2026-01-01T00:00:00.5Z"}
-    claim = api.create(builders.claim("bound", lifecycle=lifecycle, annotations=notes))
+    extra = {"additionalPodMetadata": {"labels": pod_labels}} if pod_labels else {}
+    claim = api.create(builders.claim("bound", lifecycle=lifecycle, annotations=notes, **extra))
     shared = TEMPLATE_LABEL | {keys.CLAIM_UID: uid(claim)}
-    from_template(api, "pool-taken", claim, shared, {"labels": shared})
+    from_template(api, "pool-taken", claim, shared, {"labels": shared | pod_labels})
 
 
 def from_template(api, sandbox_name, parent, labels, pod_metadata):

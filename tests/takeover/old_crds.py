@@ -1,4 +1,4 @@
-"""CRDs shaped like agent-sandbox v0.5's, written from its published API and not from its source."""
+"""CRDs shaped like agent-sandbox's, written from its published API and not from its source."""
 
 import base64
 from datetime import UTC, datetime, timedelta
@@ -12,6 +12,7 @@ from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import is_true, name
 
 CRD = "CustomResourceDefinition"
+V05, V1 = "v0.5.6", "v1.0.12"
 AGENTS, EXTENSIONS = "agents.x-k8s.io", "extensions.agents.x-k8s.io"
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 TEXT = {"type": "string"}
@@ -29,7 +30,8 @@ def _default(value):
     return TEXT | {"default": value}
 
 
-# Of the full PodSpec schema, the part that changes what is stored: its one common default.
+# agent-sandbox describes the whole pod spec. Only its defaults change what is stored, and a port's
+# protocol is the one that most templates meet.
 _CONTAINER = OPEN | _object(ports=_list(OPEN | _object(protocol=_default("TCP"))))
 _BLUEPRINT = {
     "podTemplate": _object(metadata=OPEN, spec=OPEN | _object(containers=_list(_CONTAINER))),
@@ -77,9 +79,22 @@ KINDS = {
 }
 
 
-def crd(kind, storage, webhook):
-    """`webhook` is the clientConfig of the conversion webhook."""
+_ADDED_IN_V1 = {
+    "Sandbox": {"failedPodPolicy": _default("Retain")},
+    "SandboxTemplate": {"failedPodPolicy": _default("Retain")},
+    "SandboxWarmPool": {"readinessGracePeriodSeconds": {"type": "integer", "minimum": 30}},
+}
+
+
+def crd(kind, storage, webhook, release=V05):
+    """`webhook` is the clientConfig of the conversion webhook, which 1.0 does not have."""
     crd_name, spec = KINDS[kind]
+    schemas = {"v1beta1": spec, "v1alpha1": OPEN}
+    by_webhook = {"conversionReviewVersions": ["v1"], "clientConfig": webhook}
+    conversion = {"strategy": "Webhook", "webhook": by_webhook}
+    if release == V1:
+        schemas = {"v1beta1": _object(**spec["properties"], **_ADDED_IN_V1.get(kind, {}))}
+        conversion = {"strategy": "None"}
     plural, group = crd_name.split(".", 1)
     versions = [
         {
@@ -89,9 +104,8 @@ def crd(kind, storage, webhook):
             "schema": {"openAPIV3Schema": _object(spec=schema, status=OPEN)},
             "subresources": {} if kind == "SandboxTemplate" else {"status": {}},
         }
-        for version, schema in {"v1beta1": spec, "v1alpha1": OPEN}.items()
+        for version, schema in schemas.items()
     ]
-    conversion = {"conversionReviewVersions": ["v1"], "clientConfig": webhook}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": CRD,
@@ -101,15 +115,16 @@ def crd(kind, storage, webhook):
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural},
             "versions": versions,
-            "conversion": {"strategy": "Webhook", "webhook": conversion},
+            "conversion": conversion,
         },
     }
 
 
-def install(api, storage, webhook):
+def install(api, storage, webhook, release=V05):
     """Apply the four CRDs, storing that version."""
     for kind in KINDS:
-        applied = api.apply(crd(kind, storage, webhook), fieldManager="agent-sandbox-install")
+        wanted = crd(kind, storage, webhook, release)
+        applied = api.apply(wanted, fieldManager="agent-sandbox-install")
         api.wait(CRD, name(applied), lambda found: is_true(found, "Established"))
     wait_for(lambda: all(api.serves(kind) for kind in KINDS), "the kinds to be discovered")
 

@@ -1,4 +1,4 @@
-"""The two things that agent-sandbox's process does to a move: it converts, and it holds the Lease.
+"""A stand-in for agent-sandbox's process: it converts old records, and it holds the Lease.
 
 This file also runs alone, in a pod: stand_in.py CERTIFICATE_FOLDER
 """

@@ -1,24 +1,22 @@
 """`sandkeeper crds`, on a control plane of its own, since these tests replace and delete CRDs."""
 
-from ipaddress import ip_address
-
 import pytest
 import yaml
-from cryptography import x509
 from typer.testing import CliRunner
 
-from sandkeeper import paths
 from sandkeeper.cli.app import app
-from sandkeeper.dev import binaries
 from sandkeeper.dev.cluster import Settings, temporary_cluster
+from sandkeeper.dev.loopback import free_port
 from sandkeeper.policies.objects import annotations, dig, name, owner_reference, uid
+from sandkeeper.policies.schemas import UPSTREAM_RELEASE
 from sandkeeper.takeover import api as takeover_api
 from sandkeeper.takeover.checks import chart_crds
 from tests.support import builders
 from tests.support.kube import Kube
-from tests.support.tools import Tool
 from tests.takeover import old_crds, stand_in
+from tests.takeover.hook import as_the_hook
 from tests.takeover.old_crds import CRD
+from tests.takeover.stand_in_webhook import Converter
 
 pytestmark = pytest.mark.xdist_group("takeover")
 
@@ -48,22 +46,6 @@ def crds(bare):
         return CliRunner().invoke(app, command, catch_exceptions=False)
 
     return run
-
-
-class Converter:
-    def __init__(self, folder):
-        self._folder = folder
-        bundle = old_crds.write_certificate(folder, x509.IPAddress(ip_address("127.0.0.1")))
-        self._server = stand_in.start_webhook(("127.0.0.1", 0), folder)
-        url = f"https://127.0.0.1:{self._server.server_port}/convert"
-        self.config = {"url": url, "caBundle": bundle}
-
-    def stop(self):
-        self._server.shutdown()
-        self._server.server_close()
-
-    def start(self):
-        self._server = stand_in.start_webhook(self._server.server_address, self._folder)
 
 
 @pytest.fixture
@@ -101,7 +83,7 @@ def assert_taken_over(api, old_records):
 
 
 def test_creates_the_crds_and_then_changes_nothing(api, crds):
-    assert crds("--check").output == "Nothing stands in the way.\n"
+    assert crds("--check").stdout == "Nothing stands in the way.\n"
     assert api.list(CRD) == []
 
     assert crds().output.count(": created") == 5
@@ -182,17 +164,6 @@ def test_renews_owner_references_or_says_who_may(api, crds, bare, old_records, t
     assert_taken_over(api, old_records)
 
 
-def as_the_hook(api, cluster, folder):
-    """Return a kubeconfig with the rights that the chart gives to its hook."""
-    only = "--show-only=templates/crd-hook/rbac.yaml"
-    rendered = Tool(binaries.helm())("template", paths.CHART, only, "--namespace=default").stdout
-    objects = [api.apply(obj) for obj in yaml.safe_load_all(rendered) if obj]
-    account = next(obj for obj in objects if obj["kind"] == "ServiceAccount")
-    token = api.request("POST", api.path("ServiceAccount", name(account), "token"), {"spec": {}})
-    user = {"token": token["status"]["token"]}
-    return cluster.layout.write_kubeconfig(folder / "hook", api.access.server, user)
-
-
 def test_refuses_a_release_that_still_stores_v1alpha1(api, crds, converter):
     old_crds.install(api, "v1alpha1", converter.config)
     before = specs(api)
@@ -215,9 +186,97 @@ def test_refuses_to_drop_a_field_that_an_object_uses(api, crds, converter):
     refused = crds()
 
     assert refused.exit_code == 1
-    assert "not know spec.snapshotFrom; 1 would lose it, such as default/new" in refused.stderr
+    assert (
+        f"follows agent-sandbox {UPSTREAM_RELEASE} and does not know spec.snapshotFrom; "
+        "1 would lose it, such as default/new"
+    ) in refused.stderr
     api.patch("Sandbox", "new", {"spec": {"snapshotFrom": None}})
     assert crds().exit_code == 0
+
+
+def test_a_later_releases_default_and_status_are_named_and_do_not_block(api, crds):
+    later = old_crds.crd("Sandbox", "v1beta1", None, old_crds.V1)
+    schema = dig(later["spec"]["versions"][0], "schema", "openAPIV3Schema", "properties")
+    schema["spec"]["properties"]["resizing"] = {"type": "string", "default": "Never"}
+    api.create(later)
+    api.wait(CRD, SANDBOXES, lambda _: api.serves("Sandbox"))
+    api.create(builders.sandbox("new", resizing="InPlace"))
+    api.set_status("Sandbox", "new", {"resizes": 1})
+    assert "Blocker" in crds("--check").stdout
+
+    api.patch("Sandbox", "new", {"spec": {"resizing": None}})  # the CRD puts its default back
+    report = crds("--check")
+
+    assert report.exit_code == 0
+    assert "not know spec.resizing; 1 would lose it" in report.stdout
+    assert "not know status.resizes; 1 would lose it" in report.stdout
+    assert crds().exit_code == 0
+
+
+@pytest.fixture
+def old(api):
+    client = api.within(stand_in.NAMESPACE)
+    yield client
+    client.delete_all("Deployment")
+    client.delete_all("ConfigMap", labelSelector="test")
+
+
+@pytest.mark.parametrize(
+    ("maker", "values", "reason", "exit_code"),
+    [
+        pytest.param("someone", "", "DependenciesReady", 0, id="hand-made-config-map"),
+        pytest.param("sandkeeper", "", "DependenciesReady", 1, id="value-removed"),
+        pytest.param("sandkeeper", "example.org", "DependenciesReady", 1, id="value-changed"),
+        pytest.param("sandkeeper", "example.com", "DependenciesReady", 0, id="value-kept"),
+        pytest.param("sandkeeper", "", "InvalidMetadata", 0, id="refused-already"),
+    ],
+)
+def test_the_hook_refuses_only_values_that_would_break_a_bound_claim(
+    api, old, crds, maker, values, reason, exit_code
+):
+    old_crds.install(api, "v1beta1", None, old_crds.V1)
+    marks = {"app.kubernetes.io/name": maker, "test": "yes"}
+    metadata = {"name": "agent-sandbox-config", "labels": marks}
+    data = {"allowed-label-domains": "example.com"}
+    old.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    api.create(builders.claim(additionalPodMetadata={"labels": {"ml.example.com/team": "a"}}))
+    ready = {"type": "Ready", "status": "True", "reason": reason}
+    api.set_status("SandboxClaim", "claim", {"sandbox": {"name": "x"}, "conditions": [ready]})
+
+    result = crds(f"--namespace={old.namespace}", f"--allowed-label-domains={values}")
+
+    assert result.exit_code == exit_code, result.output
+    assert ("ml.example.com]" in result.stderr) == (exit_code == 1)
+
+
+def test_refuses_to_run_beside_a_controller_that_holds_no_lease(old, crds):
+    pod = builders.pod_template(labels={"a": "b"}, container={"args": ["--leader-elect=false"]})
+    spec = {"selector": {"matchLabels": {"a": "b"}}, "template": pod}
+    metadata = {"name": "agent-sandbox-controller"}
+    old.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+
+    refused = crds(f"--leader-election-namespace={old.namespace}")
+
+    assert refused.exit_code == 1
+    assert "scale it to 0 before you install" in refused.stderr
+
+
+def test_it_changes_the_cluster_of_the_context_and_names_it(api, bare, crds, tmp_path):
+    config = yaml.safe_load(bare.kubeconfig.read_text())
+    wanted = config["current-context"]
+    nowhere = f"https://127.0.0.1:{free_port()}"
+    config["clusters"].append({"name": "other", "cluster": {"server": nowhere}})
+    other = config["contexts"][0]["context"] | {"cluster": "other"}
+    config["contexts"].append({"name": "other", "context": other})
+    (tmp_path / "two").write_text(yaml.safe_dump(config | {"current-context": "other"}))
+
+    done = crds(f"--kubeconfig={tmp_path / 'two'}", f"--context={wanted}")
+    unknown = crds("--context=absent")
+
+    assert done.stderr == f"Changing the cluster at {api.access.server}\n"
+    assert len(api.list(CRD)) == 5
+    assert unknown.exit_code == 1
+    assert "absent" in unknown.stderr
 
 
 @pytest.mark.parametrize(

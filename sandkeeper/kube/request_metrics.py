@@ -1,0 +1,48 @@
+"""The `rest_client_*` metrics that `--enable-rest-client-metrics` adds, named as in client-go."""
+
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from prometheus_client import REGISTRY, Counter, Histogram
+
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
+_BYTES = (64, 256, 512, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304, 16777216)
+_HISTOGRAMS = tuple(
+    Histogram(f"rest_client_{stem}", text, ["verb", "host"], buckets=buckets, registry=None)
+    for stem, text, buckets in (
+        ("rate_limiter_duration_seconds", "A request's wait for a slot and for the rate", _SECONDS),
+        ("request_duration_seconds", "From sending a request to the end of its reply", _SECONDS),
+        ("request_size_bytes", "The size of a request's body", _BYTES),
+        ("response_size_bytes", "The size of a reply's body", _BYTES),
+    )
+)
+_RETRIES = Counter(
+    "rest_client_request_retries", "Requests sent again", ["code", "verb", "host"], registry=None
+)
+_enabled = False
+
+
+def enable() -> None:
+    global _enabled
+    if not _enabled:
+        for family in (*_HISTOGRAMS, _RETRIES):
+            REGISTRY.register(family)
+    _enabled = True
+
+
+def answered(verb: str, server: str, waited: float, took: float, sent: int, received: int) -> None:
+    if _enabled:
+        for series, value in zip(
+            _series(verb, server), (waited, took, sent, received), strict=True
+        ):
+            series.observe(value)
+
+
+def retried(verb: str, server: str, status: int) -> None:
+    if _enabled:
+        _RETRIES.labels(status or "<error>", verb, urlsplit(server).netloc).inc()
+
+
+@lru_cache(maxsize=64)
+def _series(verb: str, server: str) -> tuple[Histogram, ...]:
+    return tuple(family.labels(verb, urlsplit(server).netloc) for family in _HISTOGRAMS)
