@@ -15,6 +15,7 @@ def metadata_only(obj: Obj) -> Obj:
 
 
 def trim_pod(pod: Obj) -> Obj:
+    """A container that runs and has never restarted has nothing to report, so it is left out."""
     given = pod.get("status", {})
     status = _only(given, "phase", "podIPs", "reason", "message")
     read = ("Ready", "PodScheduled", "DisruptionTarget")
@@ -45,6 +46,7 @@ def trim_node(node: Obj) -> Obj:
 
 
 def with_edit_times(obj: Obj) -> Obj:
+    """The whole object, with its `managedFields` cut down to when each writer last wrote."""
     edits = [_only(e, "time", "subresource") for e in obj["metadata"].get("managedFields", ())]
     without_bookkeeping(obj)["metadata"]["managedFields"] = edits
     return obj

@@ -60,7 +60,9 @@ def outcome(pod: Obj) -> str | None:
     """
     if not is_finished(pod):
         return None
-    return "Failed" if _disruption(pod).get("reason") == "TerminationByKubelet" else phase(pod)
+    evicted = dig(pod, "status", "reason") == "Evicted"
+    stopped = evicted or _disruption(pod).get("reason") == "TerminationByKubelet"
+    return "Failed" if stopped else phase(pod)
 
 
 def _disruption(pod: Obj) -> Obj:

@@ -250,6 +250,7 @@ spec:
                             namespace:
                               description: The source's namespace.
                               type: string
+                maxItems: 128
               service:
                 description: Whether the Sandbox has a headless Service of its name. When absent, none
                   is made and one that it owns is kept.

@@ -32,7 +32,9 @@ spec:
       message: volumeClaimTemplates is immutable
   properties:
     podTemplate: {$ref: podTemplate}
-    volumeClaimTemplates: {$ref: volumeClaimTemplates}
+    # The API server does not check a list that an update leaves as it was, so a Sandbox that was
+    # stored with more entries stays writable.
+    volumeClaimTemplates: {$ref: volumeClaimTemplates, maxItems: 128}
     service: {$ref: service}
     failedPodPolicy: {$ref: failedPodPolicy}
     operatingMode:

@@ -86,6 +86,28 @@ def placed_pool(api, nodes, **pod_options):
     return names
 
 
+def evict(api, pod):
+    """Ask for the pod's eviction, as `kubectl drain` does."""
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    api.request("POST", api.path("Pod", pod, "eviction"), body)
+
+
+def wait_replacements(api, kind, name, count):
+    """Return `status.podReplacements` once it has this count and the object is Ready."""
+    return api.wait(
+        kind,
+        name,
+        lambda o: dig(o, "status", "podReplacements", "count") == count and is_true(o, "Ready"),
+    )["status"]["podReplacements"]
+
+
+def suspend_and_resume(api, sandbox):
+    edit(api, "Sandbox", sandbox, operatingMode="Suspended")
+    api.wait("Sandbox", sandbox, lambda found: is_true(found, "Suspended"))
+    edit(api, "Sandbox", sandbox, operatingMode="Running")
+    return api.wait_ready("Sandbox", sandbox)
+
+
 def make_unready(api, sandbox, behavior="NotReady"):
     api.play_pod(sandbox, behavior)
     return api.wait("Sandbox", sandbox, lambda found: not is_true(found, "Ready"))

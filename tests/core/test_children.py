@@ -3,10 +3,12 @@
 import pytest
 
 from sandkeeper.dev.api import ApiError
+from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.keys import name_hash
-from sandkeeper.policies.objects import annotations, condition, dig, labels, name, uid
-from tests.core.steps import A, edit, reference, said, wait_message
-from tests.support.builders import claim, pod_template, pool, sandbox, template, volume
+from sandkeeper.policies.objects import annotations, condition, dig, labels, name, owner, uid
+from tests.core.steps import A, edit, members, reference, said, wait_message
+from tests.support import roles
+from tests.support.builders import claim, pod_template, pool, sandbox, steer, template, volume
 
 HASH = {A + "sandbox-name-hash": name_hash("sandbox")}
 WEB = pod_template(container={"ports": [{"containerPort": 8888, "name": "web"}]})
@@ -144,6 +146,107 @@ def test_a_pod_stripped_of_its_labels_gets_them_back(api):
 def selected(api, selector):
     query = ",".join(map("=".join, selector.items()))
     return [name(pod) for pod in api.list("Pod", labelSelector=query)]
+
+
+def test_a_pod_stays_in_its_network_policy_when_a_tenant_orphans_its_sandbox(api, settle):
+    api.warm_pool()
+    tenant = roles.tenant(api)
+    tenant.create(claim())
+    bound = name(api.sandbox_of("claim"))
+    api.wait_all_ready("Sandbox", 2)
+    everyone = sorted([bound, *members(api)])
+    selector = api.get("NetworkPolicy", "template-network-policy")["spec"]["podSelector"]
+
+    with api.record("Pod") as seen:
+        tenant.delete("SandboxClaim", "claim", propagationPolicy="Orphan")
+        api.delete("SandboxWarmPool", "pool", propagationPolicy="Orphan")
+        api.wait_list("Sandbox", lambda found: not any(map(owner, found)))
+        settle()
+        assert selected(api, selector["matchLabels"]) == everyone
+        for old in api.list("Pod"):
+            api.delete("Pod", name(old))
+            api.wait("Pod", name(old), lambda new, old=old: uid(new) != uid(old))
+
+    assert selected(api, selector["matchLabels"]) == everyone
+    assert all(selector["matchLabels"].items() <= labels(state).items() for state in seen.states())
+    assert A + "claim-uid" not in labels(api.get("Pod", bound))
+
+
+def test_a_pod_names_its_claim_even_if_it_started_without_those_keys(api):
+    api.warm_pool()
+    warm, cold = api.claim("warm"), api.claim("cold", pool=cold_pool(api))
+
+    for claim_name, pod_name in (("warm", name(warm)), ("cold", name(cold))):
+        expected = uid(api.get("SandboxClaim", claim_name)), claim_name
+
+        def names_it(pod, expected=expected):
+            return (
+                labels(pod).get(A + "claim-uid"),
+                annotations(pod).get(A + "claim-name"),
+            ) == expected
+
+        before = api.wait("Pod", pod_name, names_it)
+        bare = {"labels": {A + "claim-uid": None}, "annotations": {A + "claim-name": None}}
+        api.patch("Pod", pod_name, {"metadata": bare})
+        assert uid(api.wait("Pod", pod_name, names_it)) == uid(before)
+
+
+def cold_pool(api):
+    return name(api.create(pool("empty", replicas=0)))
+
+
+def test_an_annotation_that_an_injector_changed_stays_until_the_claim_changes_it(api, settle):
+    port = "prometheus.io/port"
+    api.warm_pool(replicas=0, podTemplate=pod_template(annotations=steer("Manual")))
+    api.create(claim(additionalPodMetadata={"annotations": {port: "8080"}}))
+    api.wait("Pod", "claim")
+
+    api.annotate("Pod", "claim", {port: "15020"})
+    api.play_pod("claim")
+    api.wait_ready("SandboxClaim", "claim")
+    edit(api, "SandboxClaim", "claim", additionalPodMetadata={"annotations": {"other": "1"}})
+    api.wait("Pod", "claim", lambda pod: "other" in annotations(pod))
+    settle()
+    assert annotations(api.get("Pod", "claim"))[port] == "15020"
+
+    edit(api, "SandboxClaim", "claim", additionalPodMetadata={"annotations": {port: "9090"}})
+    api.wait("Pod", "claim", lambda pod: annotations(pod)[port] == "9090")
+
+
+def is_accepted(client, obj):
+    try:
+        return bool(client.create(obj, dryRun="All"))
+    except ApiError:
+        return False
+
+
+def store_under_an_older_crd(api, obj, rule):
+    """Create the object while the CRD lacks a rule, given by its path in the schema."""
+    crd = "CustomResourceDefinition", "sandboxes.agents.x-k8s.io"
+    versions = api.get(*crd)["spec"]["versions"]
+    api.patch(*crd, [{"op": "remove", "path": f"/spec/versions/0/schema/openAPIV3Schema/{rule}"}])
+    try:
+        wait_for(lambda: is_accepted(api.unchecked, obj), "the older CRD to apply")
+        api.unchecked.create(obj)
+    finally:
+        api.patch(*crd, {"spec": {"versions": versions}})
+    other = obj | {"metadata": {"name": "x" + name(obj)}}
+    wait_for(lambda: not is_accepted(api.unchecked, other), "the CRD to apply again")
+
+
+def test_a_new_sandbox_has_at_most_128_volumes_and_a_stored_one_stays_writable(api):
+    volumes = [volume(f"v{n}") for n in range(129)]
+    # It has expired, so that none of its volumes is created.
+    large = sandbox(volumeClaimTemplates=volumes, shutdownTime="2020-01-01T00:00:00Z")
+
+    assert is_accepted(api, sandbox(volumeClaimTemplates=volumes[:128]))
+    for client in (api, api.unchecked):
+        with pytest.raises(ApiError, match=r"volumeClaimTemplates.*128"):
+            client.create(large)
+
+    store_under_an_older_crd(api, large, "properties/spec/properties/volumeClaimTemplates/maxItems")
+    edit(api, "Sandbox", "sandbox", operatingMode="Suspended")
+    api.wait("Sandbox", "sandbox", lambda s: dig(condition(s, "Ready"), "observedGeneration") == 2)
 
 
 def test_services_of_names_with_one_hash_select_only_their_own_pods(api, settle):

@@ -1,10 +1,24 @@
 """A Sandbox's Pod, and the conditions that follow it."""
 
+import json
+
 import pytest
 
 from sandkeeper.policies.keys import name_hash
 from sandkeeper.policies.objects import annotations, condition, dig, is_true, labels, owns, uid
-from tests.core.steps import A, all_said, core, edit, make_unready, reference, said, wait_message
+from tests.core.steps import (
+    A,
+    all_said,
+    core,
+    edit,
+    make_unready,
+    reference,
+    said,
+    suspend_and_resume,
+    wait_message,
+    wait_replacements,
+)
+from tests.support.audit import CONTROLLER
 from tests.support.builders import claim, pod, pod_template, sandbox, steer, volume
 
 RUNNING = ("False", "NotSuspended", "Sandbox is not suspended")
@@ -169,6 +183,7 @@ def test_a_quota_shows_in_status_and_the_pod_starts_once_it_is_raised(api, audit
     refused = wait_message(api, "SandboxClaim", "claim", "exceeded quota: none")
     assert said(refused)[:2] == ("False", "ReconcilerError")
     assert said(api.sandbox_of("claim")) == said(refused)
+    assert "exceeded quota" in api.wait_event("claim", "SandboxPodCreateFailed")["message"]
     waiting = {uid(found) for found in api.wait_list("Sandbox", lambda found: len(found) == 2)}
 
     def backed_off(_):
@@ -183,14 +198,56 @@ def test_a_quota_shows_in_status_and_the_pod_starts_once_it_is_raised(api, audit
     assert {uid(found) for found in api.wait_all_ready("Sandbox", 2)} == waiting
 
 
-def test_a_malformed_sandbox_says_so_and_stops_no_other(api):
+def test_a_malformed_sandbox_says_so_and_stops_no_other(api, kubectl):
     broken = {"spec": {"containers": "none", "volumes": 3}}
     api.unchecked.create(sandbox("a", podTemplate=broken))
     api.unchecked.create(sandbox("b", podTemplate=broken, service=True))
     api.unchecked.create(sandbox("c", podTemplate=broken, volumeClaimTemplates=[volume()]))
+    ports = [{"containerPort": 1, "protocol": 5}, {"containerPort": "x"}, {"containerPort": [1]}]
+    odd = pod_template(container={"ports": ports})
+    api.unchecked.create(sandbox("d", podTemplate=odd, service=True))
+    # JSON this deep can be read by the controller's library, but not written.
+    deep = json.dumps(sandbox("e", podTemplate=pod_template(volumes="DEEP")))
+    deep = deep.replace('"DEEP"', '[{"a":' * 200 + "1" + "}]" * 200)
+    kubectl(
+        "create",
+        "--validate=false",
+        f"--as={CONTROLLER}",
+        "--as-group=system:masters",
+        "-f-",
+        stdin=deep,
+    )
     api.create(sandbox("sound"))
 
     api.wait_ready("Sandbox", "sound")
-    for name in "abc":
+    for name in "abcde":
         reported = api.wait_reason("Sandbox", name, "InvalidConfiguration")
         assert not said(reported)[2].startswith("Error seen")
+
+
+def test_what_befalls_pods_while_the_controller_is_down_is_handled_when_it_returns(
+    api, controller, settle
+):
+    api.warm_pool(replicas=0)
+    api.claim()
+    api.create(sandbox("done", podTemplate=pod_template(annotations=steer("Succeeded"))))
+    api.wait_reason("Sandbox", "done", "PodSucceeded")
+
+    controller.stop()
+    for pod_name in ("claim", "done"):
+        api.delete("Pod", pod_name, gracePeriodSeconds="0")
+    controller.start("--disable-sandbox-events", "--log-level=debug")
+
+    assert wait_replacements(api, "SandboxClaim", "claim", 1)["lastReason"] == "Unknown"
+    api.create(sandbox("quiet"))
+    api.wait_ready("Sandbox", "quiet")
+    suspend_and_resume(api, "quiet")
+    settle()
+    assert api.find("Pod", "done") is None
+    assert said(api.get("Sandbox", "done"), "Finished")[1] == "PodSucceeded"
+    # Lost work is announced even with the Sandbox Events off.
+    assert len(api.events("claim", "PodReplaced")) == 2
+    assert {event["involvedObject"]["kind"] for event in api.events("quiet")} <= {"Pod"}
+    lines = [line for line in controller.logged("reconciled") if line["queue"] == "sandbox"]
+    named = {line.get("claim") for line in lines if line["object"] == f"{api.namespace}/claim"}
+    assert named == {f"{api.namespace}/claim"}

@@ -112,6 +112,8 @@ def test_a_sandbox_created_expired_has_only_ready_and_no_children(api, audit):
     api.create(sandbox(shutdownTime=PAST, **FULL))
 
     assert all_said(api.wait_reason("Sandbox", "sandbox", "SandboxExpired")) == {"Ready": EXPIRED}
+    api.wait_event("sandbox", "SandboxExpired")
     assert [write.resource for write in audit.writes(namespace=api.namespace)] == [
-        "sandboxes/status"
+        "sandboxes/status",
+        "events",
     ]

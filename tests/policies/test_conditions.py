@@ -3,14 +3,15 @@
 import pytest
 
 from sandkeeper.policies import conditions
-from sandkeeper.policies.claims.status import claim_ready
+from sandkeeper.policies.claims.status import claim_ready, observed_ready, recorded_sandbox
 from sandkeeper.policies.conditions import PERMANENT, not_ready
 from sandkeeper.policies.sandboxes.manifests import ChildError
 from sandkeeper.policies.sandboxes.status import Children, sandbox_conditions
-from tests.support.builders import sandbox
+from tests.support.builders import claim, sandbox
 
 UP = {"phase": "Running", "podIPs": [{"ip": "10.0.0.1"}]}
 UP["conditions"] = [{"type": "Ready", "status": "True"}]
+OOM = {"terminated": {"reason": "OOMKilled", "exitCode": 137}}
 SUSPENDED = {"operatingMode": "Suspended"}
 
 
@@ -23,6 +24,15 @@ def pod(*, going=False, **status):
 
 def scheduled(status, **more):
     return pod(conditions=[{"type": "PodScheduled", "status": status, **more}])
+
+
+def containers(key="containerStatuses", **status):
+    return pod(conditions=[], **{key: [{"name": "main", **status}]})
+
+
+def disrupted(reason, phase):
+    target = {"type": "DisruptionTarget", "status": "True", "reason": reason, "message": "Why."}
+    return pod(phase=phase, conditions=[target])
 
 
 def row(type, spec, **children):
@@ -50,6 +60,32 @@ def row(type, spec, **children):
             "False | PodTerminating | Pod is terminating",
         ),
         ({}, {"pod": pod(phase="Failed"), "service": {"a": 1}}, "False | PodFailed | Pod failed"),
+        ({}, {"error": ChildError("x", permanent=True)}, "False | InvalidConfiguration | x"),
+        (
+            {},
+            {"pod": pod(phase="Failed", going=True)},
+            "False | PodTerminating | Pod is terminating",
+        ),
+        (
+            {},
+            {"pod": disrupted("DeletionByPodGC", "Failed")},
+            "False | PodTerminating | Pod is terminating",
+        ),
+        (
+            {},
+            {"pod": disrupted("TerminationByKubelet", "Succeeded")},
+            "False | PodFailed | Pod failed: TerminationByKubelet: Why.",
+        ),
+        (
+            {},
+            {"pod": pod(phase="Failed", containerStatuses=[{"name": "main", "state": OOM}])},
+            'False | PodFailed | Pod failed: OOMKilled: container "main" ran out of memory',
+        ),
+        (
+            {"failedPodPolicy": "Recreate"},
+            {"pod": pod(phase="Failed")},
+            "False | DependenciesNotReady | Pod does not exist",
+        ),
         (SUSPENDED, {"error": ChildError("x")}, "False | ReconcilerError | Error seen: x"),
         (
             SUSPENDED,
@@ -60,6 +96,37 @@ def row(type, spec, **children):
 )
 def test_ready(spec, children, expected):
     assert row("Ready", spec, **children) == expected
+
+
+@pytest.mark.parametrize(
+    ("its_pod", "added"),
+    [
+        (containers(state={"waiting": {"reason": "ContainerCreating"}}), ""),
+        (containers(state={"running": {}}, restartCount=3, lastState=OOM), ""),
+        (
+            containers(state={"waiting": {"reason": "ErrImagePull"}}),
+            '; container "main" is waiting: ErrImagePull',
+        ),
+        (
+            containers(
+                "initContainerStatuses", state={"waiting": {"reason": "CreateContainerConfigError"}}
+            ),
+            '; init container "main" is waiting: CreateContainerConfigError',
+        ),
+        (
+            containers(state={"waiting": {"reason": "CrashLoopBackOff"}}, lastState=OOM),
+            '; container "main" is in CrashLoopBackOff (last exit: OOMKilled)',
+        ),
+        (
+            containers(state=OOM, restartCount=1),
+            '; container "main" is in CrashLoopBackOff (last exit: OOMKilled)',
+        ),
+    ],
+)
+def test_a_containers_trouble_comes_between_the_pod_and_the_service(its_pod, added):
+    assert row("Ready", {}, pod=its_pod, service={"a": 1}) == (
+        f"False | DependenciesNotReady | Pod is Running but not Ready{added}; Service Exists"
+    )
 
 
 def test_several_pods_come_before_an_error():
@@ -80,6 +147,7 @@ def test_a_suspension_is_not_confirmed_while_the_pod_is_unknown():
             pod(),
             "Unknown | PodSchedulingUnknown | Pod has not reported a PodScheduled condition yet",
         ),
+        (pod(going=True), "False | PodTerminating | Pod is terminating"),
         (scheduled("True"), "True | PodScheduled | "),
         (scheduled("False"), "False | PodSchedulingUnknown | "),
         (scheduled("False", reason="Gated", message="m"), "False | Gated | m"),
@@ -114,6 +182,7 @@ def test_a_transition_time_moves_only_with_the_status():
     [
         (None, None, not_ready("SandboxNotReady", "Sandbox is not ready")),
         (conditions.error_seen("quota"), None, not_ready("ReconcilerError", "Error seen: quota")),
+        (not_ready("InvalidConfiguration", "x"), None, not_ready("InvalidConfiguration", "x")),
         (conditions.error_seen(f"{PERMANENT}x"), None, not_ready("InvalidConfiguration", "x")),
         (
             not_ready("DependenciesNotReady", "Pending"),
@@ -126,3 +195,16 @@ def test_a_claims_ready(theirs, its_pod, expected):
     bound = {"status": {"conditions": [theirs._asdict()] if theirs else []}}
 
     assert claim_ready(bound, its_pod) == expected
+
+
+def test_a_restored_claim_says_that_its_sandbox_is_there_with_no_owner():
+    restored = claim(annotations={"agents.x-k8s.io/sandbox-name": "pool-abcde"})
+    unowned = sandbox(recorded_sandbox(restored))
+    taken = sandbox("pool-abcde")
+    taken["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "X", "controller": True}]
+
+    ready = observed_ready(restored, None, None, unowned)
+
+    assert ready.reason == "SandboxMissing"
+    assert ready.message.startswith('Sandbox "pool-abcde" exists but has no owner')
+    assert observed_ready(restored, None, None, taken).message == "Sandbox does not exist"

@@ -1,5 +1,6 @@
 """The ports of a Sandbox's Service."""
 
+import itertools
 import random
 
 import pytest
@@ -55,3 +56,15 @@ def test_every_declared_port_is_there_once_under_a_name_of_its_own(seed):
 
     assert [(p["targetPort"], p["protocol"]) for p in found] == sorted({p[::2] for p in declared})
     assert len({port["name"] for port in found}) == len(found)
+
+
+def test_ports_that_all_want_one_name_are_numbered_in_turn():
+    """A search from the start for each of these would take minutes."""
+    spellings = map(
+        "".join, itertools.product(*zip("abcdefghijklmno", "ABCDEFGHIJKLMNO", strict=True))
+    )
+
+    found = service_ports({"containers": [container(*((1, "", each) for each in spellings))]})
+
+    assert len({port["name"] for port in found}) == 2**15
+    assert found[-1]["name"] == f"p-1-abcdefghijklmno-{2**15}"
