@@ -1,4 +1,5 @@
-# Paused after 16 s with no heartbeat, the shortest time allowed. A heartbeat also resumes it:
+# This Sandbox is paused after 16 s with no heartbeat, which is the shortest idle time allowed.
+# A heartbeat keeps it running, or resumes it:
 #   kubectl annotate --overwrite sandbox sleepy sandkeeper.io/last-activity="$(date -u +%FT%TZ)"
 apiVersion: agents.x-k8s.io/v1beta1
 kind: Sandbox

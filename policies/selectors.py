@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.violation import Violation
@@ -10,6 +11,9 @@ from sandkeeper.policies.violation import Violation
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 NAME_RULE = "up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+# Faults are shown in status. These limits keep it small enough to store, however long the input.
+MAX_FAULTS = 50
+_LONGEST_QUOTE = 320
 
 
 def is_label_key(key: str) -> bool:
@@ -23,7 +27,16 @@ def is_label_value(value: str) -> bool:
     return value == "" or bool(_NAME.fullmatch(value))
 
 
+def _quote(value: object) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
 def selector_faults(selector: Obj, field: str) -> Iterator[Violation]:
+    return islice(_selector_faults(selector, field), MAX_FAULTS)
+
+
+def _selector_faults(selector: Obj, field: str) -> Iterator[Violation]:
     for key, value in dig(selector, "matchLabels", default={}).items():
         yield from _syntax_faults(key, [value], f"{field}.matchLabels")
     for index, term in enumerate(dig(selector, "matchExpressions", default=[])):
@@ -31,7 +44,7 @@ def selector_faults(selector: Obj, field: str) -> Iterator[Violation]:
         operator, values = term.get("operator"), term.get("values") or []
         yield from _syntax_faults(term.get("key", ""), values, here)
         if operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
-            problem = f"{json.dumps(operator)} is not an operator"
+            problem = f"{_quote(operator)} is not an operator"
             yield Violation(f"{here}.operator", problem, "use In, NotIn, Exists or DoesNotExist")
         elif operator in ("In", "NotIn") and not values:
             yield Violation(f"{here}.values", f"{operator} has no values", "list at least one")
@@ -42,10 +55,10 @@ def selector_faults(selector: Obj, field: str) -> Iterator[Violation]:
 def _syntax_faults(key: str, values: list[str], field: str) -> Iterator[Violation]:
     if not is_label_key(key):
         fix = f"use an optional domain and '/', then {NAME_RULE}"
-        yield Violation(field, f"{json.dumps(key)} is not a label key", fix)
+        yield Violation(field, f"{_quote(key)} is not a label key", fix)
     for value in values:
         if not is_label_value(value):
-            yield Violation(field, f"{json.dumps(value)} is not a label value", f"use {NAME_RULE}")
+            yield Violation(field, f"{_quote(value)} is not a label value", f"use {NAME_RULE}")
 
 
 def selects(selector: Obj, labels: dict[str, str]) -> bool:
@@ -78,8 +91,12 @@ def is_catch_all(match: Obj | None) -> bool:
 
 def matches(match: Obj | None, of_namespace: dict[str, str], of_pod: dict[str, str]) -> bool:
     """Whether both selectors match these labels. An invalid selector never does."""
-    return (
-        not any(match_faults(match, ""))
-        and selects(_selector(match, "matchNamespace"), of_namespace)
-        and selects(_selector(match, "matchPodConfig"), of_pod)
-    )
+    return not any(match_faults(match, "")) and valid_match_holds(match, of_namespace, of_pod)
+
+
+def valid_match_holds(
+    match: Obj | None, of_namespace: dict[str, str], of_pod: dict[str, str]
+) -> bool:
+    """Like `matches`, for a caller that has already found the selectors valid."""
+    parts = ("matchNamespace", of_namespace), ("matchPodConfig", of_pod)
+    return all(selects(_selector(match, part), labels) for part, labels in parts)

@@ -1,21 +1,25 @@
 """The `podExec` probe: runs a script in the pod, and reads the file that it writes."""
 
-import asyncio
+import time
 
-from sandkeeper.controller.activity import pod_spec
+from sandkeeper.controller.activity.pod_spec import PodReader
 from sandkeeper.controller.cluster import PODS
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import key_of
-from sandkeeper.policies.activity import replies
+from sandkeeper.policies.activity import containers, replies, rules
 from sandkeeper.policies.activity.clock import ProbeReply
 from sandkeeper.policies.activity.replies import LARGEST_REPLY, ProbeError
 from sandkeeper.policies.objects import Obj, dig
 
-# Arguments: the timeout, the script's text, then its interpreter. All are data to this wrapper.
-# /dev/shm is writable even on a read-only root, but nothing there can be executed, which is why
-# the interpreter is named. Closing an exec stream kills nothing, hence the watchdog. Its sleep gets
-# KILL, since a TERM that comes between fork and exec is lost.
+# This wrapper runs the user's script, and prints the file that the script wrote. Its arguments are
+# the timeout, the script's text and its interpreter, so no user text is read as shell code.
+#
+# - The script is saved in /dev/shm, which is writable even on a read-only root. Files there cannot
+#   be executed, so the wrapper calls the interpreter itself.
+# - Closing an exec stream does not end the process, so a watchdog kills a script that overruns.
+# - The watchdog's `sleep` is ended with KILL, because it would miss a TERM that came between its
+#   fork and its exec.
 _WRAPPER = """
 dir=$(mktemp -d /dev/shm/probe.XXXXXX 2>/dev/null || mktemp -d) || exit 125
 trap 'rm -rf "$dir"' EXIT
@@ -47,23 +51,22 @@ def command(script: str, timeout: int) -> list[str]:
     return ["sh", "-c", _WRAPPER, "probe", str(timeout + 1), script, *interpreter]
 
 
-async def run(client: Client, settings: Obj, pod: Obj, timeout: int) -> ProbeReply:
-    async with asyncio.timeout(timeout):
-        # Exec goes by name, so first see that the name still means this pod.
-        live = await pod_spec.read(client, pod)
-        container = settings.get("container") or live["spec"]["containers"][0]["name"]
-        words = command(settings["script"], timeout)
-        try:
-            output, status = await client.execute(
-                PODS.path(*key_of(pod)), container, words, LARGEST_REPLY
-            )
-        except ApiError as error:
-            hint = "the controller may not exec" if error.status == 403 else "does it run?"
-            raise ProbeError(f'exec in container "{container}": {error} ({hint})') from None
+async def run(client: Client, reader: PodReader, probe: Obj, sandbox: Obj, pod: Obj) -> ProbeReply:
+    # An exec addresses a pod by name, so first check that no other pod has taken the name.
+    live = await reader.read(pod)
+    container = probe["podExec"].get("container") or containers.default_container(sandbox, live)
+    words = command(probe["podExec"]["script"], rules.probe_timeout(probe))
+    try:
+        output, status = await client.execute(
+            PODS.path(*key_of(pod)), container, words, LARGEST_REPLY
+        )
+    except ApiError as error:
+        hint = "the controller may not exec" if error.status == 403 else "does it run?"
+        raise ProbeError(f'exec in container "{container}": {error} ({hint})') from None
     if len(output) > LARGEST_REPLY:
         raise ProbeError("the script wrote more than 1 MiB")
     if status.get("status") == "Success":
-        return replies.script_output(output)
+        return replies.script_output(output, time.time())
     for cause in dig(status, "details", "causes", default=()):
         if cause.get("reason") == "ExitCode":
             raise ProbeError(f"the script exited with {cause['message']}")

@@ -1,5 +1,5 @@
-# Has 180 notebooks warm for the class at 09:00 on Tuesdays. KEDA sets the pool's replicas, which is
-# the floor of its autoscaling.
+# Keeps 180 notebooks warm for the class at 09:00 on Tuesdays. KEDA sets the pool's replicas, and
+# the pool's own autoscaling never goes below that number.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

@@ -1,4 +1,4 @@
-# The policy goes by these labels, so students must not be allowed to edit namespaces.
+# The policy selects namespaces by these labels, so students must not be allowed to edit namespaces.
 apiVersion: v1
 kind: Namespace
 metadata:

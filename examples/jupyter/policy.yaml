@@ -10,7 +10,7 @@ spec:
       selector:
         matchExpressions:
           - {key: example.edu/notebooks, operator: Exists}
-  # A busy kernel is activity, even with the tab closed.
+  # A running cell is activity, even with the tab closed. So is a JupyterLab tab that is left open.
   activityProbe:
     probeIntervalSeconds: 300
     jupyter:

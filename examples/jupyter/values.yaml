@@ -8,12 +8,12 @@ prePuller:
 pools:
   python:
     namespace: cs101
-    # No replicas here: keda.yaml sets that floor, and an upgrade must not undo it.
+    # KEDA sets this pool's replicas (keda.yaml). A value here would undo that at each upgrade.
     autoscaling:
       maxReplicas: 200
     nodePlaceholder:
       replicas: 10
-    # It has no probe and no rules. Those come from policy.yaml.
+    # The template's probe and rules come from policy.yaml.
     template: &notebook
       service: true
       volumeClaimTemplates:
@@ -37,7 +37,7 @@ pools:
                   except: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 169.254.0.0/16]
       podTemplate:
         spec: &pod
-          # The rules above shut out the cluster's DNS.
+          # The NetworkPolicy above blocks the cluster's DNS, so the pod uses public resolvers.
           dnsPolicy: None
           dnsConfig:
             nameservers: [8.8.8.8, 1.1.1.1]
@@ -69,7 +69,7 @@ pools:
 
   gpu:
     namespace: vision-lab
-    # A warm member would hold a GPU for nobody.
+    # This pool keeps no warm members, because each would hold a GPU while it waits.
     replicas: 0
     template:
       <<: *notebook

@@ -9,10 +9,12 @@ from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_delet
 from sandkeeper.policies.states import is_suspended
 from sandkeeper.policies.times import format_time, parse_time, read_time
 
-# An older probe proves nothing: the user may have come back since.
+# A rule acts only on a probe at most this old, because the user may have come back since.
 FRESH_SECONDS = 30
-# First probes are spread over this long, so that a burst of claims is no burst of probes.
+# First probes are spread over this long, so that a burst of claims causes no burst of probes.
 _SPREAD_SECONDS = 60
+# The message of a successful probe that no rule may act on.
+UNCONFIRMED = "the kernels will be asked before a rule acts"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class ProbeReply:
 
     last_activity: float | None = None  # None: nothing since the last probe
     busy: bool = False
+    confirmed: bool = True  # False: a Jupyter server looks idle, but its kernels were not asked
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,11 @@ def should_wake(sandbox: Obj, claim: Obj | None) -> bool:
 
 
 def without_probe(sandbox: Obj) -> Obj:
-    """What is left of the clock. A paused Sandbox must still tell a new heartbeat from an old."""
+    """The clock of a Sandbox that has no probe.
+
+    A paused Sandbox keeps the digests of its heartbeats. Without them, an old heartbeat would look
+    new and resume the Sandbox.
+    """
     if not is_suspended(sandbox) or keys.PAUSED_BY not in annotations(sandbox):
         return {}
     heartbeats = dig(sandbox, "status", "activity", "heartbeats")
@@ -59,7 +66,11 @@ def without_probe(sandbox: Obj) -> Obj:
 
 
 def on_heartbeats(clock: Obj, now: float) -> Obj:
-    """Drop the record of an earlier kind of probe. Nobody sent heartbeats then, so start now."""
+    """The clock of a Sandbox whose probe is `heartbeat`.
+
+    If it had another kind of probe until now, its clients had no reason to send heartbeats, so its
+    idle time starts again.
+    """
     if "lastProbe" not in clock:
         return clock
     last = max(parse_time(clock["lastActivity"]), now)
@@ -78,7 +89,7 @@ def advance(
     if suspended or pod is None or is_deleting(pod):
         clock |= {"podUID": None, "runStartTime": None}
     elif paused_by or clock.get("podUID") != uid(pod):
-        # A pause that was undone at once leaves the same pod, yet it is a new run too.
+        # A new pod starts a new run. So does a resume that came before the old pod was deleted.
         clock |= {"podUID": None, "runStartTime": None, "lastProbe": None}
         if pods.is_ready(pod):
             clock |= {"podUID": uid(pod), "runStartTime": format_time(now)}
@@ -111,7 +122,7 @@ def _probe_record(probed: ProbeResult, clock: Obj) -> Obj:
         "startTime": format_time(probed.start),
         "endTime": format_time(probed.end),
         "result": probed.result,
-        "message": probed.message,
+        "message": UNCONFIRMED if probed.reply and not probed.reply.confirmed else probed.message,
         "podUID": probed.pod_uid,
         "busy": busy or None,
     }
@@ -120,16 +131,33 @@ def _probe_record(probed: ProbeResult, clock: Obj) -> Obj:
 
 
 def proven_until(clock: Obj, eligible_after: float) -> float:
-    """Until when a successful probe of the current pod, made at or after that time, is fresh."""
+    """Until when a rule that fell due at `eligible_after` may act on the last probe, or else 0.
+
+    That probe must have succeeded, be of the current pod, and have begun once the rule was due.
+    """
     probe = clock.get("lastProbe")
     if (
         probe
         and probe["result"] == "Success"
+        and probe.get("message") != UNCONFIRMED
         and probe.get("podUID") == clock.get("podUID")
         and parse_time(probe["startTime"]) >= eligible_after
     ):
         return parse_time(probe["endTime"]) + FRESH_SECONDS
     return 0
+
+
+def is_decisive(sandbox: Obj, reply: ProbeReply, now: float) -> bool:
+    """Whether an enforced rule would still be due once the clock has this reply."""
+    clock = dig(sandbox, "status", "activity", default={})
+    if reply.busy or dig(clock, "lastProbe", "busy"):
+        return False
+    known = read_time(clock.get("lastActivity")) or 0
+    postponed = max((reply.last_activity or 0) // 1 - known, 0)
+    return any(
+        not rule.get("audit") and parse_time(rule["eligibleAfter"]) + postponed <= now
+        for rule in clock.get("rules", {}).values()
+    )
 
 
 def is_failing(clock: Obj) -> bool:
@@ -138,7 +166,7 @@ def is_failing(clock: Obj) -> bool:
 
 
 def next_probe(sandbox: Obj, probe: Obj, clock: Obj, eligible: list[float]) -> float | None:
-    """When to probe, given the times at which rules need a verdict."""
+    """When to probe next. `eligible` has the times at which rules fall due."""
     if "podUID" not in clock or probe_kind(probe) == "heartbeat":
         return None
     shortest, longest = probe_intervals(probe)

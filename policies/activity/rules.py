@@ -1,14 +1,12 @@
-"""Activity rules and probes: which are sound, and which rule decides an effect."""
+"""Checks activity rules and probes, and finds the rule that decides an effect."""
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from sandkeeper.policies.objects import (
-    Obj,
-    dig,
-)
-from sandkeeper.policies.selectors import is_catch_all, match_faults, matches
+from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.selectors import MAX_FAULTS, is_catch_all, match_faults, valid_match_holds
 from sandkeeper.policies.violation import Violation
 
 PAUSE, DELETE = EFFECTS = ("pauseSandbox", "deleteSandbox")
@@ -29,13 +27,13 @@ class Rule(NamedTuple):
 def deciding_rule(
     rules: list[Obj], effect: str, of_namespace: dict[str, str], of_pod: dict[str, str]
 ) -> Rule | None:
-    """The first matching rule that names the effect, unless it exempts."""
-    # A broken rule may have been meant as an exemption, so none of its list may act.
+    """The first matching rule that names the effect, or None if that rule sets it to false."""
+    # An invalid rule may have been meant as an exemption, so no rule in its list may act.
     if any(rule_faults(rules)):
         return None
     for position, rule in enumerate(rules):
         acts = dig(rule, "effect", effect)
-        if acts is not None and matches(rule.get("match"), of_namespace, of_pod):
+        if acts is not None and valid_match_holds(rule.get("match"), of_namespace, of_pod):
             if not acts:
                 return None
             config = rule["config"]
@@ -44,6 +42,10 @@ def deciding_rule(
 
 
 def rule_faults(rules: list[Obj], field: str = "spec.activityRules") -> Iterator[Violation]:
+    return islice(_rule_faults(rules, field), MAX_FAULTS)
+
+
+def _rule_faults(rules: list[Obj], field: str) -> Iterator[Violation]:
     catch_all: dict[str, int] = {}
     for index, rule in enumerate(rules):
         here = f"{field}[{index}]"
@@ -79,7 +81,7 @@ def probe_intervals(probe: Obj) -> tuple[int, int]:
 
 
 def probe_port(probe: Obj) -> int | str | None:
-    """The number or name of the port that it calls, if it calls one."""
+    """The number or name of the port that the probe connects to, if it connects to one."""
     if "jupyter" in probe:
         return probe["jupyter"].get("port", DEFAULT_JUPYTER_PORT)
     return dig(probe, "http", "port")
@@ -115,7 +117,7 @@ def _http_faults(http: Obj, field: str) -> Iterator[Violation]:
 
 
 def chosen_probe(spec: Obj, policies: list[Obj]) -> tuple[Obj | None, bool]:
-    """Its own probe, else a policy's; and whether that policy only audits."""
+    """A Sandbox's own probe or else a policy's, and whether it comes from an Audit policy."""
     offers = [spec, *(policy["spec"] for policy in policies)]
     # An Audit policy must change nothing, so its probe never displaces an enforced one.
     for offer in sorted(offers, key=lambda offer: offer.get("mode") == "Audit"):

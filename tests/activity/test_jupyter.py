@@ -7,7 +7,9 @@ import sys
 import time
 import uuid
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
+import pytest
 import requests
 import websocket
 
@@ -31,6 +33,10 @@ from tests.support.workloads import (
 
 BASE = "/user/ada/"
 JUPYTER = {"basePath": BASE, "tokenEnv": "JUPYTER_TOKEN"}
+EXAMPLE = Path(__file__).parents[2] / "examples/jupyter/jupyter_server_config.py"
+# Before 2.15, Jupyter Server counted every message of a kernel as activity.
+TRACKS_EVERYTHING = "c.MappingKernelManager.untracked_message_types = []"
+SILENT_CELL = "import os, time\nwhile not os.path.exists('done'): time.sleep(0.2)"
 
 
 class Jupyter:
@@ -62,8 +68,43 @@ class Jupyter:
         return played(container={"env": [{"name": "JUPYTER_TOKEN", "value": token or self.token}]})
 
 
+def send(tab, kind, channel="shell", header=None, **content):
+    header = {"msg_id": kind, "msg_type": kind, "session": "1", "version": "5.3", **(header or {})}
+    message = {"header": header, "parent_header": {}, "metadata": {}, "content": content}
+    tab.send(json.dumps(message | {"channel": channel}))
+
+
+def receive(tab, **wanted):
+    """The content of the next message that has these fields in its content."""
+    while not wanted.items() <= (content := json.loads(tab.recv())["content"]).items():
+        pass
+    return content
+
+
+def run_cell(server, tab, code=SILENT_CELL):
+    send(tab, "execute_request", code=code, silent=False)
+    wait_for(lambda: server.kernel_state() == "busy", "the cell to start")
+
+
+def run_cell_and_send_beside_it(server, tab):
+    """Send what JupyterLab sends while a cell runs, and wait until the kernel has handled it."""
+    send(tab, "create_subshell_request", "control")
+    while "subshell_id" not in (reply := receive(tab, status="ok")):
+        pass
+    run_cell(server, tab)
+    send(tab, "comm_msg", header={"subshell_id": reply["subshell_id"]}, comm_id="1", data={})
+    send(tab, "usage_request", "control")
+    waiting = {"comm_msg", "usage_request"}
+    while waiting:
+        message = json.loads(tab.recv())
+        if message["content"].get("execution_state") == "idle":
+            waiting.discard(message["parent_header"]["msg_type"])
+
+
 @contextmanager
-def jupyter(folder):
+def jupyter(folder, config=""):
+    (folder / ".jupyter").mkdir()
+    (folder / ".jupyter/jupyter_server_config.py").write_text(config)
     server = Jupyter()
     options = {
         "ip": server.ip,
@@ -73,8 +114,8 @@ def jupyter(folder):
         "allow_root": True,
         "terminado_settings": {"shell_command": ["sh"]},
     }
-    (folder / "config.json").write_text(json.dumps({"ServerApp": options}))
-    command = [sys.executable, "-m", "jupyter_server", f"--config={folder / 'config.json'}"]
+    (folder / ".jupyter/jupyter_server_config.json").write_text(json.dumps({"ServerApp": options}))
+    command = [sys.executable, "-m", "jupyter_server"]
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "JUPYTER_TOKEN": server.token}
     with (folder / "log").open("w") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
@@ -112,18 +153,16 @@ def test_a_server_that_only_the_probe_talks_to_is_paused_and_resumes_afresh(api,
 
 
 @together
-def test_a_silent_cell_is_activity_and_a_full_period_follows_it(api, folder):
+def test_a_silent_cell_that_the_server_takes_for_idle_is_activity_until_it_ends(api, folder):
     with jupyter(folder) as server:
         kernel = server.call("POST", "api/kernels")["id"]
-        code = "import os, time\nwhile not os.path.exists('done'): time.sleep(0.2)"
-        header = {"msg_id": "1", "msg_type": "execute_request", "session": "1", "version": "5.3"}
-        cell = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
         with server.connect(f"api/kernels/{kernel}/channels") as tab:
-            tab.send(json.dumps(cell | {"content": {"code": code, "silent": False}}))
-            wait_for(lambda: server.kernel_state() == "busy", "the cell to start")
+            run_cell_and_send_beside_it(server, tab)
+        wait_for(lambda: server.kernel_state() == "idle", "the server to lose track of the cell")
 
         began = start_notebook(api, server)
         busy = wait_probe(api, eligible(began))
+        assert server.kernel_state() == "idle"
         assert is_running(busy)
         assert status(busy, "activity", "lastProbe", "busy")
 
@@ -134,13 +173,46 @@ def test_a_silent_cell_is_activity_and_a_full_period_follows_it(api, folder):
 
 
 @together
+def test_with_the_examples_settings_the_server_itself_sees_the_cell(api, folder):
+    with jupyter(folder, EXAMPLE.read_text()) as server:
+        kernel = server.call("POST", "api/kernels")["id"]
+        with server.connect(f"api/kernels/{kernel}/channels") as tab:
+            run_cell_and_send_beside_it(server, tab)
+
+        start_notebook(api, server, 2, idle=HOUR)
+
+        assert status(wait_probe(api), "activity", "lastProbe", "busy")
+        (folder / "done").touch()
+
+
+@pytest.mark.parametrize("config", ["", TRACKS_EVERYTHING], ids=["default", "tracks-everything"])
+@together
+def test_an_idle_kernel_is_paused_and_keeps_a_closed_tabs_output_until_then(api, folder, config):
+    with jupyter(folder, config) as server:
+        channels = f"api/kernels/{server.call('POST', 'api/kernels')['id']}/channels?session_id=1"
+        with server.connect(channels) as tab:
+            run_cell(server, tab, SILENT_CELL + "\nprint('result', end='')")
+        start_notebook(api, server, 2, idle=HOUR)
+        assert status(wait_probe(api), "activity", "lastProbe", "busy")
+        (folder / "done").touch()
+        wait_for(lambda: server.kernel_state() == "idle", "the cell to end")
+        wait_probe(api, time.time())
+
+        with server.connect(channels) as tab:
+            assert receive(tab, text="result")
+
+        edit(api, "Sandbox", "sandbox", activityRules=[rule()])
+        wait_paused(api)
+
+
+@together
 def test_a_server_that_is_used_just_before_eligible_after_is_not_paused(api, folder):
     with jupyter(folder) as server:
         due = eligible(start_notebook(api, server, idle=2 * IDLE))
         wait_past(due - 8)
         used = time.time() // 1
 
-        server.call("GET", "api/contents")
+        server.call("GET", "api/kernels")  # as an open JupyterLab tab does, with nobody there
 
         it = api.wait("Sandbox", "sandbox", lambda s: eligible(s) != due)
     assert is_running(it)

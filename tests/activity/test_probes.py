@@ -110,6 +110,7 @@ def test_a_member_is_left_alone_in_the_pool_and_starts_afresh_when_claimed(api):
     [
         pytest.param({"idleMilliseconds": "/a/ms"}, lambda _: {"a": {"ms": 600_000}}, id="ms"),
         pytest.param({"lastActivity": "/at"}, lambda at: {"at": at}, id="unix"),
+        pytest.param({"lastActivity": "/at"}, lambda at: {"at": at * 1000}, id="unix-ms"),
         pytest.param({}, lambda at: {"last_activity": format_time(at)}, id="no-pointer"),
     ],
 )
@@ -168,6 +169,19 @@ def drip(handler):
         time.sleep(1)
 
 
+def endless(first, again):
+    def reply(handler):
+        handler.wfile.write(first)
+        while True:
+            handler.wfile.write(again * 1000)
+
+    return reply
+
+
+TINY_CHUNKS = endless(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", b"1\r\n \r\n")
+PROCESSING = endless(b"", b"HTTP/1.1 102 Processing\r\n\r\n")
+
+
 def assert_spared(api, controller, result, message):
     """The probe fails twice while the Sandbox is overdue, says so once, and nothing comes of it."""
     backdate(api)
@@ -220,7 +234,7 @@ def test_a_refused_connection_is_never_idle(api, controller):
 @together
 def test_a_reported_time_is_neither_in_the_future_nor_moves_back(api):
     http = {"port": PORT, "lastActivity": "/at"}
-    with Workload({"at": "2999-01-01T00:00:00Z"}) as server:
+    with Workload({"at": format_time(time.time() + 280)}) as server:
         start(api, server, activityProbe=probe(every=2, http=http), activityRules=[rule(idle=HOUR)])
         ahead = wait_probe(api)
         assert (
@@ -238,6 +252,8 @@ def test_a_reported_time_is_neither_in_the_future_nor_moves_back(api):
     [
         pytest.param(redirect, 60, "Failure", "answered 302", id="redirect"),
         pytest.param(flood, 60, "Failure", "more than 1 MiB", id="flood"),
+        pytest.param(TINY_CHUNKS, 60, "Failure", "too many pieces", id="tiny-chunks"),
+        pytest.param(PROCESSING, 60, "Failure", "too many pieces", id="endless-102"),
         pytest.param(drip, 2, "Timeout", "no answer within 2 s", id="drip"),
     ],
 )

@@ -5,9 +5,9 @@ import math
 
 import pytest
 
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, selectors
 from sandkeeper.policies.activity import replies, rules
-from sandkeeper.policies.activity.clock import ProbeReply, ProbeResult, should_wake
+from sandkeeper.policies.activity.clock import ProbeReply, ProbeResult, is_decisive, should_wake
 from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
@@ -57,7 +57,8 @@ def test_replies(http, reply, expected):
             for v in ("null", "true", "-1", '"4"', "NaN", "1e999")
         ),
         *(({"idleSeconds": "/s"}, body) for body in ("", "null", "[]", "7", "{}", "<html>")),
-        pytest.param({"idleSeconds": "/s"}, "[" * 100_000, id="deep"),
+        pytest.param({"idleSeconds": "/s"}, "[" * 40_000, id="deep"),
+        pytest.param({"idleSeconds": "/s"}, f'{{"s": 1, "a": {[[]] * 30_000}}}', id="many-values"),
         ({"idleSeconds": "/s", "busy": "/b"}, '{"s": 9, "b": "yes"}'),
         ({"idleSeconds": "/s", "busy": "/b"}, '{"s": 9}'),
         ({"lastActivity": "/t"}, '{"t": "2020-01-01T00:00:00"}'),
@@ -71,8 +72,85 @@ def test_unclear_replies(http, body):
         replies.http_reply(body.encode(), http, NOW)
 
 
+TODAY = 1_800_000_000
+
+
+@pytest.mark.parametrize("value", [TODAY - 60, (TODAY - 60) * 1000, format_time(TODAY - 60)])
+def test_a_time_may_be_in_seconds_or_milliseconds(value):
+    reply = replies.http_reply(json.dumps(value).encode(), {"lastActivity": ""}, TODAY)
+
+    assert reply == ProbeReply(TODAY - 60)
+
+
+def reported(at):
+    return json.dumps({"last_activity": format_time(at)}).encode()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda at: replies.http_reply(b"%d" % at, {"lastActivity": ""}, TODAY),
+        lambda at: replies.http_reply(b"%d000" % at, {"lastActivity": ""}, TODAY),
+        lambda at: replies.http_reply(reported(at), {"lastActivity": "/last_activity"}, TODAY),
+        lambda at: replies.http_reply(reported(at), {}, TODAY),
+        lambda at: replies.script_output(reported(at), TODAY),
+        lambda at: replies.jupyter_replies(reported(at), b"[]", TODAY),
+    ],
+    ids=["seconds", "milliseconds", "text", "no-pointer", "podExec", "jupyter"],
+)
+def test_a_time_far_in_the_future_is_a_failure(read):
+    assert read(TODAY + 300) == ProbeReply(TODAY + 300)
+    for at in (TODAY + 301, TODAY * 10**6):
+        with pytest.raises(replies.ProbeError, match="over 300 s in the future"):
+            read(at)
+
+
+@pytest.mark.parametrize("ids", [[None], ["../terminals"], ["a?b"], ["a"] * 65])
+def test_kernels_that_cannot_be_asked_are_a_failure(ids):
+    with pytest.raises(replies.ProbeError):
+        replies.askable(ids)
+
+
+@pytest.mark.parametrize(
+    ("last", "now", "audit", "decisive"),
+    [
+        pytest.param(-5, 100, False, True, id="due"),
+        pytest.param(-5, 99, False, False, id="not-yet-due"),
+        pytest.param(50, 149, False, False, id="used-since"),
+        pytest.param(50.5, 150, False, True, id="used-since-and-due-again"),
+        pytest.param(-5, 100, True, False, id="only-audited"),
+    ],
+)
+def test_kernels_are_asked_only_if_a_rule_would_act(last, now, audit, decisive):
+    story = begun()
+    story.status["activity"]["rules"]["pauseSandbox"]["audit"] = audit
+
+    assert is_decisive(story.sandbox, ProbeReply(START + last), START + now) == decisive
+
+
+def selecting(values):
+    term = {"key": "team", "operator": "In", "values": values}
+    return rule(match={"matchPodConfig": {"selector": {"matchExpressions": [term]}}})
+
+
+def test_each_value_of_a_rule_list_is_checked_once(monkeypatch):
+    checked = []
+    monkeypatch.setattr(selectors, "is_label_value", lambda value: not checked.append(value))
+    listed = [selecting([f"{r}-{v}" for v in range(100)]) for r in range(64)]
+
+    assert rules.deciding_rule(listed, rules.PAUSE, {}, {"team": "63-99"}).position == 63
+    assert len(checked) == 6400
+
+
+def test_the_faults_of_a_huge_rule_list_fit_in_status():
+    faults = list(map(str, rules.rule_faults([selecting(["\x00" * 2000] * 1000)] * 64)))
+
+    assert "is not a label value" in faults[0]
+    assert sum(map(len, faults)) < 32_000
+
+
 def test_a_script_that_writes_nothing_means_active():
-    assert replies.script_output(b" \n") == ProbeReply(math.inf)
+    assert replies.script_output(b" \n", NOW) == ProbeReply(math.inf)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +160,9 @@ def test_jupyter(states, busy):
     kernels = json.dumps([{"execution_state": state} for state in states]).encode()
     status = json.dumps({"last_activity": format_time(7)}).encode()
 
-    assert replies.jupyter_replies(status, kernels) == ProbeReply(7, busy)
+    assert replies.jupyter_replies(status, kernels, NOW) == ProbeReply(7, busy)
     with pytest.raises(replies.ProbeError):
-        replies.jupyter_replies(status, b"null")
+        replies.jupyter_replies(status, b"null", NOW)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +200,7 @@ def test_the_deciding_rule(listed, position):
         pytest.param(probed(100), 131, None, id="stale"),
         pytest.param(probed(100, None), 100, None, id="failed"),
         pytest.param(probed(100, pod="pod-0"), 100, None, id="of-another-pod"),
+        pytest.param(probed(100, ProbeReply(confirmed=False)), 100, None, id="kernels-not-asked"),
         pytest.param(probed(100, BUSY), 100, None, id="busy"),
         pytest.param(probed(100, ProbeReply(START + 1)), 100, None, id="used-since"),
     ],

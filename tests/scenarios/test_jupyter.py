@@ -2,7 +2,7 @@
 
 Not checked here:
 
-- That a real Jupyter Server counts a silent cell as activity, and the probe not:
+- That a real Jupyter Server counts a silent cell as activity, but not an idle kernel or the probe:
   tests/activity/test_jupyter.py.
 - The files of a resumed notebook:
   tests/real/test_activity.py::test_a_file_on_the_volume_survives_pause_and_resume.
@@ -77,14 +77,14 @@ def policy():
     return policy
 
 
-def jupyter(kernel="idle", token=TOKEN):
-    """A server whose tab was closed six hours ago."""
+def jupyter(*kernels, token=TOKEN):
+    """A server whose tab was closed six hours ago, with a kernel in each of these states."""
 
     def answer(request):
         if request.headers["Authorization"] != f"token {token}":
             return 403, {}
         if request.path.startswith("/api/kernels"):
-            return 200, [{"execution_state": kernel}]
+            return 200, [{"execution_state": state} for state in kernels]
         return 200, {"last_activity": from_now(-6 * HOUR)}
 
     return answer

@@ -66,7 +66,7 @@ def played(**options):
 
 
 def probe(every=3600, **kind):
-    """By default it reads `LONG_IDLE`'s shape, and asks only when a rule needs a verdict."""
+    """By default it reads `LONG_IDLE`'s shape, and asks only when a rule falls due."""
     kind = kind or {"http": {"port": PORT, "idleSeconds": "/idle", "busy": "/jobs"}}
     return {"probeIntervalSeconds": every, "minProbeIntervalSeconds": min(every, 2), **kind}
 
@@ -84,7 +84,7 @@ def start(api, server, **fields):
 
 
 def run(api, server, name="sandbox", after=None):
-    """Make its pod Ready at the server's IP. `after` is an earlier pod, which is not meant."""
+    """Make its pod Ready at the server's IP. `after` is the UID of an earlier pod to skip."""
     pod = api.wait("Pod", name, lambda pod: not is_deleting(pod) and uid(pod) != after)
     api.play_pod(name, ip=server.ip)
     return api.wait("Sandbox", name, lambda s: status(s, "podIPs") == [server.ip] and _on(s, pod))
