@@ -1,4 +1,4 @@
-"""The command line. Each verb lives in its own module, and imports what it needs when it runs."""
+"""The command line. It only registers the verbs, each of which has its own module."""
 
 import io
 import sys
@@ -26,7 +26,7 @@ app = typer.Typer(
 for verb in commands.VERBS:
     app.command()(verb)
 app.command()(check)
-# The controller reads its own flags.
+# The controller parses its own flags, because it also accepts agent-sandbox's forms of them.
 app.command(
     add_help_option=False,
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},

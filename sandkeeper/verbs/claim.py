@@ -7,9 +7,10 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, compact, dig, is_true, name, namespace
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.policies.times import format_precise
-from sandkeeper.verbs import target, text
+from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POOL, Cluster, Failure, checked
 from sandkeeper.verbs.upcoming import upcoming_actions
+from sandkeeper.verbs.waiting import Wait
 
 _POOL_KINDS = ("pool", "swp", "sandboxwarmpool", "sandboxwarmpools")
 _MOST_POOLS_NAMED = 10
@@ -19,7 +20,7 @@ def create(cluster: Cluster, pool: str, called: str | None, ttl: int | None, tim
     kind, _, bare = pool.rpartition("/")
     pool = checked(bare if kind.lower().partition(".")[0] in _POOL_KINDS else pool, "pool's name")
     _require_pool(cluster, pool)
-    # A cold start's Service takes the claim's name, and so can have no dot.
+    # A cold start's Service takes the claim's name, and a Service's name can have no dot.
     metadata: Obj = {"name": called} if called else {"generateName": f"{pool.replace('.', '-')}-"}
     metadata["annotations"] = {keys.CLIENT_REQUESTED_AT: format_precise(time.time())}
     spec = {
@@ -48,15 +49,15 @@ def _require_pool(cluster: Cluster, pool: str) -> None:
 
 def wait(cluster: Cluster, claim: Obj, timeout: int) -> Obj:
     try:
-        return target.wait_ready(cluster, claim, timeout)
+        return Wait(cluster, timeout).ready(claim)
     except Failure as failure:
-        # Nobody has been given it, and it could still start once its cause is mended.
+        # The claim could still start later, and would then run a sandbox that nobody knows of.
         with cluster.if_allowed("deleting"):
             cluster.delete(claim)
             raise Failure(f"{failure}\nThe claim was deleted.") from None
         raise
     except (KeyboardInterrupt, ApiError):
-        text.tell(f"The claim stays. To remove it: {_removal(claim)}")
+        text.tell(f"The claim stays. To remove it: {cluster.kubectl(*_removal(claim))}")
         raise
 
 
@@ -69,9 +70,9 @@ def render(claim: Obj) -> list[str]:
     ends = [f"  {e.verb} {text.when(e.time)}: {e.why}" for e in upcoming_actions(claim, None)]
     return [
         f"{text.title(claim)} is {text.paint('Ready', 'green')}: Sandbox {where}",
-        *(ends or [f"  It runs until you delete it: {_removal(claim)}"]),
+        *(ends or [f"  It runs until you delete it: kubectl {' '.join(_removal(claim))}"]),
     ]
 
 
-def _removal(claim: Obj) -> str:
-    return f"kubectl delete {text.title(claim)} -n {namespace(claim)}"
+def _removal(claim: Obj) -> list[str]:
+    return ["delete", text.title(claim), "-n", namespace(claim)]

@@ -2,15 +2,15 @@
 
 import logging
 import re
-import time
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import yaml
+from kubernetes.config import ConfigException
 
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies.objects import Obj, name
+from sandkeeper.policies.objects import Obj, name, namespace
 from sandkeeper.policies.schemas import KINDS, api_version, definition
 from sandkeeper.takeover.api import Api
 from sandkeeper.verbs import text
@@ -22,27 +22,19 @@ _BUILT_IN = {
     "Deployment": ("/apis/apps/v1", "deployments"),
 }
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+# What Python raises when a stored field has a shape or a value that we did not expect.
+ODD_FIELD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Failure(Exception):
-    """Its message is all that the user needs."""
+    """A verb cannot go on. The message is printed as the error, with no traceback."""
 
 
 def checked(word: str, what: str) -> str:
-    """Names go into URLs and selectors, so anything but a name stops here."""
+    """Names go into URLs and selectors, so anything that is not a name is refused."""
     if not _NAME.fullmatch(word):
         raise Failure(f"{word!r} is not a {what}; use up to 253 of a-z, 0-9, - and .")
     return word
-
-
-def polls(seconds: float) -> Iterator[None]:
-    """Yield at once, then ever less often until the time is up. It needs no right to watch."""
-    deadline, pause = time.monotonic() + seconds, 0.05
-    yield
-    while time.monotonic() < deadline:
-        time.sleep(pause)
-        pause = min(pause * 1.5, 1)
-        yield
 
 
 class Cluster(Api):
@@ -50,28 +42,51 @@ class Cluster(Api):
         logging.getLogger("urllib3").setLevel(logging.ERROR)  # it reports each retry
         try:
             super().__init__(kubeconfig, context)
-        except (yaml.YAMLError, OSError, ValueError, TypeError, AttributeError) as error:
-            # Only its type: the text of a parser's error can quote a token.
+            self.namespace = checked(namespace or self.client.source.namespace(), "namespace")
+        except ConfigException as error:
+            raise Failure(str(error)) from None
+        except (OSError, *ODD_FIELD) as error:
+            # Only the error's type is shown, because its text can quote a token.
             raise Failure(f"the kubeconfig cannot be read ({type(error).__name__})") from None
-        self.namespace = checked(namespace or self.client.source.namespace(), "namespace")
         self.hidden: list[str] = []  # what the user may not read
+        self.odd: list[Obj] = []  # the objects that we could not make sense of
+        self._visible: dict[str, list[Obj]] = {}
+        given = {"kubeconfig": kubeconfig, "context": context}
+        self._flags = [f"--{flag}={value}" for flag, value in given.items() if value]
+
+    def kubectl(self, *words: str) -> str:
+        """A quoted kubectl command for the user to run, which reaches this same cluster."""
+        return shlex.join(["kubectl", *self._flags, *words])
 
     def get(self, path: str) -> Obj | None:
         return self._unless_gone("GET", path)
 
     def find(self, kind: str, called: str) -> Obj | None:
-        return self.get(f"{self._path(kind)}/{called}")
+        """`called` may come from a field that a tenant wrote, and must not change the path."""
+        return self.get(f"{self._path(kind)}/{called}") if _NAME.fullmatch(called) else None
 
     def all(self, kind: str, everywhere: bool = False, **query: str) -> list[Obj]:
         with _served(kind):
             return list(self.each(self._path(kind, everywhere), **query))
+
+    def visible(self, kind: str, everywhere: bool) -> list[Obj]:
+        """List a kind once for all of `doctor`'s checks.
+
+        A user who may not look in every namespace gets the objects of their own.
+        """
+        if everywhere and kind not in self._visible:
+            with self.if_allowed(f'namespaces other than "{self.namespace}"'):
+                self._visible[kind] = self.all(kind, everywhere=True)
+        if kind not in self._visible:
+            self._visible[kind] = self.all(kind)
+        return self._visible[kind]
 
     def create(self, obj: Obj) -> Obj:
         with _served(obj["kind"]):
             return self._write("POST", self._path(obj["kind"]), obj)
 
     def try_out(self, obj: Obj, namespace: str) -> None:
-        """Send it through admission, and store nothing."""
+        """Send the object through admission as a dry run, which stores nothing."""
         prefix, plural = self._path(obj["kind"], everywhere=True).rsplit("/", 1)
         self._request("POST", f"{prefix}/namespaces/{namespace}/{plural}", obj, dryRun="All")
 
@@ -90,7 +105,7 @@ class Cluster(Api):
 
     @contextmanager
     def if_allowed(self, what: str) -> Iterator[None]:
-        """Leave the block at the first refusal, and note what the answer then lacks."""
+        """If the user lacks a right, skip the rest of the block and add `what` to `hidden`."""
         try:
             yield
         except ApiError as error:
@@ -98,6 +113,20 @@ class Cluster(Api):
                 raise
             if what not in self.hidden:
                 self.hidden.append(what)
+
+    @contextmanager
+    def unless_odd(self, kind: str, obj: Obj) -> Iterator[None]:
+        """If a field of the object makes no sense, skip the rest of the block and add it to `odd`.
+
+        The API server stores values that we cannot use, such as a time in the year 0. One such
+        object must not hide all the others.
+        """
+        try:
+            yield
+        except ODD_FIELD as error:
+            which = {"namespace": namespace(obj), "object": f"{kind.lower()}/{name(obj)}"}
+            if not any(which.items() <= each.items() for each in self.odd[-1:]):
+                self.odd.append(which | {"error": f"{type(error).__name__}: {error}"[:200]})
 
     def _write(self, method: str, path: str, body: Obj) -> Obj:
         written = self._request(method, path, body)
@@ -118,6 +147,7 @@ class Cluster(Api):
 
 @contextmanager
 def _served(kind: str) -> Iterator[None]:
+    """Turn the 404 for a kind whose CRD is missing into advice."""
     try:
         yield
     except ApiError as error:

@@ -1,4 +1,7 @@
-"""Flags and exit codes. The servers load this file too, so each verb imports its own needs."""
+"""The verbs' flags, output formats and exit codes.
+
+The controller and the webhook load this file too, so a verb imports its module only when it runs.
+"""
 
 import json
 import re
@@ -113,7 +116,7 @@ def claim(
     """Claim a sandbox from a pool."""
     from sandkeeper.verbs import claim as verb
 
-    with _connected(kubeconfig, context, namespace) as cluster:
+    with _connected(kubeconfig, context, namespace, timeout) as cluster:
         made = verb.create(cluster, pool, name, ttl, timeout)
         _print(verb.wait(cluster, made, timeout) if wait else made, output, verb.render)
 
@@ -132,7 +135,7 @@ def extend(
     """Put off the end of a claim's or Sandbox's TTL."""
     from sandkeeper.verbs import extend as verb
 
-    with _connected(kubeconfig, context, namespace) as cluster:
+    with _connected(kubeconfig, context, namespace, timeout) as cluster:
         _print(verb.run(cluster, name, duration, timeout), output, verb.render)
 
 
@@ -145,11 +148,11 @@ def resume(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Start a paused or suspended sandbox again."""
+    """Start a paused or suspended sandbox, or restart one whose pod has failed or finished."""
     from sandkeeper.verbs import resume as verb
 
-    with _connected(kubeconfig, context, namespace) as cluster:
-        _print(verb.run(cluster, name, timeout if wait else None), output, verb.render)
+    with _connected(kubeconfig, context, namespace, timeout) as cluster:
+        _print(verb.run(cluster, name, timeout, until_ready=wait), output, verb.render)
 
 
 def doctor(
@@ -175,7 +178,7 @@ VERBS = (status, explain, claim, extend, resume, doctor)
 
 
 def as_kubectl_reads(arguments: list[str]) -> list[str]:
-    """kubectl takes `-n=x`, and its flags ahead of the verb. Return what our parser takes."""
+    """Rewrite kubectl's forms for our parser: `-n=ml status` becomes `status -nml`."""
     words = [re.sub(r"^(-[no])=", r"\1", word) for word in arguments]
     verb = 0
     while verb < len(words) and re.match(
@@ -187,13 +190,16 @@ def as_kubectl_reads(arguments: list[str]) -> list[str]:
 
 @contextmanager
 def _connected(
-    kubeconfig: Path | None, context: str | None, namespace: str | None
+    kubeconfig: Path | None, context: str | None, namespace: str | None, timeout: int | None = None
 ) -> Iterator["Cluster"]:
     from sandkeeper.kube.errors import ApiError
     from sandkeeper.verbs.cluster import Cluster, Failure
 
     try:
-        yield Cluster(kubeconfig, context, namespace)
+        cluster = Cluster(kubeconfig, context, namespace)
+        if timeout:
+            cluster.client.throttle_seconds = timeout
+        yield cluster
     except (ApiError, Failure) as error:
         text.tell(f"error: {error}")
         raise typer.Exit(1) from None
@@ -202,6 +208,7 @@ def _connected(
 
 
 def _print(report: Obj, output: str, render: Callable[[Obj], list[str]]) -> None:
+    report = text.shallow(report)
     if output == "json":
         typer.echo(json.dumps(report, indent=2))
     else:

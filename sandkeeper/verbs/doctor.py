@@ -8,8 +8,8 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs import text
-from sandkeeper.verbs.checks import install, move, workloads
-from sandkeeper.verbs.cluster import Cluster, Failure
+from sandkeeper.verbs.checks import install, move, restore, workloads
+from sandkeeper.verbs.cluster import ODD_FIELD, Cluster, Failure
 
 _MOST_SUBJECTS = 5
 _COLOURS = {"ok": "green", "warning": "yellow", "blocker": "red", "skipped": "yellow"}
@@ -24,6 +24,7 @@ def gather(cluster: Cluster, *, everywhere: bool) -> Obj:
         "agent-sandbox is not running": move.old_controller,
         "Stored objects": move.stored_objects,
         "CRDs are safe from pruning": move.pruning,
+        "Nothing is left behind": move.left_behind,
     }
     if installed is False:
         checks["Sandkeeper is installed"] = install.absent
@@ -36,6 +37,7 @@ def gather(cluster: Cluster, *, everywhere: bool) -> Obj:
             "Policies": workloads.policies,
             "Pools": partial(workloads.pools, everywhere=everywhere),
             "Claims": partial(workloads.claims, everywhere=everywhere),
+            "Restored claims": partial(restore.parted_claims, everywhere=everywhere),
             "Activity probes": partial(workloads.probes, everywhere=everywhere),
         }
     results = [_run(cluster, title, check) for title, check in checks.items()]
@@ -55,9 +57,23 @@ def _run(cluster: Cluster, title: str, check: Check) -> Obj:
             findings.append(
                 Finding("the check failed", str(error), "mend the other findings first")
             )
+    except ODD_FIELD as error:
+        problem = f"it met a field that makes no sense ({type(error).__name__}: {error})"
+        findings.append(Finding("the check failed", problem, "report this as a bug"))
+    findings += map(_odd_object, cluster.odd)
+    cluster.odd.clear()
     if findings:
         result = "blocker" if any(each.blocks for each in findings) else "warning"
     return {"check": title, "result": result, "findings": list(map(vars, findings))}
+
+
+def _odd_object(odd: Obj) -> Finding:
+    return Finding(
+        f"{odd['object']} in namespace {odd['namespace']}",
+        f"it was not checked, since a field makes no sense ({odd['error']})",
+        "correct that field, or delete the object",
+        blocks=False,
+    )
 
 
 def render(report: Obj) -> list[str]:
@@ -77,7 +93,7 @@ def render(report: Obj) -> list[str]:
 
 
 def _finding_lines(findings: list[Obj]) -> list[str]:
-    """One entry for the objects that share a problem, as the four CRDs mostly do."""
+    """Objects that have the same problem and the same fix share one entry."""
     subjects: dict[tuple[str, str], list[str]] = {}
     for each in findings:
         subjects.setdefault((each["problem"], each["fix"]), []).append(each["subject"])

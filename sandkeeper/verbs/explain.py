@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from sandkeeper.policies import keys, pods
+from sandkeeper.policies import keys
 from sandkeeper.policies.claims.status import claim_ready
 from sandkeeper.policies.objects import (
     Obj,
@@ -14,17 +14,15 @@ from sandkeeper.policies.objects import (
     labels,
     name,
     owner,
-    owns,
-    uid,
 )
 from sandkeeper.policies.states import is_member
-from sandkeeper.policies.times import parse_time
-from sandkeeper.verbs import target, text
+from sandkeeper.policies.times import read_time
+from sandkeeper.verbs import events, remedies, target, text
 from sandkeeper.verbs.cluster import POOL, Cluster
 from sandkeeper.verbs.states import state
 from sandkeeper.verbs.upcoming import UpcomingAction, upcoming_actions
+from sandkeeper.verbs.waiting import why_unanswered
 
-_MOST_EVENTS = 3
 _COLOURS = {"Ready": "green", "Failed": "red", "Expired": "red"}
 
 
@@ -32,17 +30,21 @@ def gather(cluster: Cluster, reference: str) -> Obj:
     try:
         found = target.find(cluster, reference)
     except target.Missing as missing:
-        raise target.Missing("\n".join([str(missing), *_last_words(cluster, reference)])) from None
+        ending = map(text.printable, events.ending(cluster, *target.parse(reference)))
+        raise target.Missing("\n".join([str(missing), *ending])) from None
     claim, sandbox, named = found.claim, found.sandbox, found.named
-    pod = _pod(cluster, sandbox)
+    pod = target.pod_of(cluster, sandbox) if sandbox else None
+    endings = []
+    with cluster.unless_odd(named["kind"], named):
+        endings = [asdict(each) for each in upcoming_actions(claim, sandbox)]
     clock = dig(sandbox or claim, "status", "activity", default={})
     member = bool(sandbox and is_member(sandbox))
-    return {
+    report = {
         "object": text.title(named),
         "namespace": cluster.namespace,
         "state": state(named),
         "reason": dig(condition(named, "Ready"), "reason"),
-        "message": _message(found, pod),
+        "message": _message(cluster, found, pod),
         "claim": claim and name(claim),
         "sandbox": name(sandbox) if sandbox else dig(claim, "status", "sandbox", "name"),
         "pool": dig(claim, "spec", "warmPoolRef", "name") or dig(owner(named, POOL), "name"),
@@ -56,42 +58,25 @@ def gather(cluster: Cluster, reference: str) -> Obj:
             {key: clock.get(key) for key in ("lastActivity", "lastProbe", "pausedBy", "message")}
         ),
         "ttl": dig(claim or sandbox, "status", "ttl"),
-        "endings": [asdict(each) for each in upcoming_actions(claim, sandbox)],
-        "warnings": _warnings(cluster, [claim, sandbox, pod]),
+        "endings": endings,
+        "podReplacements": dig(sandbox or claim, "status", "podReplacements"),
+        "containerRestarts": dig(sandbox or claim, "status", "containerRestarts"),
+        "warnings": events.warnings(cluster, [claim, sandbox, pod]),
         "notAllowed": cluster.hidden,
+        "unreadable": cluster.odd,
     }
+    return report | {"remedies": list(remedies.remedies(report, sandbox))}
 
 
-def _pod(cluster: Cluster, sandbox: Obj | None) -> Obj | None:
-    if sandbox:
-        with cluster.if_allowed("the Pod"):
-            pod = cluster.find("Pod", name(sandbox)) or next(
-                iter(_named_otherwise(cluster, sandbox)), None
-            )
-            return pod if pod and owns(sandbox, pod) else None
-    return None
-
-
-def _named_otherwise(cluster: Cluster, sandbox: Obj) -> list[Obj]:
-    """Older releases of agent-sandbox did not name a warm pod after its Sandbox."""
-    return cluster.all("Pod", labelSelector=f"{keys.NAME_HASH}={keys.name_hash(name(sandbox))}")
-
-
-def _message(found: target.Target, pod: Obj | None) -> str:
+def _message(cluster: Cluster, found: target.Target, pod: Obj | None) -> str:
     ready = condition(found.named, "Ready")
     if ready is None:
-        return target.NO_CONTROLLER
-    if ready["reason"] != "DependenciesNotReady":
-        return ready["message"]
-    # A claim's message says what holds the pod up. A Sandbox's does not, and neither names a crash.
-    message = ready["message"]
-    if found.named is found.sandbox:
-        # Its PodScheduled is a copy of the pod's, for those who may not read the pod.
-        message = claim_ready(found.named, pod or found.named).message
-    if waiting := not pods.pull_failure(pod) and pods.waiting_reasons(pod):
-        detail = filter(None, (waiting[0].get("reason"), waiting[0].get("message")))
-        message += "; " + ": ".join(detail)
-    return message
+        return why_unanswered(cluster)
+    if ready["reason"] == "DependenciesNotReady" and found.named is found.sandbox:
+        # Only a claim's message has the scheduler's reason, so build a claim's message here.
+        # A user who may not read the pod gets it from the Sandbox's copy of PodScheduled.
+        return claim_ready(found.named, pod or found.named).message
+    return ready["message"]
 
 
 def _times(claim: Obj | None, pod: Obj | None) -> Obj:
@@ -109,49 +94,21 @@ def _times(claim: Obj | None, pod: Obj | None) -> Obj:
     )
 
 
-def _events(cluster: Cluster, selector: str) -> list[Obj]:
-    with cluster.if_allowed("Events"):
-        return [
-            {
-                "time": event.get("lastTimestamp") or event["metadata"]["creationTimestamp"],
-                "kind": dig(event, "involvedObject", "kind"),
-                "reason": event.get("reason", ""),
-                "message": event.get("message", ""),
-            }
-            for event in cluster.all("Event", fieldSelector=selector)
-        ]
-    return []
-
-
-def _warnings(cluster: Cluster, objects: list[Obj | None]) -> list[Obj]:
-    found = []
-    for obj in filter(None, objects):
-        if "Events" not in cluster.hidden:
-            found += _events(cluster, f"type=Warning,involvedObject.uid={uid(obj)}")
-    return sorted(found, key=lambda event: event["time"])[-_MOST_EVENTS:]
-
-
-def _last_words(cluster: Cluster, reference: str) -> Iterator[str]:
-    """Events outlive their object, by an hour on most clusters, and say why it went."""
-    kinds, called = target.parse(reference)
-    events = [e for e in _events(cluster, f"involvedObject.name={called}") if e["kind"] in kinds]
-    if events:
-        last = max(reversed(events), key=lambda event: event["time"])
-        yield f"Its last Event, {text.relative(last['time'])}: {text.printable(last['message'])}"
-
-
 def render(report: Obj) -> list[str]:
     word = report["state"]
     rows = {
         "Why": _why(report),
         "Sandbox": _where(report),
         "Start": _start(report["times"]),
+        "Replaced": remedies.replacements(report),
+        "Restarts": remedies.restarts(report),
         "Activity": _activity(report["activity"]),
         "Ends": _ends(report),
         "Warnings": (
             f"{text.relative(e['time'])}: {e['reason']}: {text.brief(e['message'])}"
             for e in report["warnings"]
         ),
+        "Remedy": report["remedies"],
     }
     lines = [f"{text.paint(report['object'])}: {text.paint(word, _COLOURS.get(word, 'yellow'))}"]
     for label, found in rows.items():
@@ -189,9 +146,8 @@ def _where(report: Obj) -> Iterator[str]:
 
 def _start(times: Obj) -> Iterator[str]:
     def step(done: str, after: str, what: str, otherwise: str) -> str:
-        if done not in times or after not in times:
-            return otherwise
-        return f"{what} after {text.duration(parse_time(times[done]) - parse_time(times[after]))}"
+        end, start = read_time(times.get(done)), read_time(times.get(after))
+        return f"{what} after {text.duration(end - start)}" if end and start else otherwise
 
     if "podCreated" in times:
         node = step("nodeAssigned", "podCreated", "node assigned", "no node yet")
@@ -206,11 +162,11 @@ def _activity(clock: Obj) -> Iterator[str]:
     if "lastActivity" in clock:
         yield f"last active {text.when(clock['lastActivity'])}"
     if probe := clock.get("lastProbe"):
-        outcome = probe["result"]
+        outcome = probe.get("result", "Unknown")
         if outcome != "Success":
             outcome = f"{text.paint(outcome, 'red')}: {probe.get('message', '')}"
             outcome += "; no idle rule acts until one succeeds"
-        yield f"last probe {text.relative(probe['endTime'])}: {outcome}"
+        yield f"last probe {text.relative(probe.get('endTime', 'an unknown time'))}: {outcome}"
     if "message" in clock:
         yield f"its rules cannot act: {clock['message']}"
 

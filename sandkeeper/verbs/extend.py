@@ -5,8 +5,9 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, annotations, dig
 from sandkeeper.policies.times import read_time
 from sandkeeper.verbs import target, text
-from sandkeeper.verbs.cluster import Cluster, Failure, polls
+from sandkeeper.verbs.cluster import Cluster, Failure
 from sandkeeper.verbs.upcoming import upcoming_actions
+from sandkeeper.verbs.waiting import Wait, why_unanswered
 
 
 def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
@@ -16,8 +17,13 @@ def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
         raise Failure(
             f"{text.title(found.named)} has no TTL to extend; it ends by: {others[0].why}"
         )
-    asked = _ask(cluster, found.named, seconds, timeout)
-    extended = _answer(cluster, asked, timeout)
+    wait = Wait(cluster, timeout)
+    asked = _ask(cluster, found.named, seconds, wait)
+    extended = wait.until(
+        asked,
+        lambda now: keys.EXTEND_BY not in annotations(now) or _deadline(now) != _deadline(asked),
+        "the request is stored, so do not repeat it",
+    )
     if _deadline(extended) == _deadline(asked):
         raise Failure(f"the controller refused; `sandkeeper explain {text.title(asked)}` says why")
     for each in others:
@@ -26,10 +32,9 @@ def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
     return extended
 
 
-def _ask(cluster: Cluster, obj: Obj, seconds: int, timeout: int) -> Obj:
-    """The annotation holds one request, so this waits its turn rather than replace another's."""
-    for _ in polls(timeout):
-        obj = cluster.reread(obj)
+def _ask(cluster: Cluster, named: Obj, seconds: int, wait: Wait) -> Obj:
+    """The annotation holds one request at a time, so wait until an earlier request is done."""
+    for obj in wait.versions(named):
         if keys.EXTEND_BY in annotations(obj):
             continue
         version = obj["metadata"]["resourceVersion"]
@@ -39,15 +44,7 @@ def _ask(cluster: Cluster, obj: Obj, seconds: int, timeout: int) -> Obj:
         except ApiError as error:
             if error.status != 409:
                 raise
-    raise Failure(f"not extended, since an earlier request still waits: {target.NO_CONTROLLER}")
-
-
-def _answer(cluster: Cluster, asked: Obj, timeout: int) -> Obj:
-    for _ in polls(timeout):
-        obj = cluster.reread(asked)
-        if keys.EXTEND_BY not in annotations(obj) or _deadline(obj) != _deadline(asked):
-            return obj
-    raise Failure(f"the request is stored, so do not repeat it, but {target.NO_CONTROLLER}")
+    raise Failure(f"not extended, since an earlier request still waits: {why_unanswered(cluster)}")
 
 
 def _deadline(obj: Obj) -> str:

@@ -1,45 +1,128 @@
-"""`sandkeeper resume`."""
+"""`sandkeeper resume`: starts a sandbox that is paused or suspended, or whose pod has ended."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, dig, is_true
-from sandkeeper.policies.states import is_suspended
+from sandkeeper.kube.errors import ApiError
+from sandkeeper.policies import keys, pods
+from sandkeeper.policies.conditions import readiness
+from sandkeeper.policies.objects import Obj, condition, dig, is_true, uid
+from sandkeeper.policies.states import is_suspended, ready_reason
 from sandkeeper.policies.times import format_precise
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
 from sandkeeper.verbs.states import state
+from sandkeeper.verbs.waiting import Wait
+
+_POD_ENDED = ("PodFailed", "PodSucceeded")
+_NOT_STARTED = "the request is stored, but it has not started"
+_EDITING = "editing the Sandbox"
 
 
-def run(cluster: Cluster, reference: str, timeout: int | None) -> Obj:
-    """Without a timeout, it does not wait."""
-    found = target.find(cluster, reference)
-    named, sandbox = found.named, found.sandbox
-    if (word := state(named)) in ("Expired", "Finished", "Failed", "Terminating"):
-        raise Failure(f"{text.title(named)} cannot be resumed: its state is {word}")
-    if is_suspended(sandbox) if sandbox else word in ("Paused", "Suspended"):
-        started = _start(cluster, found)
-        if timeout:
-            target.wait_ready(cluster, started, timeout)
+def run(cluster: Cluster, reference: str, timeout: int, *, until_ready: bool) -> Obj:
+    found, wait = target.find(cluster, reference), Wait(cluster, timeout)
+    named, sandbox, word = found.named, found.sandbox, state(found.named)
+    title = text.title(named)
+    if word in ("Expired", "Terminating") or (
+        word == "Failed" and ready_reason(named) not in _POD_ENDED
+    ):
+        raise Failure(
+            f"{title} cannot be resumed: its state is {word}; `sandkeeper explain {title}` says why"
+        )
+    ended = ready_reason(sandbox or named) in _POD_ENDED
+    if ended:
+        _restart(cluster, found, wait)
+        # Until the controller writes again, the status describes the pod that ended.
+        for obj in filter(None, (sandbox, found.claim)):
+            _wait_for_new_run(wait, obj)
+    elif is_suspended(sandbox) if sandbox else word in ("Paused", "Suspended"):
+        written = _wake(cluster, found)
+        if until_ready:
+            wait.until(named, lambda now: ready_reason(now) != "SandboxSuspended", _NOT_STARTED)
+            wait.ready(written)
     else:
-        text.tell(f"{text.title(named)} was not paused")
-    return target.wait_ready(cluster, named, timeout) if timeout else cluster.reread(named)
+        text.tell(f"{title} was not paused")
+    return wait.ready(named, may_finish=ended) if until_ready else cluster.reread(named)
 
 
-def _start(cluster: Cluster, found: target.Target) -> Obj:
+def _wait_for_new_run(wait: Wait, before: Obj) -> None:
+    was = condition(before, "Finished")
+    wait.until(before, lambda now: not was or condition(now, "Finished") != was, _NOT_STARTED)
+
+
+def _wake(cluster: Cluster, found: target.Target) -> Obj:
     """Return the object that was written."""
     if found.sandbox:
-        with cluster.if_allowed("editing the Sandbox"):
-            return cluster.merge(found.sandbox, {"spec": {"operatingMode": "Running"}})
-    if found.claim and dig(found.sandbox or found.claim, "status", "activity", "pausedBy"):
-        heartbeat = {keys.LAST_ACTIVITY: format_precise(time.time())}
-        return cluster.merge(found.claim, {"metadata": {"annotations": heartbeat}})
-    raise Failure(
-        "you may not edit the Sandbox, and a claim wakes only what a rule has paused; "
+        with cluster.if_allowed(_EDITING):
+            return _set_running(cluster, found.sandbox)
+    if not (found.claim and dig(found.sandbox or found.claim, "status", "activity", "pausedBy")):
+        raise _not_allowed(found, "a claim wakes only what a rule has paused")
+    heartbeat = {keys.LAST_ACTIVITY: format_precise(time.time())}
+    return cluster.merge(found.claim, {"metadata": {"annotations": heartbeat}})
+
+
+def _restart(cluster: Cluster, found: target.Target, wait: Wait) -> None:
+    """Have the controller replace a pod that has ended. The Sandbox's volumes stay."""
+    if sandbox := found.sandbox:
+        pod = target.pod_of(cluster, sandbox)
+        if not is_suspended(sandbox) and pod:
+            if not pods.is_finished(pod):
+                return  # the status is behind, and this newer pod may already be at work
+            if ready_reason(sandbox) == "PodFailed":
+                with cluster.if_allowed("deleting the Pod"):
+                    cluster.delete(pod)
+                    return
+        # A Sandbox that has succeeded gets no new pod when its old one is deleted.
+        with cluster.if_allowed(_EDITING), _suspended(cluster, sandbox) as stopping:
+            wait.until(stopping, _has_stopped, "the restart was not confirmed")
+            return
+    raise _not_allowed(found, "a claim cannot restart a pod that has ended")
+
+
+@contextmanager
+def _suspended(cluster: Cluster, sandbox: Obj) -> Iterator[Obj]:
+    """Suspend the Sandbox, and set it to Running again however the block ends.
+
+    If the command is killed in between, the Sandbox stays suspended until the next `resume`.
+    """
+    # The version keeps us from suspending a Sandbox that somebody else has just restarted.
+    version = {"resourceVersion": sandbox["metadata"]["resourceVersion"]}
+    patch = {"metadata": version, "spec": {"operatingMode": "Suspended"}}
+    refused = False
+    try:
+        try:
+            stopping = cluster.merge(sandbox, patch)
+        except ApiError as error:
+            refused = not error.transient
+            if error.status == 409:
+                raise Failure("it has just changed, so it was not restarted; try again") from None
+            raise
+        yield stopping
+    finally:
+        if not refused:
+            _set_running(cluster, sandbox)
+
+
+def _has_stopped(sandbox: Obj) -> bool:
+    """Also true if another `resume` has already set it to Running."""
+    return bool(readiness(sandbox) and is_true(sandbox, "Suspended")) or not is_suspended(sandbox)
+
+
+def _set_running(cluster: Cluster, sandbox: Obj) -> Obj:
+    patch = {"metadata": {"uid": uid(sandbox)}, "spec": {"operatingMode": "Running"}}
+    return cluster.merge(sandbox, patch)
+
+
+def _not_allowed(found: target.Target, limit: str) -> Failure:
+    return Failure(
+        f"you may not edit the Sandbox, and {limit}; "
         f"ask somebody who may to run `sandkeeper resume {text.title(found.named)}`"
     )
 
 
 def render(obj: Obj) -> list[str]:
+    if ready_reason(obj) == "PodSucceeded":
+        return [f"{text.title(obj)} ran again, and has finished"]
     word = text.paint("Ready", "green") if is_true(obj, "Ready") else "starting"
     return [f"{text.title(obj)} is {word}"]

@@ -1,7 +1,7 @@
 """One word for how a claim or Sandbox is doing."""
 
+from sandkeeper.policies.conditions import FINAL_REASONS
 from sandkeeper.policies.objects import Obj, condition, dig, is_deleting
-from sandkeeper.verbs.target import is_over
 
 _BY_REASON = {
     "SandboxSuspended": "Suspended",
@@ -9,6 +9,11 @@ _BY_REASON = {
     "SandboxExpired": "Expired",
     "PodSucceeded": "Finished",
 }
+
+
+def is_over(ready: Obj) -> bool:
+    """Whether a client should stop waiting, given this Ready condition."""
+    return ready.get("reason") in FINAL_REASONS | {"SandboxMissing"}
 
 
 def state(obj: Obj) -> str:

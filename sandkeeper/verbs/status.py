@@ -34,7 +34,7 @@ Pair = tuple[Obj | None, Obj | None]  # a claim and its Sandbox; either may be m
 
 
 def gather(cluster: Cluster, everywhere: bool) -> Obj:
-    cluster.hidden = []
+    cluster.hidden, cluster.odd = [], []
     found: dict[str, list[Obj]] = defaultdict(list)
     for what, kind in _KINDS.items():
         with cluster.if_allowed(what):
@@ -58,13 +58,14 @@ def gather(cluster: Cluster, everywhere: bool) -> Obj:
         ),
         "nodes": _nodes(found[SANDBOX], found["Pod"]),
         "balloons": _balloons(found["Pod"]),
-        "next": sorted(filter(None, map(_next, pairs)), key=lambda row: row["time"]),
+        "next": sorted(_upcoming(cluster, pairs), key=lambda row: row["time"]),
+        "unreadable": cluster.odd,
         "notAllowed": cluster.hidden,
     }
 
 
 def follow(cluster: Cluster, everywhere: bool) -> Iterator[Obj]:
-    """Yield a report at each change; on a terminal each time, since its countdowns run."""
+    """Yield a report at each change. A terminal gets every report, so that its countdowns run."""
     last = None
     while True:
         start = time.monotonic()
@@ -90,15 +91,19 @@ def _in_use(claims: list[Obj], sandboxes: list[Obj]) -> list[Pair]:
 
 def _pools(pools: list[Obj], claims: list[Obj] | None) -> list[Obj]:
     live = (claim for claim in claims or () if state(claim) not in ("Expired", "Failed"))
-    claimed = Counter((namespace(claim), claim["spec"]["warmPoolRef"]["name"]) for claim in live)
+    claimed = Counter(
+        (namespace(claim), dig(claim, "spec", "warmPoolRef", "name")) for claim in live
+    )
     return [
         {
             "namespace": namespace(pool),
             "name": name(pool),
             "ready": dig(pool, "status", "readyReplicas", default=0),
-            "desired": dig(pool, "status", "desiredReplicas") or pool["spec"].get("replicas", 1),
-            "minReplicas": pool["spec"].get("replicas", 1),
+            "desired": dig(pool, "status", "desiredReplicas")
+            or dig(pool, "spec", "replicas", default=1),
+            "minReplicas": dig(pool, "spec", "replicas", default=1),
             "maxReplicas": dig(pool, "spec", "autoscaling", "maxReplicas"),
+            "outdated": dig(pool, "status", "outdatedReplicas", default=0),
             "claims": None if claims is None else claimed[namespace(pool), name(pool)],
             "warmUpSeconds": dig(pool, "status", "warmUpSeconds"),
             "reason": dig(condition(pool, "Degraded"), "reason"),
@@ -109,7 +114,7 @@ def _pools(pools: list[Obj], claims: list[Obj] | None) -> list[Obj]:
 
 
 def _nodes(sandboxes: list[Obj], balloons: list[Obj]) -> list[Obj]:
-    """The busiest first. It is told from the sandboxes, since few people may list nodes."""
+    """The busiest node first. The counts come from Sandboxes, since few people may list nodes."""
     counts: dict[str, Counter[str]] = defaultdict(lambda: Counter(inUse=0, warm=0, balloons=0))
     for sandbox in sandboxes:
         counts[dig(sandbox, "status", "nodeName")]["warm" if is_member(sandbox) else "inUse"] += 1
@@ -127,11 +132,13 @@ def _balloons(found: list[Obj]) -> list[Obj]:
     return [{"pool": pool or None, **counts[pool]} for pool in sorted(counts)]
 
 
-def _next(pair: Pair) -> Obj | None:
-    first, obj = next(iter(upcoming_actions(*pair)), None), pair[0] or pair[1]
-    if first is None or obj is None:
-        return None
-    return {"namespace": namespace(obj), "object": text.title(obj), **asdict(first)}
+def _upcoming(cluster: Cluster, pairs: list[Pair]) -> Iterator[Obj]:
+    """The first pause or end of each pair that has one."""
+    for claim, sandbox in pairs:
+        obj = claim or sandbox or {}
+        with cluster.unless_odd(obj["kind"], obj):
+            for first in upcoming_actions(claim, sandbox)[:1]:
+                yield {"namespace": namespace(obj), "object": text.title(obj), **asdict(first)}
 
 
 def render(report: Obj, limit: int) -> list[str]:
@@ -172,11 +179,12 @@ def _pool_lines(report: Obj, scoped: bool) -> list[str]:
 
 
 def _pool_state(pool: Obj) -> str:
+    outdated = f", {text.paint(f'{old} outdated', 'yellow')}" if (old := pool["outdated"]) else ""
     if pool["reason"]:
-        return f"{text.paint(pool['reason'], 'red')}: {text.brief(pool['message'])}"
+        return f"{text.paint(pool['reason'], 'red')}{outdated}: {text.brief(pool['message'])}"
     if pool["ready"] < pool["desired"]:
-        return text.paint("Filling", "yellow")
-    return text.paint("Full", "green") if pool["desired"] else "Empty"
+        return text.paint("Filling", "yellow") + outdated
+    return (text.paint("Full", "green") if pool["desired"] else "Empty") + outdated
 
 
 def _node_lines(report: Obj) -> list[str]:

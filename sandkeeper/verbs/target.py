@@ -2,23 +2,21 @@
 
 from dataclasses import dataclass
 
-from sandkeeper.policies import conditions
+from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig, name, owner, owns
-from sandkeeper.verbs import text
-from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure, checked, polls
+from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure, checked
 
 _KINDS = dict.fromkeys(("claim", "claims", "sandboxclaim", "sandboxclaims"), CLAIM)
 _KINDS |= dict.fromkeys(("sandbox", "sandboxes"), SANDBOX)
-NO_CONTROLLER = "the controller has not answered; run `sandkeeper doctor`"
 
 
 class Missing(Failure):
-    pass
+    """No claim or Sandbox has the name."""
 
 
 @dataclass(frozen=True)
 class Target:
-    named: Obj  # one of the two below
+    named: Obj  # whichever of the claim and the Sandbox the user named
     claim: Obj | None
     sandbox: Obj | None
 
@@ -59,23 +57,13 @@ def _of_sandbox(cluster: Cluster, sandbox: Obj) -> Target:
     return Target(sandbox, claim if claim and owns(claim, sandbox) else None, sandbox)
 
 
-def is_over(ready: Obj) -> bool:
-    return ready.get("reason") in conditions.FINAL_REASONS | {"SandboxMissing"}
-
-
-def wait_ready(cluster: Cluster, obj: Obj, timeout: int) -> Obj:
-    """Return it once it is Ready, saying meanwhile what it waits for."""
-    waits_for = NO_CONTROLLER
-    for turn, _ in enumerate(polls(timeout)):
-        obj = cluster.reread(obj)
-        ready = conditions.readiness(obj)
-        if ready.get("status") == "True":
-            return obj
-        if is_over(ready):
-            raise Failure(f"{text.title(obj)}: {ready['reason']}: {ready['message']}")
-        # A warm claim is Ready within the first few turns, and needs no commentary.
-        if ready and turn > 5 and ready["message"] != waits_for:
-            waits_for = ready["message"]
-            text.tell(waits_for)
-    cause = ready.get("message", waits_for)
-    raise Failure(f"{name(obj)} is not Ready after {text.duration(timeout)}: {cause}")
+def pod_of(cluster: Cluster, sandbox: Obj) -> Obj | None:
+    """The Sandbox's pod, if it has one and the user may read it."""
+    with cluster.if_allowed("the Pod"):
+        pod = cluster.find("Pod", name(sandbox))
+        # Older releases of agent-sandbox did not name a warm pod after its Sandbox.
+        selector = f"{keys.NAME_HASH}={keys.name_hash(name(sandbox))}"
+        for each in [pod] if pod else cluster.all("Pod", labelSelector=selector):
+            if owns(sandbox, each):
+                return each | {"kind": "Pod"}  # the items of a list of pods have no kind
+    return None

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from sandkeeper.policies.objects import Obj, name
-from sandkeeper.policies.times import format_time, parse_time
+from sandkeeper.policies.times import format_time, read_time
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _BOILERPLATE = re.compile(
@@ -18,6 +18,17 @@ _BOILERPLATE = re.compile(
     r"| (no new claims to deallocate, )?preemption: .*"
     r'|The API server answered: (admission webhook "[^"]*" denied the request:\s*)?'
 )
+
+
+def shallow(value: Any, levels: int = 100) -> Any:
+    """Put None in place of anything nested deeper than `levels`, which Python could not print."""
+    if not isinstance(value, dict | list):
+        return value
+    if not levels:
+        return None
+    if isinstance(value, list):
+        return [shallow(item, levels - 1) for item in value]
+    return {key: shallow(item, levels - 1) for key, item in value.items()}
 
 
 def printable(value: Any) -> Any:
@@ -32,17 +43,17 @@ def printable(value: Any) -> Any:
 
 
 def tell(message: str) -> None:
-    """For errors, warnings and progress, which a script must not find among the results."""
+    """Print an error, a warning or progress. It goes to stderr, apart from the results."""
     typer.echo("\n".join(map(printable, brief(message).split("\n"))), err=True)
 
 
 def brief(message: str) -> str:
-    """Without the scheduler's and the API server's boilerplate. JSON keeps all of it."""
+    """Drop the scheduler's and the API server's boilerplate. JSON output keeps it."""
     return _BOILERPLATE.sub("", message)
 
 
 def paint(words: str, colour: str | None = None) -> str:
-    """In that colour, or else in bold."""
+    """Colour the words, or make them bold if no colour is given."""
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return words
     return typer.style(words, fg=colour, bold=None if colour else True)
@@ -71,7 +82,7 @@ def count(number: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    """Its largest unit and the next, such as 1h30m."""
+    """Write a duration in its largest unit and the next one, such as 1h30m."""
     left = max(0, round(seconds))
     parts: list[str] = []
     for unit, size in _UNITS:
@@ -82,7 +93,9 @@ def duration(seconds: float) -> str:
 
 
 def relative(at: str) -> str:
-    ahead = parse_time(at) - time.time()
+    if (moment := read_time(at)) is None:
+        return f"at {at}"
+    ahead = moment - time.time()
     return f"in {duration(ahead)}" if ahead > 0 else f"{duration(-ahead)} ago"
 
 
@@ -92,4 +105,9 @@ def when(at: str) -> str:
 
 def not_shown(report: Obj) -> list[str]:
     hidden = ", ".join(report["notAllowed"])
-    return [f"Not shown, since you may not read them: {hidden}"] if hidden else []
+    lines = [
+        f"Not fully shown, since a field makes no sense: {each['object']} in namespace "
+        f"{each['namespace']} ({each['error']})"
+        for each in report.get("unreadable", ())
+    ]
+    return [*lines, f"Not shown, since you may not read them: {hidden}"] if hidden else lines

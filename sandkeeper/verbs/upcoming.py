@@ -8,7 +8,7 @@ from sandkeeper.policies.activity import rules
 from sandkeeper.policies.lifetime.claim import claim_timeline
 from sandkeeper.policies.lifetime.deadline import Deadline, shutdown_time
 from sandkeeper.policies.objects import Obj, condition, dig
-from sandkeeper.policies.times import format_time
+from sandkeeper.policies.times import format_time, parse_time
 
 _VERBS = {"Pause": "pause", "Delete": "delete", "Expire": "stop"}
 _FIELDS = {
@@ -22,10 +22,16 @@ _FIELDS = {
 class UpcomingAction:
     time: str
     action: str  # Pause, Delete or Expire
-    cause: str  # as in policies.deadlines; or Policy, where status does not say which of its terms
+    cause: str  # a Deadline's cause, or Policy if status does not say which limit of a policy
     source: str = "Spec"
     rule: int | None = None
     audit: bool = False
+
+    def __post_init__(self) -> None:
+        """Refuse an odd status here, where the caller can still name its object."""
+        parse_time(self.time)
+        if self.action not in _VERBS:
+            raise ValueError(f"{self.action!r} is not an action")
 
     @classmethod
     def of(cls, row: Obj) -> "UpcomingAction":
@@ -51,7 +57,8 @@ def upcoming_actions(claim: Obj | None, sandbox: Obj | None) -> list[UpcomingAct
     """Earliest first. A claim's copy of the idle times lags, so the Sandbox's are preferred."""
     found = {*_timer(claim), *_timer(sandbox), *_idle(sandbox or claim), *_fixed(claim, sandbox)}
     first = dig(sandbox or claim, "status", "next", default={})
-    # Only here does an Audit policy's TTL show, or a rule of its that an enforced one hides.
+    # An Audit policy's TTL appears only in `status.next`. So does an audited idle rule when an
+    # enforced rule has the same effect.
     if first.get("action", "").startswith("Would") and all(e.time != first["time"] for e in found):
         action = first["action"].removeprefix("Would")
         found.add(UpcomingAction(first["time"], action, "Policy", first["source"], audit=True))

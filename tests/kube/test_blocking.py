@@ -5,7 +5,9 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from typer.testing import CliRunner
 
+from sandkeeper.cli.app import app
 from sandkeeper.kube import blocking, credentials
 from tests.kube import servers
 
@@ -60,3 +62,13 @@ def test_a_review_does_not_wait_past_its_deadline(server):
 
     assert "Unknown: the limits of SandboxPolicies" in done.stderr
     assert "no answer in time" in done.stderr
+
+
+def test_a_verb_does_not_wait_past_its_timeout(server):
+    server.refusals += [(429, "60")]
+    arguments = ["resume", "mine", "--timeout=30", f"--kubeconfig={server.kubeconfig}"]
+
+    done = CliRunner().invoke(app, arguments)
+
+    assert (done.exit_code, len(server.seen)) == (1, 1)
+    assert done.stderr == "error: slow down\n"

@@ -1,10 +1,12 @@
+import subprocess
 from ipaddress import ip_address
 
 import pytest
 from cryptography import x509
 
 from sandkeeper.dev.cluster import Settings, temporary_cluster
-from sandkeeper.policies.objects import condition, dig
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, condition, dig, labels, name, owner, uid
 from tests.support import builders
 from tests.support.audit import WRITES
 from tests.support.kube import Kube
@@ -138,6 +140,16 @@ def test_it_lists_what_blocks_a_move_until_each_fix_is_made(bare, converter, per
     assert "it is not served" in shown
     assert "objects are stored unchecked" in shown
 
+    api.delete("Deployment", "sandkeeper-webhook")  # an uninstall that leaves a Sandbox
+    api.delete("Lease", stand_in.LEASE)
+    assert admin.json("doctor")["ok"]  # as in a move, between the two controllers
+    admin("crds")
+    shown = admin("doctor", code=1).stdout
+    assert "blocker  Sandkeeper is installed" in shown
+    assert "so nothing expires; left behind: 1 Sandbox object" in shown
+    api.delete("Sandbox", "old")
+    assert admin.json("doctor")["ok"]
+
 
 def test_the_webhook_is_tried_in_a_namespace_that_it_watches(api, admin, new_namespace, audit):
     watched, kind = new_namespace().namespace, "ValidatingWebhookConfiguration"
@@ -150,8 +162,54 @@ def test_the_webhook_is_tried_in_a_namespace_that_it_watches(api, admin, new_nam
     select({"matchExpressions": [term]})
     try:
         admin("doctor")
+        select({})
+        api.annotate(kind, "sandkeeper", {"sandkeeper.io/watch-namespaces": f"{watched},other"})
+        admin("doctor")
     finally:
         select({})
+        api.annotate(kind, "sandkeeper", {"sandkeeper.io/watch-namespaces": None})
 
     trials = audit.entries(user="admin", verb="create", resource="sandboxclaims")
-    assert [each.namespace for each in trials] == [watched]
+    assert [each.namespace for each in trials] == [watched, watched]
+
+
+def restored(obj):
+    """The object as a backup tool creates it again: with no UID, owner or status."""
+    kept = {key: obj["metadata"].get(key) for key in ("name", "labels", "annotations")}
+    return {key: obj[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": kept}
+
+
+def test_it_prints_the_command_that_joins_a_restored_claim_and_its_sandbox(
+    api, admin, cluster, new_namespace, tmp_path
+):
+    api.warm_pool()
+    pairs = {"warm": api.claim("warm")}
+    api.patch("SandboxWarmPool", "pool", {"spec": {"replicas": 0}})
+    api.wait_list("Sandbox", lambda found: len(found) == 1)
+    pairs["cold"] = api.claim("cold")
+    into = new_namespace()
+    for called, sandbox in pairs.items():
+        claim = api.wait("SandboxClaim", called, lambda c: keys.FIRST_READY_AT in annotations(c))
+        into.create(restored(api.get("Sandbox", name(sandbox))))
+        into.create(restored(claim))
+        into.wait_reason("SandboxClaim", called, "SandboxMissing")
+        into.wait_ready("Sandbox", name(sandbox))
+    into.create(builders.sandbox("private"))  # no claim ever had it
+    into.create(builders.claim("forged", annotations={keys.SANDBOX_NAME: "private"}))
+    pods = {called: uid(into.get("Pod", name(sandbox))) for called, sandbox in pairs.items()}
+    admin.kubeconfig = admin.kubeconfig.rename(tmp_path / "my $HOME's config")
+
+    report = admin.json("doctor", "-n", into.namespace)
+
+    [found] = [each["findings"] for each in report["checks"] if each["check"] == "Restored claims"]
+    assert [each["subject"] for each in found] == [f"{into.namespace}/{c}" for c in sorted(pairs)]
+    shown = admin("doctor", "-n", into.namespace).stdout
+    environment = {"PATH": cluster.env()["PATH"], "HOME": str(tmp_path)}
+    for line in (line for line in shown.splitlines() if "`kubectl " in line and "patch" in line):
+        subprocess.run(line.split("`")[1], shell=True, check=True, env=environment)
+    for called, sandbox in pairs.items():
+        claim, joined = into.wait_ready("SandboxClaim", called), into.sandbox_of(called)
+        assert name(joined) == name(sandbox)
+        assert owner(joined)["uid"] == labels(joined)[keys.CLAIM_UID] == uid(claim)
+        assert uid(into.get("Pod", name(sandbox))) == pods[called]
+    assert "ok       Restored claims" in admin("doctor", "-n", into.namespace).stdout

@@ -3,7 +3,7 @@ import pytest
 from sandkeeper.policies.objects import condition, dig, name
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, pod_template, policy, sandbox, steer
-from tests.verbs.idle import PAUSE, PROBE
+from tests.verbs.idle import PAUSE, PROBE, make_idle
 
 
 def test_it_gives_the_steps_of_the_start_and_every_ending_in_order(api, admin, settle):
@@ -83,7 +83,24 @@ def test_it_says_why_something_that_is_gone_went(api, admin):
     assert (
         f'error: no SandboxClaim or Sandbox "brief" in namespace "{api.namespace}"' in done.stderr
     )
+    assert "Sandkeeper deleted it " in done.stderr
     assert "Deleted: the TTL from Spec ended" in done.stderr
+
+
+def test_it_does_not_blame_a_pause_for_a_clients_deletion(api, admin, student):
+    api.warm_pool(replicas=0, activityProbe=PROBE, activityRules=PAUSE)
+    api.claim()
+    make_idle(api, "claim")
+    api.wait_event("claim", "Paused")
+    api.delete("SandboxClaim", "claim")
+    api.wait_gone("Sandbox", "claim")
+
+    said = admin("explain", "claim", code=1).stderr
+
+    assert "Sandkeeper recorded no deadline that ended it" in said
+    assert "Paused" not in said
+    assert "Events cannot tell" in admin("explain", "never", code=1).stderr
+    assert "You may not list Events" in student("explain", "claim", code=1).stderr
 
 
 def test_what_a_tenant_wrote_stays_text(api, admin):

@@ -5,8 +5,8 @@ import subprocess
 
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, dig
-from tests.support.builders import claim, pod, policy, pool, sandbox
+from sandkeeper.policies.objects import condition, dig, name
+from tests.support.builders import claim, pod, pod_template, policy, pool, sandbox, steer, template
 from tests.verbs.idle import PAUSE
 
 BALLOON = {"app.kubernetes.io/name": "sandkeeper", "app.kubernetes.io/component": "placeholder"}
@@ -100,3 +100,30 @@ def test_watch_prints_each_change_and_ends_quietly_on_ctrl_c(api, admin, tmp_pat
 
     assert watching.returncode == 130
     assert dig(json.JSONDecoder().raw_decode(out.read_text())[0], "sandboxes") == {}
+
+
+def test_status_and_doctor_name_a_crashing_pool_and_count_outdated_members(api, admin):
+    api.warm_pool(replicas=2)
+    api.patch("SandboxTemplate", "template", {"spec": {"podTemplate": pod_template(image="new")}})
+    api.create(template("bad", podTemplate=pod_template(annotations=steer("NotReady"))))
+    api.create(pool("crashing", template="bad"))
+    pods = api.wait_list(
+        "Pod", lambda found: [p["status"]["phase"] for p in found] == ["Running"] * 3
+    )
+    [crashed] = [each for each in pods if name(each).startswith("crashing")]
+    [container] = crashed["status"]["containerStatuses"]
+    container["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+    container["lastState"] = {"terminated": {"reason": "OOMKilled", "exitCode": 137}}
+    api.set_status("Pod", name(crashed), {"containerStatuses": [container]})
+    api.wait_reason("SandboxWarmPool", "crashing", "CrashLoopBackOff", "Degraded")
+    api.wait("SandboxWarmPool", "pool", lambda found: dig(found, "status", "outdatedReplicas") == 2)
+
+    shown, checked = admin("status").stdout, admin("doctor", "-n", api.namespace).stdout
+
+    assert [each["outdated"] for each in admin.json("status")["pools"]] == [0, 2]
+    assert "Full, 2 outdated" in shown
+    for text in (shown, checked):
+        assert 'container "main" is in CrashLoopBackOff (last exit: OOMKilled' in text
+    assert "kubectl logs --previous" in checked
+    assert "from 2 outdated members" in checked
+    assert "updateStrategy.type to RollingUpdate" in checked

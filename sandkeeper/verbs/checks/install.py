@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 import yaml
 from packaging.version import Version
@@ -11,17 +10,20 @@ from sandkeeper import paths
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import pods
 from sandkeeper.policies.keys import LEASE
-from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
+from sandkeeper.policies.objects import Obj, annotations, condition, dig, is_true, name, namespace
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.takeover import checks
 from sandkeeper.takeover.api import storage_version
 from sandkeeper.takeover.checks import Finding
+from sandkeeper.verbs import text
 from sandkeeper.verbs.checks.move import crd_pairs
-from sandkeeper.verbs.cluster import CLAIM, Cluster
+from sandkeeper.verbs.cluster import CLAIM, POLICY, SANDBOX, Cluster
+from sandkeeper.verbs.waiting import held_leases
 
 _CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations/sandkeeper"
 _SERVERS = "app.kubernetes.io/name=sandkeeper,app.kubernetes.io/component in (controller,webhook)"
 _LOGS = "`kubectl logs -l app.kubernetes.io/component={}` in the operator's namespace"
+_WATCHED = "sandkeeper.io/watch-namespaces"
 _TRIAL = {
     "apiVersion": api_version(CLAIM),
     "kind": CLAIM,
@@ -32,7 +34,7 @@ _TRIAL = {
 
 
 def is_installed(cluster: Cluster) -> bool | None:
-    """None if the user may not look."""
+    """Whether the chart is installed, or None if the user may not look."""
     try:
         if cluster.get(_CONFIGURATIONS.format("validating")):
             return True
@@ -44,12 +46,28 @@ def is_installed(cluster: Cluster) -> bool | None:
 
 
 def absent(cluster: Cluster) -> Iterator[Finding]:
+    kinds = {ours["spec"]["names"]["kind"] for live, ours in crd_pairs(cluster) if live}
+    held = held_leases(cluster)
+    # agent-sandbox has no SandboxPolicy, so that CRD shows that Sandkeeper has been here. Without
+    # it, sandboxes with no controller are the last step of a move, which must not be blocked.
+    if POLICY in kinds and not held and (left := _left(cluster, kinds)):
+        yield Finding(
+            "Sandkeeper",
+            f"it is not installed and no controller runs, so nothing expires; left behind: {left}",
+            "install the chart again, or delete the claims, pools and Sandboxes",
+        )
+        return
     fix = "install the chart, as docs/install.md says"
-    if any(live for live, _ in crd_pairs(cluster)):
+    if kinds:
         fix = "follow docs/migration.md, since the CRDs are here already"
-    if held := _held_leases(cluster):
+    if held:
         fix += f", with controller.leaderElectionNamespace={namespace(held[0])}"
     yield Finding("Sandkeeper", "it is not installed yet", fix, blocks=False)
+
+
+def _left(cluster: Cluster, kinds: set[str]) -> str:
+    counts = {kind: len(cluster.all(kind, True)) for kind in (CLAIM, SANDBOX) if kind in kinds}
+    return ", ".join(text.count(n, f"{kind} object") for kind, n in counts.items() if n)
 
 
 def kubernetes_version(cluster: Cluster) -> Iterator[Finding]:
@@ -83,7 +101,7 @@ def _fields(crd: Obj) -> set[str]:
 
 
 def leader(cluster: Cluster) -> Iterator[Finding]:
-    held = _held_leases(cluster)
+    held = held_leases(cluster)
     if not held:
         problem = "nobody holds it, so nothing is served, paused or deleted"
         yield Finding(f"Lease {LEASE}", problem, f"read {_LOGS.format('controller')}")
@@ -95,17 +113,14 @@ def leader(cluster: Cluster) -> Iterator[Finding]:
         )
 
 
-def _held_leases(cluster: Cluster) -> list[Obj]:
-    leases = list(checks.leases(cluster))
-    return [lease for lease in leases if checks.holder(lease, datetime.now(UTC))]
-
-
 def deployments(cluster: Cluster) -> Iterator[Finding]:
     for found in cluster.all("Deployment", True, labelSelector=_SERVERS):
         ready, wanted = dig(found, "status", "readyReplicas", default=0), found["spec"]["replicas"]
         if ready < max(wanted, 1):
             describe = f"kubectl -n {namespace(found)} describe deployment {name(found)}"
-            cause = _obstacle(cluster, found)
+            cause = None
+            with cluster.unless_odd("Deployment", found):
+                cause = _obstacle(cluster, found)
             yield Finding(
                 f"Deployment {namespace(found)}/{name(found)}",
                 f"{ready} of {wanted} pods are Ready" + (f": {cause}" if cause else ""),
@@ -124,7 +139,7 @@ def _obstacle(cluster: Cluster, deployment: Obj) -> str | None:
 
 
 def webhook(cluster: Cluster) -> Iterator[Finding]:
-    """Only a dry run shows that the API server can reach it, and trusts its certificate."""
+    """Only a dry run shows that the API server reaches the webhook and trusts its certificate."""
     watched: list[str] = []
     for kind in ("mutating", "validating"):
         with cluster.if_allowed("the webhook's configuration"):
@@ -138,13 +153,21 @@ def webhook(cluster: Cluster) -> Iterator[Finding]:
         cluster.try_out(_TRIAL, watched[0] if elsewhere else cluster.namespace)
     except ApiError as error:
         if "failed calling webhook" in str(error):
-            fix = f"read {_LOGS.format('webhook')}; let the API server reach its port 9443"
+            port = "its port, `webhook.port` in the values"
+            fix = f"read {_LOGS.format('webhook')}; let the API server reach {port}"
             yield Finding("the webhook", f"writes that need it are refused. {error}", fix)
-        elif 'sandkeeper.io" denied' not in str(error):  # its own refusal is an answer too
+        elif 'sandkeeper.io" denied' not in str(error):  # a refusal shows that it answers
             raise
 
 
 def _watched_namespaces(configuration: Obj) -> list[str]:
-    """The chart's `operator.watchNamespaces`. Anywhere else, a trial would prove nothing."""
-    terms = dig(configuration["webhooks"][0], "namespaceSelector", "matchExpressions", default=())
-    return next((term["values"] for term in terms if term["operator"] == "In"), [])
+    """The chart's `operator.watchNamespaces`, or none if it watches all.
+
+    The webhook is not called for other namespaces, so a dry run in one would prove nothing. Where a
+    platform manages the `namespaceSelector`, the chart lists the namespaces in an annotation.
+    """
+    for webhook in configuration.get("webhooks") or ():
+        for term in dig(webhook, "namespaceSelector", "matchExpressions", default=()):
+            if (term["key"], term["operator"]) == ("kubernetes.io/metadata.name", "In"):
+                return term["values"]
+    return re.findall(r"[a-z0-9-]+", annotations(configuration).get(_WATCHED, ""))

@@ -7,6 +7,7 @@ from sandkeeper.policies.activity.clock import is_failing
 from sandkeeper.policies.objects import Obj, condition, dig, name, namespace
 from sandkeeper.policies.times import created, read_time
 from sandkeeper.takeover.checks import Finding
+from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POLICY, POOL, SANDBOX, Cluster
 from sandkeeper.verbs.states import state
 
@@ -20,6 +21,8 @@ _POOL_FIXES = {
     "Unschedulable": "add nodes, or correct the template's requests, selectors and tolerations",
     "SchedulingGated": "see to whatever removes the pods' scheduling gates",
     "ImagePullFailed": "correct the template's image or imagePullSecrets",
+    "CrashLoopBackOff": "read a member's `kubectl logs --previous`, and correct the template",
+    "PodFinished": "give the template a command that keeps running",
     "InvalidConfiguration": "correct the template",
 }
 
@@ -33,16 +36,22 @@ def policies(cluster: Cluster) -> Iterator[Finding]:
 
 
 def pools(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
-    for pool in _listed(cluster, POOL, everywhere):
+    for pool in cluster.visible(POOL, everywhere):
         if short := condition(pool, "Degraded"):
             fix = _POOL_FIXES.get(short["reason"], "mend what the message names")
             yield _warning(pool, f"{short['reason']}: {short['message']}", fix)
         elif _is_unserved(pool):
             yield _warning(pool, _UNSERVED, _SERVE)
+        # The other two strategies replace outdated members by themselves.
+        stay = dig(pool, "spec", "updateStrategy", "type", default="OnReplenish") == "OnReplenish"
+        if stay and (outdated := dig(pool, "status", "outdatedReplicas")):
+            members = text.count(outdated, "outdated member")
+            problem = f"claims still get the template's earlier version, from {members}"
+            yield _warning(pool, problem, "set the pool's updateStrategy.type to RollingUpdate")
 
 
 def claims(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
-    for claim in _listed(cluster, CLAIM, everywhere):
+    for claim in cluster.visible(CLAIM, everywhere):
         since = read_time(dig(condition(claim, "Ready"), "lastTransitionTime")) or time.time()
         if _is_unserved(claim):
             yield _warning(claim, _UNSERVED, _SERVE)
@@ -52,20 +61,13 @@ def claims(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
 
 
 def probes(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
-    for sandbox in _listed(cluster, SANDBOX, everywhere):
+    for sandbox in cluster.visible(SANDBOX, everywhere):
         clock = dig(sandbox, "status", "activity", default={})
         if is_failing(clock):
-            problem = f"its probe fails, so no idle rule acts: {clock['lastProbe'].get('message')}"
+            problem = f"its probe fails, so no idle rule acts: {dig(clock, 'lastProbe', 'message')}"
             yield _warning(sandbox, problem, "correct the activityProbe, or the workload's answer")
         if "message" in clock:
             yield _warning(sandbox, f"its rules cannot act: {clock['message']}", "correct them")
-
-
-def _listed(cluster: Cluster, kind: str, everywhere: bool) -> list[Obj]:
-    if everywhere:
-        with cluster.if_allowed(f'namespaces other than "{cluster.namespace}"'):
-            return cluster.all(kind, everywhere=True)
-    return cluster.all(kind)
 
 
 def _is_unserved(obj: Obj) -> bool:
