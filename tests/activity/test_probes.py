@@ -88,7 +88,7 @@ def test_a_resumed_sandbox_gets_a_full_period(api):
 
 @together
 def test_a_member_is_left_alone_in_the_pool_and_starts_afresh_when_claimed(api):
-    rules = [rule(), rule("deleteSandbox", minRunningSeconds=HOUR)]
+    rules = [rule(), rule("deleteSandbox", idle=HOUR)]
     api.create(template(podTemplate=played(), activityProbe=probe(every=2), activityRules=rules))
     api.create(pool())
     (member,) = api.wait_list("Sandbox", lambda found: found)
@@ -101,6 +101,7 @@ def test_a_member_is_left_alone_in_the_pool_and_starts_afresh_when_claimed(api):
         assert uid(claimed) == uid(member)
         assert happened(api, name(member), "Paused")[0] >= moment(claimed, "claimedTime") + IDLE
 
+    assert moment(claimed, "activity", "runStartTime") >= moment(claimed, "claimedTime")
     assert eligible(claimed, "deleteSandbox") >= moment(claimed, "claimedTime") + HOUR
     wait_status(api, "SandboxClaim", "claim", "activity", "pausedBy")
 
