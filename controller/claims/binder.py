@@ -13,25 +13,22 @@ from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
-from sandkeeper.policies.claims import binding, inputs
-from sandkeeper.policies.claims.adoption import NETWORK_WAIT_SECONDS
+from sandkeeper.policies.claims import adoption, binding, inputs
 from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.conditions import error_seen
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
-    dig,
     is_deleting,
-    labels,
     name,
     namespace,
-    owner,
     owns,
     uid,
 )
 from sandkeeper.policies.pools.plan import strategy
-from sandkeeper.policies.pools.template import template_from_member
-from sandkeeper.policies.times import created, format_precise
+from sandkeeper.policies.pools.references import is_name
+from sandkeeper.policies.times import format_precise
 
 log = structlog.get_logger()
 
@@ -49,7 +46,7 @@ class Attempt:
 
     uid: str
     seen_at: float = field(default_factory=time.time)
-    # A write whose outcome is unknown must be settled before anything else is tried.
+    # The choice is kept while its write's outcome is unknown, or a retry could bind two Sandboxes.
     member: Obj | None = None
     cold_reason: str | None = None
     waits_for: str | None = None  # a pool's UID
@@ -59,7 +56,7 @@ class Binder:
     def __init__(
         self, cluster: CachedCluster, available: AvailableMembers, label_domains: tuple[str, ...]
     ) -> None:
-        self._cluster, self._available, self.label_domains = cluster, available, label_domains
+        self._cluster, self.available, self.label_domains = cluster, available, label_domains
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
 
@@ -86,13 +83,13 @@ class Binder:
         """Return the claim and its Sandbox. Raises Refusal or Wait."""
         cluster, attempt = self._cluster, self.attempt(claim)
         self._stop_waiting(key_of(claim), attempt)
-        inputs.check_metadata(claim, self.label_domains)
+        inputs.check_unbound(claim, self.label_domains)
         if not attempt.member and not attempt.cold_reason:
             pool = self._pool(claim)
-            if strategy(pool) == "Recreate":
-                # It promises never to hand out an old member, and the template's watch may lag.
+            if strategy(pool) == "Recreate" and is_name(template_key(pool)[1]):
+                # `Recreate` never hands out an outdated member, and the cached template may be old.
                 await cluster.templates.read(template_key(pool))
-            self._check_name(claim, cluster.sandboxes.get(key_of(claim)))
+            inputs.check_name_is_free(claim, cluster.sandboxes.get(key_of(claim)))
             self._choose(claim, pool, attempt)
         try:
             if attempt.member:
@@ -105,23 +102,23 @@ class Binder:
             raise
 
     def _choose(self, claim: Obj, pool: Obj, attempt: Attempt) -> None:
-        """Choose and reserve. With no `await` in here, no two claims can take one member."""
-        if inputs.forces_cold_start(claim):
-            attempt.cold_reason = "Env" if claim["spec"].get("env") else "Volumes"
+        """Choose a member and reserve it. There is no `await` here, so no two claims take one."""
+        if reason := inputs.forces_cold_start(claim):
+            attempt.cold_reason = reason
             return
-        hint = annotations(claim).get(keys.SANDBOX_NAME) or labels(claim).get(keys.SANDBOX_NAME, "")
-        member, coming = self._cluster.sandboxes.get((namespace(claim), hint)), False
-        if not (member and self._available.is_available(pool, member)):
-            member, coming = self._available.best(pool)
+        cluster, coming = self._cluster, False
+        member = cluster.sandboxes.get((namespace(claim), inputs.named_sandbox(claim)))
+        if not (member and self.available.is_available(pool, member)):
+            member, coming = self.available.best(pool)
         if member:
-            self._available.reserve(member)
+            self.available.reserve(member)
             attempt.member = member
             return
-        now, patience = time.time(), min(created(claim), attempt.seen_at) + NETWORK_WAIT_SECONDS
-        if coming and now < patience:
+        until = adoption.network_deadline(claim, attempt.seen_at, cluster.settings.network_wait)
+        if coming and (now := time.time()) < until:
             attempt.waits_for = uid(pool)
             self._waiting.setdefault(uid(pool), {})[key_of(claim)] = None
-            raise Wait(min(patience, now + 0.5))
+            raise Wait(min(until, now + 0.5))
         if coming:
             log.info("warm_candidates_network_pending", claim="/".join(key_of(claim)))
         attempt.cold_reason = "NetworkPending" if coming else "PoolEmpty"
@@ -132,9 +129,9 @@ class Binder:
         origin = annotations(member).get(keys.TEMPLATE_REF) or template_key(self._pool(claim))[1]
         template = cluster.templates.get((namespace(member), origin))
         if template is None and claim["spec"].get("additionalPodMetadata"):
-            raise _no_template(origin)
+            raise Refusal("TemplateNotFound", f'SandboxTemplate "{origin}" not found')
         wanted = binding.bound(member, claim, template or template_from_member(member), time.time())
-        claim, sandbox = await self._beside_stamps(
+        claim, sandbox = await self._while_annotating(
             claim, name(member), self._transfer(claim, member, wanted)
         )
         metrics.claim_bound(claim, sandbox, "")
@@ -153,29 +150,29 @@ class Binder:
 
     async def _start_cold(self, claim: Obj, attempt: Attempt) -> tuple[Obj, Obj]:
         wanted = binding.cold_sandbox(claim, self._template(self._pool(claim)), time.time())
-        claim, sandbox = await self._beside_stamps(
+        claim, sandbox = await self._while_annotating(
             claim, None, self._cluster.sandboxes.create(wanted)
         )
         if not owns(claim, sandbox):
-            self._check_name(claim, sandbox)
+            inputs.check_name_is_free(claim, sandbox)
             waits = error_seen(f'the previous Sandbox "{name(sandbox)}" is still being deleted')
             raise Refusal(waits.reason, waits.message)
         metrics.claim_bound(claim, sandbox, attempt.cold_reason or "")
         self._record(claim, "SandboxProvisioned", f'Created Sandbox "{name(sandbox)}"')
         return claim, sandbox
 
-    async def _beside_stamps(
+    async def _while_annotating(
         self, claim: Obj, member_name: str | None, write: Awaitable[Obj]
     ) -> tuple[Obj, Obj]:
-        sandbox, stamped = await asyncio.gather(
-            write, self.stamp(claim, member_name), return_exceptions=True
+        sandbox, annotated = await asyncio.gather(
+            write, self.annotate(claim, member_name), return_exceptions=True
         )
         if isinstance(sandbox, BaseException):
             raise sandbox
-        # A failed stamp must not undo the binding. It is sent again before Ready.
-        return claim if isinstance(stamped, BaseException) else stamped, sandbox
+        # A failure to annotate must not undo the binding. It is tried again before Ready.
+        return claim if isinstance(annotated, BaseException) else annotated, sandbox
 
-    async def stamp(self, claim: Obj, member_name: str | None) -> Obj:
+    async def annotate(self, claim: Obj, member_name: str | None) -> Obj:
         """Give the claim the annotations that agent-sandbox's clients expect by Ready."""
         has = annotations(claim)
         if not self._cluster.settings.claim_annotations or (
@@ -183,14 +180,15 @@ class Binder:
         ):
             return claim
         seen_at = has.get(keys.FIRST_OBSERVED_AT) or format_precise(self.attempt(claim).seen_at)
-        stamps = {keys.FIRST_OBSERVED_AT: seen_at, keys.SANDBOX_NAME: member_name}
-        stamped = claim
+        wanted = {keys.FIRST_OBSERVED_AT: seen_at, keys.SANDBOX_NAME: member_name}
+        annotated = claim
         with unless_refused():
-            stamped = await self._cluster.claims.set_metadata(claim, {"annotations": stamps})
-        # The commit will be conditional on this reply, so it must hold nothing that we missed.
-        if any(stamped.get(part) != claim.get(part) for part in ("spec", "status")):
+            annotated = await self._cluster.claims.set_metadata(claim, {"annotations": wanted})
+        # The status write will be conditional on this reply's version. If the reply held an edit
+        # that this reconcile has not seen, that write would succeed in spite of the edit.
+        if any(annotated.get(part) != claim.get(part) for part in ("spec", "status")):
             raise Conflict(409, "the claim has changed")
-        return stamped
+        return annotated
 
     def _pool(self, claim: Obj) -> Obj:
         pool = self._cluster.pools.get(pool_key(claim))
@@ -201,21 +199,13 @@ class Binder:
     def _template(self, pool: Obj) -> Obj:
         template = self._cluster.template_of(pool)
         if template is None:
-            raise _no_template(template_key(pool)[1])
+            raise inputs.missing_template(pool)
         return template
-
-    def _check_name(self, claim: Obj, namesake: Obj | None) -> None:
-        """Refuse if a Sandbox of the claim's name is another's, and is there to stay."""
-        if namesake is None or is_deleting(namesake):
-            return
-        if dig(owner(namesake, "SandboxClaim"), "name") != name(claim):
-            problem = f'Sandbox "{name(claim)}" exists and is not owned by this claim'
-            raise Refusal("InvalidConfiguration", f"metadata.name: {problem}; choose another name")
 
     def _release(self, attempt: Attempt) -> None:
         member, attempt.member, attempt.cold_reason = attempt.member, None, None
         if member:
-            self._available.release(key_of(member))
+            self.available.release(key_of(member))
 
     def _stop_waiting(self, key: Key, attempt: Attempt) -> None:
         if pool_uid := attempt.waits_for:
@@ -227,7 +217,3 @@ class Binder:
     def _record(self, claim: Obj, reason: str, message: str) -> None:
         if self._cluster.settings.claim_events:
             self._cluster.events.record(claim, reason, message)
-
-
-def _no_template(template_name: str) -> Refusal:
-    return Refusal("TemplateNotFound", f'SandboxTemplate "{template_name}" not found')

@@ -8,6 +8,7 @@ from sandkeeper.controller.claims.binder import Binder, Wait
 from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
 from sandkeeper.controller.lifetime import steps
 from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.controller.pools.waiters import QuotaRetries
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key, key_of
@@ -28,8 +29,9 @@ from sandkeeper.policies.objects import (
     owns,
     uid,
 )
+from sandkeeper.policies.pools.references import is_name
 from sandkeeper.policies.states import ready_reason, was_ready
-from sandkeeper.policies.times import created, format_precise, read_time
+from sandkeeper.policies.times import format_precise, read_time
 
 log = structlog.get_logger()
 
@@ -39,6 +41,17 @@ class ClaimReconciler:
         self._cluster, self._binder = cluster, binder
         workers = cluster.settings.claim_workers
         self.queue = Queue("claim", self._reconcile, cluster.scheduler, workers)
+        # `on_release` is the callback that wakes a Sandbox. It is set after this runs.
+        wake_sandbox = lambda key: binder.available.on_release(key)  # noqa: E731
+        QuotaRetries(cluster, {"Sandbox": wake_sandbox, "SandboxClaim": self.queue.add})
+        self._missing_by_sandbox = cluster.claims.index(_recorded_key_if_missing)
+        cluster.sandboxes.listeners.append(self._sandbox_changed)
+
+    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
+        """A claim whose Sandbox is missing says whether that Sandbox is there with no owner."""
+        if sandbox := new or old:
+            for claim in self._missing_by_sandbox[key_of(sandbox)]:
+                self.queue.add(key_of(claim))
 
     async def _reconcile(self, key: Key) -> float | None:
         cluster = self._cluster
@@ -80,20 +93,14 @@ class ClaimReconciler:
     async def _sandbox_of(self, claim: Obj) -> Obj | None:
         """The Sandbox that it owns. After a crash between the steps, only ownership shows it."""
         cluster = self._cluster
-        owned = sorted(cluster.sandboxes_by_owner[uid(claim)], key=lambda s: (created(s), name(s)))
-        committed = dig(claim, "status", "sandbox", "name")
-        if not committed:
-            return next(iter(owned), None)
-        sandbox = next((s for s in owned if name(s) == committed), None)
-        if sandbox is None and ready_reason(claim) != "SandboxMissing":
+        sandbox, spares = binding.committed_sandbox(claim, cluster.sandboxes_by_owner[uid(claim)])
+        committed = dig(claim, "status", "sandbox", "name", default="")
+        if sandbox is None and is_name(committed) and ready_reason(claim) != "SandboxMissing":
             live = await cluster.sandboxes.read((namespace(claim), committed))
             return live if live and owns(claim, live) else None
-        for spare in owned:
-            # Left by a leader that stalled mid-adoption. No client has ever been told of it.
-            ours = keys.CLAIMED_AT in annotations(spare) and not is_deleting(spare)
-            if sandbox and spare is not sandbox and ours:
-                await cluster.claims.require_unchanged(claim)
-                await cluster.sandboxes.delete(spare)
+        for spare in spares:
+            await cluster.claims.require_unchanged(claim)
+            await cluster.sandboxes.delete(spare)
         return sandbox
 
     async def _serve(self, claim: Obj, sandbox: Obj | None) -> tuple[Obj, Obj | None]:
@@ -101,15 +108,17 @@ class ClaimReconciler:
             inputs.check_metadata(claim, self._binder.label_domains)
             wanted = binding.in_step(sandbox, claim)
             return claim, await self._cluster.sandboxes.update(sandbox, wanted)
-        if was_ready(claim) or dig(claim, "status", "sandbox", "name"):
-            return claim, None  # bound once: an empty Sandbox must not pass for the lost one
+        if binding.was_bound(claim, self._cluster.sandboxes.get(_recorded_key(claim))):
+            return claim, None  # its user could mistake a new, empty Sandbox for the lost one
         try:
             return await self._binder.bind(claim)
         except Refusal as refusal:
             if refusal.reason == ready_reason(claim):
                 raise
         # Clients give up on a refusal, so it must not rest on a cache that is behind.
-        if pool := await self._cluster.pools.read(pool_key(claim)):
+        inputs.check_unbound(claim, self._binder.label_domains)
+        pool = await self._cluster.pools.read(pool_key(claim))
+        if pool and is_name(template_key(pool)[1]):
             await self._cluster.templates.read(template_key(pool))
         await self._cluster.sandboxes.read(key_of(claim))
         return await self._binder.bind(claim)
@@ -117,15 +126,15 @@ class ClaimReconciler:
     async def _report(self, claim: Obj, sandbox: Obj | None, problem: Condition | None) -> Obj:
         """Write the claim's status. This is step 2 of binding, and its commit point."""
         cluster = self._cluster
-        ready = problem or status.observed_ready(
-            claim, sandbox, sandbox and cluster.pod_of(sandbox)
-        )
+        pod = sandbox and cluster.pod_of(sandbox)
+        recorded = None if sandbox else cluster.sandboxes.get(_recorded_key(claim))
+        ready = problem or status.observed_ready(claim, sandbox, pod, recorded)
         if sandbox and not problem and status.turns_final(claim, ready):
             await cluster.sandboxes.require_unchanged(sandbox)
         first = status.turns_ready(claim, ready) and not was_ready(claim)
         if first and sandbox:
             warm = name(sandbox) != name(claim)
-            claim = await self._binder.stamp(claim, name(sandbox) if warm else None)
+            claim = await self._binder.annotate(claim, name(sandbox) if warm else None)
 
         seen_at = self._binder.attempt(claim).seen_at if first else 0
         claim = await self._write(claim, sandbox, [ready, conditions.finished(sandbox or claim)])
@@ -161,7 +170,15 @@ class ClaimReconciler:
             and (inputs := cluster.deadline_inputs(sandbox, cluster.pod_of(sandbox), claim))
         ):
             sandbox = with_first_clocks(inputs, now)
-        judged = claim | {"status": claim.get("status", {}) | shown}
+        updated = claim | {"status": claim.get("status", {}) | shown}
         return await cluster.claims.set_status(
-            claim, shown | claim_timeline(judged, sandbox, now).status
+            claim, shown | claim_timeline(updated, sandbox, now).status
         )
+
+
+def _recorded_key(claim: Obj) -> Key:
+    return namespace(claim), status.recorded_sandbox(claim)
+
+
+def _recorded_key_if_missing(claim: Obj) -> Key | None:
+    return _recorded_key(claim) if ready_reason(claim) == "SandboxMissing" else None

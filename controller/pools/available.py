@@ -1,4 +1,4 @@
-"""The members that claims can have, sorted so that choosing one does not look at them all."""
+"""The members that claims can adopt, sorted so that choosing one does not read them all."""
 
 import bisect
 from collections import Counter
@@ -17,93 +17,89 @@ from sandkeeper.policies.states import is_member
 class AvailableMembers:
     def __init__(self, cluster: CachedCluster) -> None:
         self._cluster = cluster
-        # By pool UID, rows of members that differ only in age. Only a row's first can be the best.
-        self._rows: dict[str, dict[Hashable, list[Candidate]]] = {}
-        self._places: dict[Key, tuple[str, Hashable, Candidate]] = {}
+        # For each pool's UID, groups of members that differ only in age, each with its oldest
+        # first. A claim need only compare the first member of each group.
+        self._groups: dict[str, dict[Hashable, list[Candidate]]] = {}
+        self._entries: dict[Key, tuple[str, Hashable, Candidate]] = {}
         self._reserved: set[Key] = set()
-        self._in_flight: dict[Key, str] = {}  # adoptions that the cache does not show yet
+        self._in_flight: dict[Key, str] = {}  # the nodes of adoptions that are not cached yet
         self._in_flight_by_node: Counter[str] = Counter()
         self.on_available: Callable[[str], None] = lambda pool_uid: None
         self.on_release: Callable[[Key], None] = lambda key: None
 
     def refresh(self, key: Key) -> None:
         """Call when a Sandbox or its Pod has changed."""
-        self._take_off(key)
+        self._remove(key)
         sandbox = self._cluster.sandboxes.get(key)
         if sandbox is None or not is_member(sandbox):
-            self._land(key)
+            self._end_adoption(key)
         elif key not in self._reserved:
-            self._put_on(key, sandbox)
+            self._add(key, sandbox)
 
     def best(self, pool: Obj) -> tuple[Obj | None, bool]:
-        """The member to adopt; and whether any member at all is on offer, or soon will be."""
-        offers = [self._judged(pool, row[0]) for row in self._rows.get(uid(pool), {}).values()]
-        usable = [offer for offer in offers if offer]
+        """The member to adopt, and whether the pool has any, counting those without an IP yet."""
+        oldest = (group[0] for group in self._groups.get(uid(pool), {}).values())
+        usable = [found for member in oldest if (found := self._under_strategy(pool, member))]
         rolling = strategy(pool) == "RollingUpdate"
         chosen = adoption.choose(usable, self._node, current_first=rolling)
         return chosen and self._cluster.sandboxes.get((namespace(pool), chosen.name)), bool(usable)
 
     def is_available(self, pool: Obj, sandbox: Obj) -> bool:
         """Whether this member may be adopted, with or without an IP."""
-        place = self._places.get(key_of(sandbox))
-        return bool(place and owns(pool, sandbox) and self._judged(pool, place[2]))
+        entry = self._entries.get(key_of(sandbox))
+        return bool(entry and owns(pool, sandbox) and self._under_strategy(pool, entry[2]))
 
     def reserve(self, sandbox: Obj) -> None:
         key = key_of(sandbox)
         self._reserved.add(key)
-        self._in_flight[key] = node = self._places[key][2].node
+        self._in_flight[key] = node = self._entries[key][2].node
         self._in_flight_by_node[node] += 1
-        self._take_off(key)
+        self._remove(key)
 
     def release(self, key: Key) -> None:
         self._reserved.discard(key)
-        self._land(key)
+        self._end_adoption(key)
         self.refresh(key)
         self.on_release(key)
 
     def is_reserved(self, key: Key) -> bool:
         return key in self._reserved
 
-    def _judged(self, pool: Obj, member: Candidate) -> Candidate | None:
-        template, updates = self._cluster.template_of(pool), strategy(pool)
+    def _under_strategy(self, pool: Obj, member: Candidate) -> Candidate | None:
         sandbox = self._cluster.sandboxes.get((namespace(pool), member.name))
-        if sandbox is None:
-            return None
-        if updates == "OnReplenish" or not template:
-            return member
-        if not self._cluster.revision(template).is_outdated(sandbox):
-            return member
-        return None if updates == "Recreate" else member._replace(outdated=True)
+        template = self._cluster.template_of(pool)
+        revision = self._cluster.revision(template) if template else None
+        return adoption.under_strategy(member, sandbox, pool, revision) if sandbox else None
 
     def _node(self, name: str) -> adoption.Node:
         node = self._cluster.nodes.get(("", name))
         claimed = len(self._cluster.claimed_by_node[name]) + self._in_flight_by_node[name]
         return adoption.Node(healthy=bool(node and adoption.is_healthy(node)), claimed=claimed)
 
-    def _put_on(self, key: Key, sandbox: Obj) -> None:
+    def _add(self, key: Key, sandbox: Obj) -> None:
         if member := adoption.candidate(sandbox, self._cluster.pod_of(sandbox)):
             pool_uid = dig(owner(sandbox), "uid")
             origin = (
                 labels(sandbox).get(keys.TEMPLATE_HASH),
                 annotations(sandbox).get(keys.TEMPLATE_REF),
             )
-            row = member.node, member.has_ip, member.ready, origin
-            bisect.insort(self._rows.setdefault(pool_uid, {}).setdefault(row, []), member)
-            self._places[key] = pool_uid, row, member
+            group = member._replace(created=0, name=""), origin
+            bisect.insort(self._groups.setdefault(pool_uid, {}).setdefault(group, []), member)
+            self._entries[key] = pool_uid, group, member
             if member.has_ip:
                 self.on_available(pool_uid)
 
-    def _take_off(self, key: Key) -> None:
-        if key not in self._places:
+    def _remove(self, key: Key) -> None:
+        if key not in self._entries:
             return
-        pool_uid, row, member = self._places.pop(key)
-        rows = self._rows[pool_uid]
-        del rows[row][bisect.bisect_left(rows[row], member)]
-        if not rows[row]:
-            del rows[row]
-        if not rows:
-            del self._rows[pool_uid]
+        pool_uid, group, member = self._entries.pop(key)
+        groups = self._groups[pool_uid]
+        del groups[group][bisect.bisect_left(groups[group], member)]
+        if not groups[group]:
+            del groups[group]
+        if not groups:
+            del self._groups[pool_uid]
 
-    def _land(self, key: Key) -> None:
+    def _end_adoption(self, key: Key) -> None:
         if key in self._in_flight:
             self._in_flight_by_node -= Counter([self._in_flight.pop(key)])

@@ -1,46 +1,55 @@
 """The SandboxWarmPool reconciler: keep enough current members, and say why there are too few."""
 
 import asyncio
-import math
 import random
 import time
 from collections.abc import Awaitable
+from dataclasses import dataclass, field
 
-from sandkeeper.controller.cluster import CachedCluster, hashed_name, pool_key, template_key
+from sandkeeper.controller.cluster import CachedCluster, hashed_name, pool_key
+from sandkeeper.controller.pools.giving_way import GivingWay
+from sandkeeper.controller.pools.members import members_of
+from sandkeeper.controller.pools.waiters import QuotaWaiters
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key, key_of
-from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.lifetime.limits import member_lifetime
-from sandkeeper.policies.objects import (
-    Obj,
-    compact,
-    condition,
-    dig,
-    is_deleting,
-    is_true,
-    name,
-    namespace,
-    owner_reference,
-    uid,
-)
-from sandkeeper.policies.pools import autoscaling
-from sandkeeper.policies.pools.plan import Member, degraded, error_reason, is_stray, plan, shortage
+from sandkeeper.policies.objects import Obj, dig, is_deleting, owner, owner_reference, uid
+from sandkeeper.policies.pools import autoscaling, status
+from sandkeeper.policies.pools.member import degraded_by_error
+from sandkeeper.policies.pools.plan import Plan, grace_period, is_orphaned_member, plan
 from sandkeeper.policies.pools.template import new_member
-from sandkeeper.policies.states import is_member
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # those of generateName
-# Writes in one pass. Each pass looks at the spec again, so a mistyped size stops when corrected.
+# Writes in one reconcile. Each one checks the spec again, so a mistyped size stops when corrected.
 _BATCH, _BATCH_WHILE_BUSY = 16, 2
+# A plan takes time for each member, so planning each batch of a large pool would take quadratic
+# time. From this size on, a pool follows one plan for a time that is in proportion to its size.
+_LARGE, _SECONDS_PER_MEMBER = 250, 0.0005
+# In the queue, this name stands for the namespace's pools together, which share its quotas.
+_ALL_POOLS = ""
+
+
+@dataclass
+class _State:
+    """What is remembered of a pool between its reconciles."""
+
+    demand: autoscaling.Demand | None = None
+    delayed_until: float = 0  # by the replenish delay
+    throttled_until: float = 0  # by the refill rate
+    plan: Plan = field(default_factory=Plan)  # what is left of it
+    planned_for: object = None  # the plan holds only while this stays the same
+    planned_until: float = 0
 
 
 class PoolReconciler:
     def __init__(self, cluster: CachedCluster) -> None:
         self._cluster = cluster
-        self._demand: dict[str, autoscaling.Demand] = {}
-        self._delayed_until: dict[str, float] = {}  # by the replenish delay
-        self._throttled_until: dict[str, float] = {}  # by the refill rate
+        self._states: dict[str, _State] = {}
+        self._without_status = cluster.sandboxes.index(_owner_if_without_status)
+        waiters = QuotaWaiters(cluster)
+        waiters.on_change, waiters.on_wanted = self._make_room_soon, self._wake_pools_soon
+        self._giving_way = GivingWay(cluster, waiters)
         self.queue = Queue(
             "pool", self._reconcile, cluster.scheduler, cluster.settings.pool_workers
         )
@@ -52,153 +61,157 @@ class PoolReconciler:
             self.wake_soon(key_of(pool))
 
     def wake_soon(self, key: Key) -> None:
-        """Members change in crowds, and a pass looks at all of them: a large pool waits longer."""
+        """Ask for one reconcile for many changes. It reads every member, so a large pool waits."""
         pool = self._cluster.pools.get(key)
         size = len(self._cluster.sandboxes_by_owner[uid(pool)]) if pool else 0
-        self.queue.gather(key, min(0.02 + size / 2000, 1))
+        self.queue.gather(key, 0.02 + size * _SECONDS_PER_MEMBER)
 
     def member_claimed(self, pool_uid: str) -> None:
-        # From the first claim of a run, so that a steady stream cannot put refills off for ever.
+        # The delay runs from the first claim of a series, or steady claims would stop all refills.
         if delay := self._cluster.settings.replenish_delay:
-            self._delayed_until.setdefault(pool_uid, time.time() + delay)
+            state = self._state(pool_uid)
+            state.delayed_until = state.delayed_until or time.time() + delay
 
     def forget(self, pool: Obj) -> None:
-        for notes in (self._demand, self._delayed_until, self._throttled_until):
-            notes.pop(uid(pool), None)
+        self._states.pop(uid(pool), None)
+
+    def _make_room_soon(self, where: str) -> None:
+        size = len(self._cluster.sandboxes_by_namespace[where])
+        self.queue.gather((where, _ALL_POOLS), 0.3 + size * _SECONDS_PER_MEMBER)
+
+    def _wake_pools_soon(self, where: str) -> None:
+        for pool in self._cluster.pools_by_namespace[where]:
+            self.wake_soon(key_of(pool))
+
+    def _state(self, pool_uid: str) -> _State:
+        return self._states.setdefault(pool_uid, _State())
 
     def _demand_of(self, pool: Obj) -> autoscaling.Demand:
-        if uid(pool) not in self._demand:
-            self._demand[uid(pool)] = autoscaling.Demand(pool, time.time())
-        return self._demand[uid(pool)]
+        state = self._state(uid(pool))
+        state.demand = state.demand or autoscaling.Demand(pool, time.time())
+        return state.demand
 
     async def _reconcile(self, key: Key) -> float | None:
         cluster, now = self._cluster, time.time()
+        if key[1] == _ALL_POOLS:
+            return await self._giving_way.reconcile(key[0])
         pool = cluster.pools.get(key)
         if pool is None or is_deleting(pool):
             return None
         size, shrink_at = pool["spec"].get("replicas", 1), None
         if "autoscaling" in pool["spec"]:
             size, shrink_at = self._demand_of(pool).size(pool, now)
+        template, state = cluster.template_of(pool), self._state(uid(pool))
+        yielding = self._giving_way.yielding(pool, template)
 
-        template, wake_at, problem = cluster.template_of(pool), None, None
+        inputs = pool["spec"], dig(template, "metadata", "resourceVersion"), size, yielding
+        unfinished = state.plan.create or state.plan.delete
+        resumed = unfinished and inputs == state.planned_for and now < state.planned_until
+        state.planned_for = None  # after a failed write, only a new plan knows what is left
+        wake_at, problem = None, None
         try:
-            wake_at = await self._resize(pool, template, size)
+            if not resumed:
+                await self._plan(pool, template, size, state, yielding=bool(yielding))
+            wake_at = await self._write_batch(pool, template, state)
+            state.planned_for = inputs
         except ApiError as error:
             if not error.refused:
                 raise
-            problem = degraded(error_reason(str(error)), str(error))
-        await self._report(pool, template, size, problem)
+            problem = degraded_by_error(str(error))
+        if resumed and not problem:
+            return earliest(wake_at, shrink_at, state.planned_until)
+        await self._report(
+            pool, size, problem if template else status.missing_template(pool), yielding
+        )
         if problem:
-            raise Retry(earliest(wake_at, shrink_at))
+            raise Retry(shrink_at)
         return earliest(wake_at, shrink_at)
 
-    def _members(self, pool: Obj, template: Obj | None) -> list[Member]:
-        cluster = self._cluster
-        owned = [s for s in cluster.sandboxes_by_owner[uid(pool)] if is_member(s)]
-        found = cluster.namespaces.get(("", namespace(pool)))
-        policies = cluster.sandbox_policies.all()
-        lifetime = owned and found and member_lifetime(policies, found, owned[-1])
-        current = cluster.revision(template) if template else None
-        members = []
-        for sandbox in owned:
-            pod = cluster.pod_of(sandbox)
-            ready = is_true(sandbox, "Ready") and pods.is_ready(pod)
-            outdated = bool(current and current.is_outdated(sandbox))
-            members.append(Member(sandbox, pod, ready, outdated, lifetime or None))
-        return members
-
-    async def _resize(self, pool: Obj, template: Obj | None, size: int) -> float | None:
-        cluster, now = self._cluster, time.time()
+    async def _plan(
+        self, pool: Obj, template: Obj | None, size: int, state: _State, *, yielding: bool
+    ) -> None:
         if template:
-            await self._take_in_strays(pool, template)
-        members = self._members(pool, template)
-        # With no template, nothing could replace a member.
-        stuck_after = cluster.settings.stuck_after if template else math.inf
-        planned = plan(pool, size, members, stuck_after, now)
-        batch = min(
-            _BATCH_WHILE_BUSY if cluster.scheduler.busy else _BATCH, cluster.settings.max_batch
-        )
-        if planned.delete:
-            await _all(*map(cluster.sandboxes.delete, planned.delete[:batch]))
-            return now
-        if not template or not planned.create:
-            self._delayed_until.pop(uid(pool), None)
-            return planned.wake_at
-        # Their first pass is still to come. The pod or the status that it makes wakes the pool.
-        backlog = sum(not member.pod and "status" not in member.sandbox for member in members)
-        room = min(batch, cluster.settings.max_batch - backlog)
-        return earliest(await self._refill(pool, template, planned.create, room), planned.wake_at)
+            await self._adopt_orphans(pool, template)
+        members, now = await members_of(self._cluster, pool), time.time()
+        grace = grace_period(pool, template, self._cluster.settings.stuck_after)
+        backoff = state.plan.backoff
+        state.plan = plan(pool, size, members, grace, now, backoff=backoff, yielding=yielding)
+        large = len(members) >= _LARGE
+        state.planned_until = now + len(members) * _SECONDS_PER_MEMBER if large else 0
 
-    async def _refill(self, pool: Obj, template: Obj, missing: int, room: int) -> float | None:
-        now, count = time.time(), min(missing, room)
-        held = (self._delayed_until, self._throttled_until)
-        if now < (start := max(until.get(uid(pool), 0) for until in held)):
+    async def _write_batch(self, pool: Obj, template: Obj | None, state: _State) -> float | None:
+        """Carry out the next few writes of the plan. Return when to go on."""
+        cluster, planned, most = self._cluster, state.plan, self._cluster.settings.max_batch
+        batch = min(_BATCH_WHILE_BUSY if cluster.scheduler.busy else _BATCH, most)
+        if planned.delete:
+            doomed = planned.delete[:batch]
+            del planned.delete[:batch]
+            await _all(*map(cluster.sandboxes.delete, doomed))
+            planned.create = 0  # it was counted while these members still took up room
+            return time.time()
+        if not template or not planned.create:
+            state.delayed_until, planned.create = 0, 0
+            return planned.wake_at
+        # These members have yet to be reconciled. The pod or status that each gets wakes the pool.
+        backlog = sum(not cluster.pod_of(s) for s in self._without_status[uid(pool)])
+        count = min(planned.create, batch, most - backlog)
+        return earliest(await self._refill(pool, template, state, count), planned.wake_at)
+
+    async def _refill(self, pool: Obj, template: Obj, state: _State, count: int) -> float | None:
+        now = time.time()
+        if now < (start := max(state.delayed_until, state.throttled_until)):
             return start
+        if count <= 0:
+            return None
         if rate := self._cluster.settings.max_refill_rate:
             count = min(count, max(1, int(rate)))
-            self._throttled_until[uid(pool)] = now + count / rate
+            state.throttled_until = now + count / rate
+        state.plan.create -= count
         await _all(*(self._add_member(pool, template) for _ in range(count)))
-        return now if count > 0 else None
+        return now
 
     async def _add_member(self, pool: Obj, template: Obj) -> None:
-        suffix = "".join(random.choices(_SUFFIX_LETTERS, k=5))
-        evictable = self._cluster.settings.evictable_members
-        member = new_member(pool, template, suffix, evictable=evictable)
+        cluster, suffix = self._cluster, "".join(random.choices(_SUFFIX_LETTERS, k=5))
+        evictable = cluster.settings.evictable_members
+        member = new_member(pool, cluster.revision(template), suffix, evictable=evictable)
         try:
-            await self._cluster.sandboxes.create(member)
+            await cluster.sandboxes.create(member)
         except ApiError as error:
-            # The message goes into status. If it differed each time, each write would wake us.
+            # The message goes into status. With the random name in it, each try would write a new
+            # status, and that write would wake the pool for another try.
             raise ApiError(error.status, str(error).replace(suffix, "*")) from None
 
-    async def _take_in_strays(self, pool: Obj, template: Obj) -> None:
-        """Members that lost their pool, as when it is deleted with `--cascade=orphan`."""
+    async def _adopt_orphans(self, pool: Obj, template: Obj) -> None:
+        """Take back members that lost their pool, as when it is deleted with `--cascade=orphan`."""
         cluster = self._cluster
-        for stray in list(cluster.strays_by_pool_hash[hashed_name(pool)]):
-            if is_deleting(stray) or not is_stray(stray, pool):
+        for orphan in list(cluster.strays_by_pool_hash[hashed_name(pool)]):
+            if not is_orphaned_member(orphan, pool):
                 continue
-            await cluster.pools.require_unchanged(
-                pool, "generation"
-            )  # it may be the one that let them go
-            if cluster.revision(template).matches(stray):
-                owners = [*stray["metadata"].get("ownerReferences", ()), owner_reference(pool)]
-                await cluster.sandboxes.patch(stray, {"metadata": {"ownerReferences": owners}})
+            # The cached pool may be the very one whose deletion orphaned them.
+            await cluster.pools.require_unchanged(pool, "generation")
+            if cluster.revision(template).matches(orphan):
+                owners = [*orphan["metadata"].get("ownerReferences", ()), owner_reference(pool)]
+                await cluster.sandboxes.patch(orphan, {"metadata": {"ownerReferences": owners}})
             else:
-                await cluster.sandboxes.delete(stray)
+                await cluster.sandboxes.delete(orphan)
 
     async def _report(
-        self, pool: Obj, template: Obj | None, size: int, problem: Condition | None
+        self, pool: Obj, size: int, problem: Condition | None, yielding: Condition | None
     ) -> None:
-        members = [m for m in self._members(pool, None) if not is_deleting(m.sandbox)]
-        if template is None:
-            message = f'SandboxTemplate "{template_key(pool)[1]}" not found'
-            problem = degraded("TemplateNotFound", message)
-        problem = problem or shortage(members)
-        status = {
-            "replicas": len(members) or None,
-            "readyReplicas": sum(member.ready for member in members) or None,
-            "observedGeneration": pool["metadata"]["generation"],
-            "selector": f"{keys.POOL}={keys.name_hash(name(pool))}",
-            "conditions": conditions.stamped([problem], pool, time.time()),
-        }
-        if "autoscaling" in pool["spec"]:
-            warm_up = autoscaling.warm_up_seconds(pool, (member.sandbox for member in members))
-            status |= {"desiredReplicas": size, "warmUpSeconds": warm_up}
-        reported = await self._cluster.pools.set_status(pool, compact(status))
+        cluster = self._cluster
+        members, now = await members_of(cluster, pool), time.time()
+        shown = status.pool_status(pool, size, members, now, problem=problem, yielding=yielding)
+        reported = await cluster.pools.set_status(pool, shown)
+        for reason, message, warning in status.events(pool, reported):
+            cluster.events.record(reported, reason, message, warning=warning)
 
-        was_held = dig(condition(pool, "Degraded"), "reason") == "Unschedulable"
-        if problem and problem.reason == "Unschedulable":
-            if not was_held:
-                self._cluster.events.record(
-                    reported, "WarmPoolNotProgressing", problem.message, warning=True
-                )
-        elif was_held:
-            self._cluster.events.record(
-                reported, "WarmPoolProgressing", "Its members have nodes again"
-            )
+
+def _owner_if_without_status(sandbox: Obj) -> str | None:
+    return None if "status" in sandbox else dig(owner(sandbox), "uid")
 
 
 async def _all(*writes: Awaitable[None]) -> None:
-    """Wait for every write even if one fails, so that the next pass sees what became of each."""
+    """Wait for every write even if one fails, so that the next reconcile sees each one's result."""
     for outcome in await asyncio.gather(*writes, return_exceptions=True):
         if outcome:
             raise outcome

@@ -11,9 +11,6 @@ from sandkeeper.kube.errors import ApiError, Conflict
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys
-from sandkeeper.policies.activity import rules
-from sandkeeper.policies.activity.rules import chosen_probe
-from sandkeeper.policies.lifetime.limits import matching_policies, pod_labels
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -21,15 +18,12 @@ from sandkeeper.policies.objects import (
     is_deleting,
     labels,
     namespace,
-    owner,
     owner_reference,
     owns,
-    uid,
 )
 from sandkeeper.policies.pools import network_policy
+from sandkeeper.policies.pools.references import is_name
 from sandkeeper.policies.pools.template import is_managed
-
-_PROBED_BY_POLICY = ""  # stands for the port of a Sandbox with no probe of its own
 
 
 class TemplateReconciler:
@@ -37,6 +31,7 @@ class TemplateReconciler:
         self._cluster = cluster
         # By template, how many of its Sandboxes are probed on each port (None: on no port).
         self._ports: dict[Key, Counter[int | str | None]] = {}
+        self._by_hash = cluster.templates.index(hashed_name)
         workers = cluster.settings.template_workers
         self.queue = Queue("template", self._reconcile, cluster.scheduler, workers)
 
@@ -64,7 +59,7 @@ class TemplateReconciler:
         policy_key = key[0], f"{key[1]}-network-policy"
         policy = cluster.network_policies.get(policy_key)
         if template is None or is_deleting(template):
-            if policy and _is_kept(policy, home) and key not in self._ports:
+            if policy and network_policy.is_ours(policy, home) and key not in self._ports:
                 await self._retire(key, policy)
             return
 
@@ -72,7 +67,7 @@ class TemplateReconciler:
         if not label.items() <= labels(template).items():
             template = await cluster.templates.set_metadata(template, {"labels": label})
         policy = policy or await cluster.network_policies.read(policy_key)
-        foreign = policy and not (owns(template, policy) or _is_kept(policy, home))
+        foreign = policy and not (owns(template, policy) or network_policy.is_ours(policy, home))
         if not is_managed(template):
             if policy and not foreign:
                 await cluster.templates.require_unchanged(template)
@@ -83,7 +78,7 @@ class TemplateReconciler:
                 f'NetworkPolicy "{policy_key[1]}" is not this template\'s, so it is left alone'
             )
             cluster.events.record(template, "NetworkPolicyNotOwned", message, warning=True)
-            raise Retry(None)  # without our label it is not watched, so we would not see it go
+            raise Retry(None)  # we watch only policies with our label, so would miss its deletion
         try:
             await self._ensure(key, template, home, policy)
         except ApiError as error:
@@ -94,19 +89,17 @@ class TemplateReconciler:
 
     async def _ensure(self, key: Key, template: Obj, home: Obj, policy: Obj | None) -> None:
         cluster = self._cluster
-        twins = [
-            t
-            for t in cluster.templates_by_namespace[key[0]]
-            if hashed_name(t) == hashed_name(template)
-        ]
+        twins = self._by_hash[hashed_name(template)]
         narrowed = dig(policy, "spec", "podSelector", "matchLabels", keys.TEMPLATE_ID)
-        ports = self._probe_ports(key, template, home)
+        policies = cluster.sandbox_policies.all()
+        ports = network_policy.probe_ports(template, self._ports.get(key, ()), home, policies)
         spec = network_policy.spec(
             template,
             ports,
             own_namespace=cluster.settings.namespace,
             router_namespace=cluster.settings.router_namespace,
             collides=len(twins) > 1 or bool(narrowed),
+            blocked=cluster.settings.blocked_cidrs,
         )
         metadata = dig(policy, "metadata", default={}) | {
             "name": f"{key[1]}-network-policy",
@@ -120,16 +113,6 @@ class TemplateReconciler:
         elif not owns(template, await cluster.network_policies.create(wanted)):
             raise Conflict(409, "somebody else has just made a NetworkPolicy of that name")
 
-    def _probe_ports(self, key: Key, template: Obj, home: Obj) -> set[int | str]:
-        ports = {_own_port(template), *self._ports.get(key, ())}
-        if _PROBED_BY_POLICY in ports:
-            claimed = dig(template, "spec", "claimedPodMetadata", "labels", default={})
-            of_pod = pod_labels(template) | claimed
-            matching = matching_policies(self._cluster.sandbox_policies.all(), labels(home), of_pod)
-            if probe := chosen_probe({}, matching)[0]:
-                ports.add(rules.probe_port(probe))
-        return {port for port in ports if port}
-
     async def _retire(self, key: Key, policy: Obj) -> None:
         """Pods outlive their Sandboxes by their grace period, and stay isolated until they end."""
         cluster = self._cluster
@@ -141,20 +124,9 @@ class TemplateReconciler:
         await cluster.network_policies.delete(policy)
 
 
-def _own_port(obj: Obj) -> int | str | None:
-    probe = obj["spec"].get("activityProbe")
-    return rules.probe_port(probe) if probe else _PROBED_BY_POLICY
-
-
 def _use(sandbox: Obj | None) -> tuple[Key, int | str | None] | None:
-    template_name = annotations(sandbox).get(keys.TEMPLATE_REF)
-    if sandbox is None or not template_name:
+    """The template that the Sandbox was made from, and the port on which it is probed."""
+    template_name = annotations(sandbox).get(keys.TEMPLATE_REF, "")
+    if sandbox is None or not is_name(template_name):
         return None
-    return (namespace(sandbox), template_name), _own_port(sandbox)
-
-
-def _is_kept(policy: Obj, home: Obj) -> bool:
-    """Whether we made it, perhaps for an earlier template of the same name."""
-    held = any(ref["uid"] == uid(home) for ref in policy["metadata"].get("ownerReferences", ()))
-    ours = owner(policy) is None or owner(policy, "SandboxTemplate") is not None
-    return held and ours and keys.TEMPLATE_REF_HASH in labels(policy)
+    return (namespace(sandbox), template_name), network_policy.probed_port(sandbox)

@@ -1,22 +1,25 @@
-"""What a Sandbox looks like once a claim has it. Warm and cold share it, so they come out equal."""
+"""Which Sandbox is a claim's, and what binding makes of it, for a warm and a cold start alike."""
 
 import json
 from collections.abc import Iterable
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.claims import inputs
+from sandkeeper.policies.claims import inputs, records
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
     compact,
     dig,
+    is_deleting,
     labels,
     name,
+    owner,
     owner_reference,
     uid,
 )
 from sandkeeper.policies.pools.template import new_sandbox
+from sandkeeper.policies.states import was_ready
 from sandkeeper.policies.times import created, format_time
 
 _PARTS = ("labels", "annotations")
@@ -55,7 +58,7 @@ def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
     }
     base["labels"] |= marks
     pod_metadata, added = _with_claim_metadata(base, claim)
-    lifetime = _handed_over(given.get("ttl", {}))
+    lifetime = _ttl_from_claim_on(given.get("ttl", {}))
     seconds = dig(lifetime, "seconds")
     stamps = {
         keys.CLAIMED_AT: format_time(now),
@@ -81,7 +84,8 @@ def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
     return sandbox | {"metadata": metadata, "spec": spec}
 
 
-def _handed_over(lifetime: Obj) -> Obj | None:
+def _ttl_from_claim_on(lifetime: Obj) -> Obj | None:
+    """The template's `ttl` as a claimed Sandbox gets it: the wait in the pool does not count."""
     policy = lifetime.get("startPolicy")
     if "seconds" not in lifetime:
         # A bare `never` is a ttl too: it keeps a policy's default away.
@@ -106,7 +110,8 @@ def in_step(sandbox: Obj, claim: Obj) -> Obj:
     """Return a bound Sandbox with later edits to the claim's `additionalPodMetadata`."""
     stamps = annotations(sandbox)
     extra = claim["spec"].get("additionalPodMetadata", {})
-    added = json.loads(stamps[keys.CLAIM_METADATA]) if keys.CLAIM_METADATA in stamps else extra
+    recorded = records.added_keys(sandbox)
+    added = extra if recorded is None else recorded
     pod = sandbox["spec"]["podTemplate"]
     base = {
         part: _without(dig(pod, "metadata", part, default={}), added.get(part, ()))
@@ -120,17 +125,38 @@ def in_step(sandbox: Obj, claim: Obj) -> Obj:
         | stamps
         | wanted,
         "labels": {keys.LAUNCH_TYPE: "cold" if name(sandbox) == name(claim) else "warm"}
-        | labels(sandbox),
+        | labels(sandbox)
+        # After a restore from a backup, the label still has the UID of the claim's earlier self.
+        | ({keys.CLAIM_UID: uid(claim)} if keys.CLAIM_UID in labels(sandbox) else {}),
     }
     spec = sandbox["spec"] | ({"podTemplate": pod | {"metadata": pod_metadata}} if wanted else {})
     return sandbox | {"metadata": metadata, "spec": spec}
 
 
-def carries_metadata(pod: Obj | None, claim: Obj) -> bool:
-    extra = claim["spec"].get("additionalPodMetadata", {})
-    return all(
-        dig(pod, "metadata", part, key) == value
-        for part in _PARTS
-        for key, value in extra.get(part, {}).items()
-        if not keys.is_reserved(key)
+def was_bound(claim: Obj, recorded: Obj | None) -> bool:
+    """Whether a claim that owns no Sandbox has had one, and so must not get another.
+
+    `recorded` is the Sandbox that the claim names. A restore from a backup leaves that Sandbox
+    with no owner and the claim with no status, so only their annotations show the old binding.
+    """
+    if was_ready(claim) or dig(claim, "status", "sandbox", "name"):
+        return True
+    if recorded is None or owner(recorded) or is_deleting(recorded):
+        return False
+    served = not annotations(claim).keys().isdisjoint((keys.SANDBOX_NAME, keys.FIRST_OBSERVED_AT))
+    return served and (
+        keys.CLAIMED_AT in annotations(recorded) or keys.CLAIM_UID in labels(recorded)
     )
+
+
+def committed_sandbox(claim: Obj, owned: Iterable[Obj]) -> tuple[Obj | None, list[Obj]]:
+    """Of the Sandboxes that the claim owns, the one that it serves, and the spares to delete.
+
+    A leader that stalled in the middle of an adoption can leave a spare. No client has been told of
+    it, because the claim's status names the other.
+    """
+    by_age = sorted(owned, key=lambda sandbox: (created(sandbox), name(sandbox)))
+    committed = dig(claim, "status", "sandbox", "name")
+    served = next((each for each in by_age if not committed or name(each) == committed), None)
+    others = (each for each in by_age if committed and served and each is not served)
+    return served, [s for s in others if keys.CLAIMED_AT in annotations(s) and not is_deleting(s)]

@@ -4,8 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, labels, name, owner
+from sandkeeper.policies.pools import status as pool_status
+from sandkeeper.policies.pools.references import name_faults, reference_faults
 from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
+from sandkeeper.policies.size import size_faults
 
 DEFAULT_LABEL_DOMAINS = ("sandbox.users.io",)
 _RESERVED_DOMAINS = ("kubernetes.io", "k8s.io", "agents.x-k8s.io")
@@ -48,6 +51,40 @@ def metadata_faults(claim: Obj, domains: Sequence[str]) -> Iterator[tuple[str, s
             yield "annotation", key, "its domain is reserved; use a domain of your own"
 
 
+def named_sandbox(claim: Obj) -> str:
+    """The member that the claim asks for, or was given. Empty if it names none."""
+    return annotations(claim).get(keys.SANDBOX_NAME) or labels(claim).get(keys.SANDBOX_NAME, "")
+
+
+def check_unbound(claim: Obj, domains: Sequence[str]) -> None:
+    """Check a claim before it gets a Sandbox. Most claims never pass through the webhook.
+
+    A bound claim is not held to these limits, since somebody may be working in its Sandbox.
+    """
+    faults = [*size_faults(claim), *reference_faults(claim, "warmPoolRef")]
+    if named := annotations(claim).get(keys.SANDBOX_NAME):
+        faults += name_faults(named, f'metadata.annotations["{keys.SANDBOX_NAME}"]')
+    if faults:
+        raise Refusal("InvalidConfiguration", str(faults[0]))
+    check_metadata(claim, domains)
+
+
+def check_name_is_free(claim: Obj, namesake: Obj | None) -> None:
+    """Refuse if a Sandbox of the claim's name is another's, and is there to stay."""
+    if namesake is None or is_deleting(namesake):
+        return
+    if dig(owner(namesake, "SandboxClaim"), "name") != name(claim):
+        problem = f'Sandbox "{name(claim)}" exists and is not owned by this claim'
+        raise Refusal("InvalidConfiguration", f"metadata.name: {problem}; choose another name")
+
+
+def missing_template(pool: Obj) -> Refusal:
+    problem = pool_status.missing_template(pool)
+    invalid = problem.reason == "InvalidConfiguration"
+    prefix = f'SandboxWarmPool "{name(pool)}": ' if invalid else ""
+    return Refusal(problem.reason, prefix + problem.message)
+
+
 def check_metadata(claim: Obj, domains: Sequence[str]) -> None:
     for part, key, detail in metadata_faults(claim, domains):
         message = f"failed to validate {part} {json.dumps(key)}: {detail}"
@@ -71,8 +108,11 @@ def with_claim_metadata(base: Obj, claim: Obj) -> Obj:
     return merged
 
 
-def forces_cold_start(claim: Obj) -> bool:
-    return bool(claim["spec"].get("env") or claim["spec"].get("volumeClaimTemplates"))
+def forces_cold_start(claim: Obj) -> str | None:
+    """What the claim asks for that no running pod can be given: "Env", "Volumes" or nothing."""
+    if claim["spec"].get("env"):
+        return "Env"
+    return "Volumes" if claim["spec"].get("volumeClaimTemplates") else None
 
 
 def with_env(pod_spec: Obj, claim: Obj, template: Obj) -> Obj:
@@ -123,9 +163,9 @@ def _check_adds_only(container: Obj, variable: str, taken: set[str], index: int)
 def _merged_env(given: list[Obj], added: dict[str, Obj]) -> list[Obj]:
     """A replaced variable keeps its position, because a later `$(NAME)` may refer to it."""
     names = [str(entry.get("name")) for entry in given]
-    replaced = [added.get(name, entry) for name, entry in zip(names, given, strict=True)]
+    replaced = [added.get(key, entry) for key, entry in zip(names, given, strict=True)]
     known = set(names)
-    return replaced + [entry for name, entry in added.items() if name not in known]
+    return replaced + [entry for key, entry in added.items() if key not in known]
 
 
 def _env_refusal(detail: str) -> Refusal:

@@ -1,31 +1,13 @@
-"""Which members a pool adds and removes, and why it is short."""
+"""Which members a pool adds and removes."""
 
 import math
 from dataclasses import dataclass, field
 
-from sandkeeper.policies import keys, pods
-from sandkeeper.policies.conditions import PERMANENT, Condition
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    condition,
-    dig,
-    is_deleting,
-    is_true,
-    labels,
-    name,
-)
-from sandkeeper.policies.states import is_suspended
-from sandkeeper.policies.times import created, read_time
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, labels, name
+from sandkeeper.policies.pools.member import Backoff, Member, replacement_time, worth
 
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    sandbox: Obj
-    pod: Obj | None
-    ready: bool
-    outdated: bool = False
-    lifetime: int | None = None  # a policy's maxSeconds
+_NO_BACKOFF = Backoff()
 
 
 @dataclass
@@ -33,22 +15,42 @@ class Plan:
     create: int = 0
     delete: list[Obj] = field(default_factory=list)
     wake_at: float | None = None
+    backoff: Backoff = _NO_BACKOFF  # for the next plan
 
 
 def strategy(pool: Obj) -> str:
     return dig(pool, "spec", "updateStrategy", "type", default="OnReplenish")
 
 
-def plan(pool: Obj, size: int, members: list[Member], stuck_after: float, now: float) -> Plan:
-    result, kept = Plan(), []
-    rolling = strategy(pool) == "RollingUpdate"
+def grace_period(pool: Obj, template: Obj | None, default: float) -> float:
+    """How long a member on a node may stay unready. With no template, none could be replaced."""
+    return pool["spec"].get("readinessGracePeriodSeconds", default) if template else math.inf
+
+
+def plan(
+    pool: Obj,
+    size: int,
+    members: list[Member],
+    grace: float,
+    now: float,
+    *,
+    backoff: Backoff = _NO_BACKOFF,
+    yielding: bool = False,
+) -> Plan:
+    """`yielding`: somebody waits for room in a quota, which the pool must therefore not take."""
+    result, kept = Plan(backoff=backoff), []
+    rolling, recreating = (strategy(pool) == kind for kind in ("RollingUpdate", "Recreate"))
     for member in members:
         if is_deleting(member.sandbox):
             continue
-        ends = _replacement_time(member, stuck_after)
-        useless = strategy(pool) == "Recreate" or (rolling and not member.ready)
-        if ends <= now or (member.outdated and useless):
+        ends = replacement_time(member, grace, backoff)
+        useless = member.outdated and (recreating or (rolling and not member.ready))
+        # A member that still lacks a child keeps asking for it, and could win the room.
+        competing = yielding and (member.pod is None or member.refused)
+        if ends <= now or useless or competing:
             result.delete.append(member.sandbox)
+            if member.finished and backoff.applies_to(member):
+                result.backoff = backoff.after_round(now)
             continue
         kept.append(member)
         if ends < (result.wake_at or math.inf):
@@ -57,23 +59,18 @@ def plan(pool: Obj, size: int, members: list[Member], stuck_after: float, now: f
     old = [member for member in kept if rolling and member.outdated]
     current = [member for member in kept if not (rolling and member.outdated)]
     if len(current) > size:
-        current.sort(key=_worth)
+        current.sort(key=worth)
         surplus = len(current) - size
         result.delete += [member.sandbox for member in current[:surplus]]
         current = current[surplus:]
     # An outdated member goes only once another is Ready in its place.
     spare = len(old) + sum(member.ready for member in current) - size
-    result.delete += [member.sandbox for member in sorted(old, key=_worth)[: max(spare, 0)]]
+    if old and spare > 0:
+        result.delete += [member.sandbox for member in sorted(old, key=worth)[:spare]]
     # Members that are still terminating count, or a stuck one would let the pool grow for ever.
     room = size + (_surge(pool, size) if old else 0) - len(members)
-    result.create = max(0, min(size - len(current), room))
+    result.create = 0 if yielding else max(0, min(size - len(current), room))
     return result
-
-
-def _worth(member: Member) -> tuple[bool, bool, float, str]:
-    """The least useful first: unready, then without a node, then the newest."""
-    placed = bool(dig(member.pod, "spec", "nodeName"))
-    return member.ready, placed, -created(member.sandbox), name(member.sandbox)
 
 
 def _surge(pool: Obj, size: int) -> int:
@@ -82,49 +79,9 @@ def _surge(pool: Obj, size: int) -> int:
     return max(1, -(-count * size // 100) if surge.endswith("%") else count)
 
 
-def _replacement_time(member: Member, stuck_after: float) -> float:
-    too_old = created(member.sandbox) + member.lifetime if member.lifetime else math.inf
-    if member.ready:
-        return too_old
-    # A member that waits for quota or a node is not stuck: a new one would wait as well.
-    if not dig(member.pod, "spec", "nodeName") and not is_suspended(member.sandbox):
-        return too_old
-    ready = condition(member.sandbox, "Ready")
-    if ready is None or ready["status"] == "True" or ready["reason"] == "ReconcilerError":
-        return too_old
-    changes = (ready, condition(member.pod, "PodScheduled"))
-    since = max(read_time(dig(change, "lastTransitionTime")) or 0 for change in changes)
-    return min(too_old, max(since, created(member.pod or member.sandbox)) + stuck_after)
-
-
-def is_stray(sandbox: Obj, pool: Obj) -> bool:
+def is_orphaned_member(sandbox: Obj, pool: Obj) -> bool:
     """Whether an ownerless Sandbox with the pool's hash label was one of its members."""
     claimed = keys.CLAIMED_AT in annotations(sandbox) or keys.CLAIM_UID in labels(sandbox)
     prefix = f"{name(pool)}-"
-    return not claimed and sandbox["metadata"].get("generateName", prefix) == prefix
-
-
-def degraded(reason: str, message: str) -> Condition:
-    return Condition("Degraded", "True", reason, message)
-
-
-def error_reason(message: str) -> str:
-    if "exceeded quota" in message or "failed quota" in message:
-        return "QuotaExceeded"
-    return "InvalidConfiguration" if PERMANENT in message else "ReconcilerError"
-
-
-def shortage(members: list[Member]) -> Condition | None:
-    """Why the oldest member that is held up is not Ready."""
-    waiting = (m for m in members if not m.ready and not is_deleting(m.sandbox))
-    for member in sorted(waiting, key=lambda m: (created(m.sandbox), name(m.sandbox))):
-        ready, scheduled = condition(member.sandbox, "Ready"), condition(member.pod, "PodScheduled")
-        if ready and ready["reason"] == "ReconcilerError":
-            return degraded(error_reason(ready["message"]), ready["message"])
-        if scheduled and not is_true(member.pod, "PodScheduled"):
-            gated = scheduled.get("reason") == "SchedulingGated"
-            reason = "SchedulingGated" if gated else "Unschedulable"
-            return degraded(reason, scheduled.get("message", "the pod has no node"))
-        if failure := pods.pull_failure(member.pod):
-            return degraded("ImagePullFailed", failure)
-    return None
+    named = sandbox["metadata"].get("generateName", prefix) == prefix
+    return named and not claimed and not is_deleting(sandbox)

@@ -1,8 +1,7 @@
 """From a template to a pool's member, and whether a member still matches its template."""
 
 import json
-import re
-from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from sandkeeper.policies import keys
@@ -16,9 +15,14 @@ from sandkeeper.policies.objects import (
     namespace,
     owner_reference,
 )
+from sandkeeper.policies.pools.quantities import amount
 
 _NAMESERVERS = ["8.8.8.8", "1.1.1.1"]
-_QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)(m|[kMGTPE]|[KMGTPE]i)?")
+# The scheduler favours the node with the fewest members at any skew. Karpenter, though, takes the
+# skew of even a soft spread as the most members that a node may have, and starts nodes for the
+# rest. So the skew is the number of pods that a kubelet runs by default.
+_SKEW = 110
+_COPIED = ("volumeClaimTemplates", "service", "failedPodPolicy", "activityProbe", "activityRules")
 
 
 def secure_pod_spec(template: Obj) -> Obj:
@@ -42,7 +46,6 @@ def is_managed(template: Obj) -> bool:
 def new_sandbox(template: Obj, sandbox_name: str, launch_type: str) -> Obj:
     """What a warm and a cold Sandbox share."""
     spec = template["spec"]
-    copied = ("volumeClaimTemplates", "service", "activityProbe", "activityRules")
     return {
         "apiVersion": "agents.x-k8s.io/v1beta1",
         "kind": "Sandbox",
@@ -55,25 +58,65 @@ def new_sandbox(template: Obj, sandbox_name: str, launch_type: str) -> Obj:
             },
             "annotations": {keys.TEMPLATE_REF: name(template), keys.POD_NAME: sandbox_name},
         },
-        "spec": {key: spec[key] for key in copied if key in spec}
+        "spec": {key: spec[key] for key in _COPIED if key in spec}
         | {"podTemplate": {"spec": secure_pod_spec(template)}},
     }
 
 
-def new_member(pool: Obj, template: Obj, suffix: str, *, evictable: bool) -> Obj:
-    prefix = f"{name(pool)}-"
-    # Named here, not by the API server, so that sending it twice makes one.
+class TemplateRevision:
+    """One version of a template, which tells its outdated members from its current ones."""
+
+    def __init__(self, template: Obj) -> None:
+        self.template = template
+        self._outdated_by_hash: dict[str, bool] = {}
+
+    @cached_property
+    def _content(self) -> Any:
+        return _content(self.template)
+
+    @cached_property
+    def marks(self) -> dict[str, str]:
+        """The labels that say which template, and which version of it, a member was made from."""
+        return {
+            keys.TEMPLATE_REF_HASH: keys.name_hash(name(self.template)),
+            keys.TEMPLATE_HASH: _hash(self._content),
+            keys.POD_TEMPLATE_HASH: _hash(self.template["spec"]["podTemplate"]),
+        }
+
+    def is_outdated(self, sandbox: Obj) -> bool:
+        wanted, marked = name(self.template), labels(sandbox)
+        if annotations(sandbox).get(keys.TEMPLATE_REF, wanted) != wanted:
+            return True
+        if marked.get(keys.TEMPLATE_REF_HASH) != self.marks[keys.TEMPLATE_REF_HASH]:
+            return True
+        made_from = marked.get(keys.TEMPLATE_HASH, "")
+        if made_from == self.marks[keys.TEMPLATE_HASH]:
+            return False
+        # Another version, or another controller, may hash the same content differently.
+        if not made_from or made_from not in self._outdated_by_hash:
+            self._outdated_by_hash[made_from] = not self.matches(sandbox)
+        return self._outdated_by_hash[made_from]
+
+    def matches(self, sandbox: Obj) -> bool:
+        pod, pool_hash = (
+            dict(sandbox["spec"]["podTemplate"]["spec"]),
+            labels(sandbox).get(keys.POOL),
+        )
+        # Members of earlier releases have a skew of 1. The spread never makes a member outdated.
+        if pod.get("topologySpreadConstraints") in (_spread(pool_hash), _spread(pool_hash, 1)):
+            del pod["topologySpreadConstraints"]
+        return _content(sandbox, pod) == self._content
+
+
+def new_member(pool: Obj, revision: TemplateRevision, suffix: str, *, evictable: bool) -> Obj:
+    prefix, template = f"{name(pool)}-", revision.template
+    # We choose the name ourselves, so that a create which is sent twice makes only one member.
     sandbox = new_sandbox(template, prefix[: 63 - len(suffix)] + suffix, "warm")
     metadata, spec, given = sandbox["metadata"], sandbox["spec"], template["spec"]
-    marks = {
-        keys.POOL: keys.name_hash(name(pool)),
-        keys.TEMPLATE_REF_HASH: keys.name_hash(name(template)),
-        keys.TEMPLATE_HASH: _hash(_content(template)),
-        keys.POD_TEMPLATE_HASH: _hash(given["podTemplate"]),
-    }
+    marks = {keys.POOL: keys.name_hash(name(pool))} | revision.marks
     metadata |= {"generateName": prefix, "ownerReferences": [owner_reference(pool)]}
     metadata["labels"] |= marks | {keys.CREATED_BY: "controller"}
-    # Kept for a claim that comes when the template is gone.
+    # A claim needs these two fields, and the template may be gone by the time that one comes.
     if on_claim := {key: given[key] for key in ("ttl", "claimedPodMetadata") if key in given}:
         metadata["annotations"][keys.ON_CLAIM] = json.dumps(on_claim, sort_keys=True)
     if seconds := dig(given, "ttl", "seconds"):
@@ -88,15 +131,16 @@ def new_member(pool: Obj, template: Obj, suffix: str, *, evictable: bool) -> Obj
         }
     )
     placed = any(dig(pod["spec"], "affinity", key) for key in ("podAffinity", "podAntiAffinity"))
-    if not placed and not pod["spec"].get("topologySpreadConstraints"):
+    placed = placed or bool(pod["spec"].get("topologySpreadConstraints"))
+    if given.get("spreadMembers", True) and not placed:
         pod["spec"]["topologySpreadConstraints"] = _spread(marks[keys.POOL])
     return sandbox
 
 
-def _spread(pool_hash: str) -> list[Obj]:
+def _spread(pool_hash: str | None, skew: int = _SKEW) -> list[Obj]:
     return [
         {
-            "maxSkew": 1,
+            "maxSkew": skew,
             "topologyKey": "kubernetes.io/hostname",
             "whenUnsatisfiable": "ScheduleAnyway",
             "labelSelector": {"matchLabels": {keys.POOL: pool_hash}},
@@ -104,51 +148,15 @@ def _spread(pool_hash: str) -> list[Obj]:
     ]
 
 
-def template_from_member(sandbox: Obj) -> Obj:
-    """Rebuild from a member as much of its template as a claim needs."""
-    pod = sandbox["spec"]["podTemplate"]
-    kept = dict(pair for pair in annotations(pod).items() if pair != (keys.SAFE_TO_EVICT, "true"))
-    own = {key: value for key, value in labels(pod).items() if not key.startswith(keys.AGENTS)}
-    spec = sandbox["spec"] | {"podTemplate": {"metadata": {"labels": own, "annotations": kept}}}
-    return {"spec": spec | json.loads(annotations(sandbox).get(keys.ON_CLAIM, "{}"))}
-
-
-class TemplateRevision:
-    """One version of a template, which tells its outdated members from its current ones."""
-
-    def __init__(self, template: Obj) -> None:
-        self.template = template
-        self._content = _content(template)
-        self._hash = _hash(self._content)
-        self._verdicts: dict[str, bool] = {}
-
-    def is_outdated(self, sandbox: Obj) -> bool:
-        wanted = name(self.template)
-        if annotations(sandbox).get(keys.TEMPLATE_REF, wanted) != wanted:
-            return True
-        if labels(sandbox).get(keys.TEMPLATE_REF_HASH) != keys.name_hash(wanted):
-            return True
-        made_from = labels(sandbox).get(keys.TEMPLATE_HASH, "")
-        if made_from == self._hash:
-            return False
-        # Another version, or another controller, may hash the same content differently.
-        if not made_from or made_from not in self._verdicts:
-            self._verdicts[made_from] = not self.matches(sandbox)
-        return self._verdicts[made_from]
-
-    def matches(self, sandbox: Obj) -> bool:
-        pod = dict(sandbox["spec"]["podTemplate"]["spec"])
-        if pod.get("topologySpreadConstraints") == _spread(labels(sandbox).get(keys.POOL, "")):
-            del pod["topologySpreadConstraints"]
-        return _content(sandbox, pod) == self._content
-
-
 def _content(obj: Obj, pod: Obj | None = None) -> Any:
+    """The parts of a template or a member that decide whether a member is outdated."""
     volumes = obj["spec"].get("volumeClaimTemplates", [])
     return _normal(
         {
             "pod": secure_pod_spec(obj) if pod is None else pod,
             "service": obj["spec"].get("service"),
+            # `Retain` is left out, so that it equals a spec from before the field existed.
+            "recreates": obj["spec"].get("failedPodPolicy") == "Recreate" or None,
             "volumes": [[dig(volume, "metadata", "name"), volume["spec"]] for volume in volumes],
         }
     )
@@ -166,15 +174,10 @@ def _normal(value: Any, key: str = "") -> Any:
 
 
 def _amount(quantity: object) -> str:
-    if not (match := _QUANTITY.fullmatch(str(quantity))):
-        return str(quantity)
-    number, unit = Decimal(match[1]), match[2] or ""
-    if unit == "m":
-        number /= 1000
-    elif unit:
-        number *= (1024 if unit.endswith("i") else 1000) ** ("KMGTPE".index(unit[0].upper()) + 1)
-    return str(number.normalize())
+    number = amount(quantity)
+    return str(quantity if number is None else number)
 
 
 def _hash(value: Any) -> str:
-    return keys.name_hash(json.dumps(value, sort_keys=True))
+    # Past the cache of `name_hash`, which would keep thousands of whole templates in memory.
+    return keys.name_hash.__wrapped__(json.dumps(value, sort_keys=True))

@@ -110,6 +110,17 @@ def test_a_claim_waits_two_seconds_without_writing_then_starts_cold(api, audit, 
     assert name(api.claim("later")) == skipped
 
 
+def test_a_flag_lengthens_the_wait_for_a_members_ip(api, controller):
+    controller.restart("--sandbox-claim-warm-candidate-grace-period=1h")
+    [member] = unplaced_pool(api, 1)
+
+    made = api.create(claim())
+    wait_for(lambda: time.time() > created(made) + 3, "the default wait to pass")
+    bind(api, member, "node-1")
+
+    assert name(api.sandbox_of("claim")) == member
+
+
 def test_a_waiting_claim_takes_the_member_that_gets_its_ip(api):
     unplaced_pool(api, 1)
 
@@ -134,7 +145,7 @@ def test_an_empty_pool_starts_cold_without_waiting(api, controller):
     assert controller.logged("warm_candidates_network_pending") == []
 
 
-@pytest.mark.parametrize("trouble", ["cordoned", "not-ready"])
+@pytest.mark.parametrize("trouble", ["cordoned", "not-ready", "about-to-be-drained"])
 def test_a_member_on_a_healthy_node_is_preferred(api, add_node, trouble):
     add_node("ailing", tainted=False)
     api.patch("Node", "ailing", {"spec": {"unschedulable": True}})  # keeps other pods off it
@@ -144,6 +155,9 @@ def test_a_member_on_a_healthy_node_is_preferred(api, add_node, trouble):
     if trouble == "not-ready":
         api.set_status("Node", "ailing", {"conditions": [{"type": "Ready", "status": "False"}]})
         api.patch("Node", "ailing", {"spec": {"unschedulable": None}})
+    if trouble == "about-to-be-drained":
+        taints = [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]
+        api.patch("Node", "ailing", {"spec": {"unschedulable": None, "taints": taints}})
     bind(api, healthy, "node-1")
     api.wait_ready("Sandbox", healthy)
 

@@ -21,6 +21,7 @@ from tests.support.builders import claim, pod_template, pool, sandbox, steer, te
 
 TRACE = {"opentelemetry.io/trace-context": "00-abc-def-01"}
 BY_SDK = {A + "created-by": "python-client"}
+FIRST_READY = A + "claim-first-ready-at"
 MISSING = ("False", "SandboxMissing", "Sandbox does not exist")
 
 
@@ -82,8 +83,9 @@ def test_warm_and_cold_come_out_equal(api):
         pod = api.get("Pod", name(bound))
         for own in ("nodeName", "topologySpreadConstraints"):
             pod["spec"].pop(own, None)
-        for own in (A + "sandbox-name-hash", "sandkeeper.io/sandbox-uid"):
+        for own in (A + "sandbox-name-hash", "sandkeeper.io/sandbox-uid", A + "claim-uid"):
             del labels(pod)[own]
+        del annotations(pod)[A + "claim-name"]
         return pod["spec"], labels(pod), annotations(pod), "service" in bound["status"]
 
     assert list(map(launch_type, pair)) == ["warm", "cold"]
@@ -134,6 +136,39 @@ def test_a_restored_claim_that_was_ready_gets_no_empty_sandbox(api):
 
     assert said(api.wait_reason("SandboxClaim", "claim", "SandboxMissing")) == MISSING
     assert owned_by(api, made) == []
+
+
+@pytest.mark.parametrize("replicas", [1, 0], ids=["warm", "cold"])
+def test_a_restored_claim_says_that_its_sandbox_has_no_owner_and_is_joined_only_by_hand(
+    api, settle, replicas
+):
+    def restored(obj):
+        kept = {key: obj["metadata"].get(key) for key in ("name", "labels", "annotations")}
+        return {key: obj[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": kept}
+
+    api.warm_pool(replicas)
+    old = api.claim()
+    stored = api.wait("SandboxClaim", "claim", lambda c: FIRST_READY in annotations(c))
+    api.delete("SandboxClaim", "claim")
+    api.wait_gone("Pod", name(old))
+
+    # The claim comes first, as it does when kinds are restored in alphabetical order.
+    api.create(restored(stored))
+    assert said(api.wait_reason("SandboxClaim", "claim", "SandboxMissing")) == MISSING
+    api.create(restored(old))
+    wait_message(api, "SandboxClaim", "claim", "has no owner")
+
+    # A backup can also be from before the claim was marked as having been Ready.
+    api.delete("SandboxClaim", "claim")
+    del annotations(stored)[FIRST_READY]
+    made = api.create(restored(stored))
+    wait_message(api, "SandboxClaim", "claim", "has no owner")
+    settle()
+    assert owned_by(api, made) == []
+
+    api.patch("Sandbox", name(old), {"metadata": {"ownerReferences": [reference(made)]}})
+    api.wait_ready("SandboxClaim", "claim")
+    assert labels(api.sandbox_of("claim"))[A + "claim-uid"] == uid(made)
 
 
 def test_a_claim_waits_for_its_pool_and_template_and_outlives_both(api, settle):

@@ -3,9 +3,12 @@
 import pytest
 
 from sandkeeper.dev.operator import NAMESPACE
+from sandkeeper.policies.conditions import readiness
 from sandkeeper.policies.objects import annotations, is_true, labels, name
-from tests.core.steps import SAFE_TO_EVICT, edit, launch_type, members, owned_by, said
-from tests.support.builders import claim, pod_template, volume
+from sandkeeper.policies.size import MAX_VALUES
+from tests.core.steps import SAFE_TO_EVICT, A, edit, launch_type, members, owned_by, said
+from tests.support.builders import claim, pod_template, pool, volume
+from tests.support.roles import tenant
 
 TEAM = "sandbox.users.io/team"
 
@@ -102,6 +105,42 @@ def test_a_refused_claim_says_why_and_takes_no_member(api):
         assert owned_by(api, made) == []
 
     assert [name(api.claim())] == pooled
+
+
+def test_the_size_limit_refuses_a_new_claim_and_spares_a_bound_one(api):
+    api.warm_pool(replicas=0, envVarsInjectionPolicy="Allowed")
+    user = tenant(api)
+    wide = {"annotations": {f"{n:x}": "" for n in range(MAX_VALUES + 1)}}
+    env = [{"name": f"V{n}", "value": ""} for n in range(20_000)]
+
+    for each, fields in {"notes": {"additionalPodMetadata": wide}, "env": {"env": env}}.items():
+        made = user.create(claim(each, **fields))
+        message = said(user.wait_reason("SandboxClaim", each, "InvalidConfiguration"))[2]
+        assert message.endswith("labels and annotations included; move bulk data to a ConfigMap")
+        assert owned_by(api, made) == []
+
+    user.create(claim())
+    user.wait_ready("SandboxClaim", "claim")
+    edit(user, "SandboxClaim", "claim", additionalPodMetadata=wide)
+    api.wait("Pod", "claim", lambda pod: wide["annotations"].keys() <= annotations(pod).keys())
+    assert is_true(user.wait("SandboxClaim", "claim", readiness), "Ready")
+
+
+def test_a_reference_that_is_no_name_is_refused_without_a_request(api, proxy):
+    user, texts = tenant(api), ["", "..", "a/b", "a?watch=1", "A", "a" * 254]
+    api.unchecked.create(pool(template="..", updateStrategy={"type": "Recreate"}))
+    cases = [(claim(f"c{n}", pool=text), "spec.warmPoolRef.name") for n, text in enumerate(texts)]
+    cases += [(claim("hinted", annotations={A + "sandbox-name": "../x"}), 'sandbox-name"]')]
+    cases += [(claim("sound"), 'SandboxWarmPool "pool": spec.sandboxTemplateRef.name')]
+
+    for made, field in cases:
+        refused = user.wait_reason("SandboxClaim", name(user.create(made)), "InvalidConfiguration")
+        assert f"{field}: " in said(refused)[2]
+        assert "is not a name; use up to 253" in said(refused)[2]
+
+    api.wait_reason("SandboxWarmPool", "pool", "InvalidConfiguration", "Degraded")
+    reads = proxy.requests(verb=("get", "list"), namespace=api.namespace)
+    assert {read.name for read in reads} <= {"pool", "sound"}
 
 
 def test_a_refusal_clears_when_the_template_allows_it(api):

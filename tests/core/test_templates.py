@@ -2,6 +2,7 @@
 
 from sandkeeper.policies.keys import name_hash
 from sandkeeper.policies.objects import labels, owns, uid
+from sandkeeper.policies.pools import network_policy
 from tests.core.steps import A, edit, reference
 from tests.support.builders import pod_template, steer, template
 
@@ -30,9 +31,12 @@ def test_the_defaults_shut_out_the_cluster(api):
         "podSelector": {"matchLabels": {"app": "sandbox-router"}},
     }
     private = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"]
+    private += ["100.64.0.0/10", "198.18.0.0/15", "192.0.0.0/24", "192.0.2.0/24"]
+    private += ["198.51.100.0/24", "203.0.113.0/24", "240.0.0.0/4"]
+    private_v6 = ["fc00::/7", "fe80::/10", "fec0::/10", "2001:db8::/32"]
     internet = [
         {"ipBlock": {"cidr": "0.0.0.0/0", "except": private}},
-        {"ipBlock": {"cidr": "::/0", "except": ["fc00::/7", "fe80::/10"]}},
+        {"ipBlock": {"cidr": "::/0", "except": private_v6}},
     ]
     assert policy["spec"] == {
         "podSelector": {"matchLabels": HASH},
@@ -40,6 +44,33 @@ def test_the_defaults_shut_out_the_cluster(api):
         "ingress": [{"from": [router]}],
         "egress": [{"to": internet}],
     }
+
+
+def test_more_ranges_can_be_closed_in_policies_that_exist(api, controller):
+    def closed(policy):
+        return {
+            p["ipBlock"]["cidr"]: p["ipBlock"]["except"] for p in policy["spec"]["egress"][0]["to"]
+        }
+
+    api.create(template())
+    before = closed(api.wait(*POLICY))
+
+    controller.restart("--blocked-cidrs=11.0.0.0/8,10.0.0.0/8,2600:1f14::/35")
+
+    assert closed(api.wait(*POLICY, lambda policy: closed(policy) != before)) == {
+        "0.0.0.0/0": [*before["0.0.0.0/0"], "11.0.0.0/8"],
+        "::/0": [*before["::/0"], "2600:1f14::/35"],
+    }
+
+
+def test_closing_every_address_leaves_no_rule_that_allows_any():
+    def egress(*blocked):
+        homes = {"own_namespace": "a", "router_namespace": "b"}
+        spec = network_policy.spec(template(), (), **homes, collides=False, blocked=blocked)
+        return [[peer["ipBlock"]["cidr"] for peer in rule["to"]] for rule in spec.get("egress", ())]
+
+    assert egress("::/0") == [["0.0.0.0/0"]]
+    assert egress("::/0", "0.0.0.0/0") == []
 
 
 def test_given_rules_replace_the_defaults_and_are_kept_in_place(api, audit, settle):

@@ -16,11 +16,12 @@ from sandkeeper.policies.claims.adoption import (
 
 NODES = {"idle": Node(True, 0), "busy": Node(True, 5), "sick": Node(False, 0)}
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+CRASHING = {"name": "main", "restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
 GOING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
 
 
-def member(name="z", *, created=9, node="idle", has_ip=True, ready=True, outdated=False):
-    return Candidate(created, name, node, has_ip, ready, outdated)
+def member(name="z", *, created=9, node="idle", has_ip=True, ready=True, **more):
+    return Candidate(created, name, node, has_ip, ready, **more)
 
 
 def sandbox(owner="SandboxWarmPool", *, metadata=None, spec=None, status=None):
@@ -51,6 +52,14 @@ def pod(metadata=None, **status):
             member(node="busy", ready=False, created=1),
             member("a", ready=False),
             id="load-counts-only-among-the-ready",
+        ),
+        pytest.param(
+            member(node="sick", ready=False),
+            member("a", ready=False, crashing=True),
+            id="crashing-comes-last",
+        ),
+        pytest.param(
+            member(node="busy"), member("a", restarted=True), id="steady-before-restarted"
         ),
         pytest.param(member("a", outdated=True), member(), id="outdated-is-as-good"),
     ],
@@ -97,6 +106,12 @@ def test_claims_never_land_on_a_node_while_a_less_busy_one_has_a_member(seed):
             member("m", has_ip=False, ready=False),
             id="status-behind",
         ),
+        pytest.param(
+            sandbox(),
+            pod(conditions=[], containerStatuses=[CRASHING]),
+            member("m", ready=False, crashing=True, restarted=True),
+            id="crashing",
+        ),
         pytest.param(sandbox(), pod(GOING), None, id="pod-terminating"),
         pytest.param(sandbox(), pod(phase="Failed"), None, id="finished"),
         pytest.param(sandbox(metadata=GOING), pod(), None, id="being-deleted"),
@@ -134,6 +149,9 @@ def test_only_claimed_running_sandboxes_occupy_a_node(changes, node):
         ({"status": READY}, True),
         ({"status": READY, "spec": {"unschedulable": True}}, False),
         ({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, False),
+        ({"status": READY, "spec": {"taints": [{"key": "karpenter.sh/disrupted"}]}}, False),
+        ({"status": READY, "spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler"}]}}, False),
+        ({"status": READY, "spec": {"taints": [{"key": "nvidia.com/gpu"}]}}, True),
         ({}, False),
     ],
 )

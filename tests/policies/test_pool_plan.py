@@ -1,10 +1,12 @@
+import math
 import random
 
 import pytest
 
 from sandkeeper.policies.objects import name
 from sandkeeper.policies.pools import autoscaling
-from sandkeeper.policies.pools.plan import Member, plan
+from sandkeeper.policies.pools.member import Backoff, Member, obstacle
+from sandkeeper.policies.pools.plan import grace_period, plan
 from sandkeeper.policies.times import format_time
 
 NOW = 1_800_000_000
@@ -22,7 +24,11 @@ def member(label, *, age=60, unready_for=None, placed_for=None, node=True, **opt
         "reason": options.pop("reason", "DependenciesNotReady"),
         "lastTransitionTime": format_time(NOW - (unready_for or 0)),
     }
-    placed = {"type": "PodScheduled", "lastTransitionTime": format_time(NOW - (placed_for or age))}
+    placed = {
+        "type": "PodScheduled",
+        "status": "True",
+        "lastTransitionTime": format_time(NOW - (placed_for or age)),
+    }
     pod = {
         "metadata": dict(metadata),
         "spec": {"nodeName": "node"} if node else {},
@@ -32,6 +38,26 @@ def member(label, *, age=60, unready_for=None, placed_for=None, node=True, **opt
         metadata["deletionTimestamp"] = format_time(NOW)
     sandbox = {"metadata": metadata, "spec": {}, "status": {"conditions": [stored]}}
     return Member(sandbox, pod, ready, **options)
+
+
+def finished(label, **options):
+    made = member(label, unready_for=0, reason="PodFailed", **options)
+    ending = {"type": "Finished", "status": "True", "message": "Pod failed"}
+    made.sandbox["status"]["conditions"].append(ending)
+    return made
+
+
+def unschedulable(label, *, message="no room", volumes=False, was_ready=False, age=60, **options):
+    made = member(label, age=age, unready_for=age, node=False, **options)
+    refused = {"status": "False", "reason": "Unschedulable", "message": message}
+    made.pod["status"]["conditions"][0] |= refused
+    made.sandbox["spec"]["volumeClaimTemplates"] = [{}] * volumes
+    if was_ready:
+        made.sandbox["status"]["firstReadyTime"] = format_time(NOW - age)
+    return made
+
+
+PINNED = "1 node(s) didn't match PersistentVolume's node affinity"
 
 
 def with_strategy(kind, surge="25%"):
@@ -77,6 +103,38 @@ CASES = {
         0,
         "",
     ),
+    "nor-is-an-invalid-spec": (
+        "OnReplenish",
+        1,
+        [member("a", age=DAY, unready_for=HOUR, reason="InvalidConfiguration")],
+        0,
+        "",
+    ),
+    "finished": ("OnReplenish", 1, [finished("a")], 0, "a"),
+    "tied-to-its-old-node": (
+        "OnReplenish",
+        1,
+        [unschedulable("a", volumes=True, was_ready=True)],
+        0,
+        "a",
+    ),
+    "drained-without-volumes": ("OnReplenish", 1, [unschedulable("a", was_ready=True)], 0, ""),
+    "new-with-volumes": ("OnReplenish", 1, [unschedulable("a", volumes=True, age=DAY)], 0, ""),
+    "tied-from-the-start": (
+        "OnReplenish",
+        1,
+        [unschedulable("a", volumes=True, message=PINNED)],
+        0,
+        "",
+    ),
+    "tied-for-too-long": (
+        "OnReplenish",
+        1,
+        [unschedulable("a", volumes=True, message=PINNED, age=GRACE)],
+        0,
+        "a",
+    ),
+    "held-up-by-an-old-template": ("OnReplenish", 1, [unschedulable("a", outdated=True)], 0, "a"),
     "older-than-a-policy-allows": (
         "OnReplenish",
         1,
@@ -99,6 +157,61 @@ def test_plan(strategy, size, members, creates, deletes):
     result = plan(with_strategy(strategy), size, members, GRACE, NOW)
 
     assert (result.create, "".join(map(name, result.delete))) == (creates, deletes)
+
+
+def test_a_yielding_pool_adds_nothing_and_drops_the_members_that_still_ask_for_room():
+    no_pod = Member(member("b").sandbox, None, ready=False)
+    members = [member("a"), no_pod, member("c", unready_for=1, reason="ReconcilerError")]
+
+    result = plan(with_strategy("OnReplenish"), 9, members, GRACE, NOW, yielding=True)
+
+    assert (result.create, list(map(name, result.delete))) == (0, ["b", "c"])
+
+
+def test_members_that_always_finish_are_replaced_ever_more_slowly():
+    pool, backoff, now, delays = with_strategy("OnReplenish"), Backoff(), NOW, []
+    for _ in range(9):
+        newest = [finished("a", age=NOW - now)]
+        due = plan(pool, 1, newest, GRACE, now, backoff=backoff).wake_at or now
+        result = plan(pool, 1, newest, GRACE, due, backoff=backoff)
+        assert len(result.delete) == 1
+        delays.append(due - now)
+        backoff, now = result.backoff, due
+
+    assert delays == [0, 5, 10, 20, 40, 80, 160, 300, 300]
+    assert backoff.after_round(now + 600).rounds == 1
+    others = [finished("older", age=0), finished("outdated", age=NOW - now, outdated=True)]
+    at_once = plan(pool, 2, others, GRACE, now, backoff=backoff)
+    assert (len(at_once.delete), at_once.backoff) == (2, backoff)
+
+
+@pytest.mark.parametrize(
+    ("spec", "template", "seconds"),
+    [
+        ({}, {"spec": {}}, GRACE),
+        ({"readinessGracePeriodSeconds": 30}, {"spec": {}}, 30),
+        ({"readinessGracePeriodSeconds": DAY}, {"spec": {}}, DAY),
+        ({"readinessGracePeriodSeconds": 30}, None, math.inf),
+    ],
+)
+def test_the_grace_period(spec, template, seconds):
+    assert grace_period({"spec": spec}, template, GRACE) == seconds
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "degraded"),
+    [
+        ("InvalidConfiguration", "no image", "InvalidConfiguration"),
+        ("ReconcilerError", "Error seen: invalid configuration: no image", "InvalidConfiguration"),
+        ("ReconcilerError", "Error seen: exceeded quota: a", "QuotaExceeded"),
+        ("ReconcilerError", "Error seen: denied", "ReconcilerError"),
+    ],
+)
+def test_a_refused_member_gives_the_pool_its_reason(reason, message, degraded):
+    refused = member("a", unready_for=1, reason=reason)
+    refused.sandbox["status"]["conditions"][0]["message"] = message
+
+    assert obstacle(refused)[2:] == (degraded, message)
 
 
 @pytest.mark.parametrize("seed", range(50))

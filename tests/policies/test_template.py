@@ -5,14 +5,14 @@ import random
 
 import pytest
 
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, pods
 from sandkeeper.policies.claims import binding
+from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.objects import annotations, labels
 from sandkeeper.policies.pools.template import (
     TemplateRevision,
     new_member,
     secure_pod_spec,
-    template_from_member,
 )
 from tests.support.builders import claim, pod_template, pool, template, volume
 
@@ -28,7 +28,7 @@ def stored(obj):
 
 
 def member_of(given):
-    return stored(new_member(stored(pool()), given, "abcde", evictable=True))
+    return stored(new_member(stored(pool()), TemplateRevision(given), "abcde", evictable=True))
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,53 @@ def test_members_are_spread_unless_the_template_places_them(pod, spread):
     assert (spec != secure_pod_spec(given)) is spread
 
 
+def test_the_spread_lets_a_node_fill_up_and_can_be_turned_off():
+    [spread] = member_of(template())["spec"]["podTemplate"]["spec"]["topologySpreadConstraints"]
+    off = template(spreadMembers=False)
+
+    assert (spread["maxSkew"], spread["whenUnsatisfiable"]) == (110, "ScheduleAnyway")
+    assert member_of(off)["spec"]["podTemplate"]["spec"] == secure_pod_spec(off)
+
+
+@pytest.mark.parametrize("made_from", ["22eeee54", "0badcafe"])
+def test_a_member_of_the_first_release_is_current(made_from):
+    """The first hash is the one that 895ce6a gave this template."""
+    member = member_of(template())
+    labels(member)[keys.TEMPLATE_HASH] = made_from
+    member["spec"]["podTemplate"]["spec"]["topologySpreadConstraints"][0]["maxSkew"] = 1
+
+    revision = TemplateRevision(template(failedPodPolicy="Retain"))
+
+    assert not revision.is_outdated(member)
+    assert revision.marks[keys.TEMPLATE_HASH] == "22eeee54"
+
+
+def test_a_huge_quantity_is_compared_as_text():
+    huge = template(podTemplate=limited(cpu="1" * 1_000_000 + "x"))
+
+    assert TemplateRevision(huge).is_outdated(member_of(template(podTemplate=limited())))
+
+
+DAMAGED = ["", "null", "[]", "{", "[" * 100_000, '{"labels": 1, "ttl": 1, "claimedPodMetadata": 1}']
+DAMAGED += ['{"labels": [[]], "ttl": {"seconds": "x", "startPolicy": []}, "podTemplate": 1}']
+DAMAGED += ['{"claimedPodMetadata": {"labels": {"a": 1}, "annotations": []}}']
+
+
+@pytest.mark.parametrize("text", DAMAGED, ids=range(len(DAMAGED)))
+def test_a_damaged_record_loses_neither_the_ttl_nor_the_claims_labels(text):
+    given = template(ttl={"seconds": 9})
+    asking = stored(claim(additionalPodMetadata={"labels": {TEAM: "a"}}))
+    member = member_of(given)
+    annotations(member)[keys.ON_CLAIM] = text
+
+    bound = binding.bound(member, asking, template_from_member(member), NOW)
+    assert bound == binding.bound(member, asking, given, NOW)
+
+    damaged = copy.deepcopy(bound)
+    annotations(damaged)[keys.CLAIM_METADATA] = text
+    assert binding.in_step(damaged, asking) == bound
+
+
 def limited(cpu="500m", memory="1Gi", **options):
     resources = {"limits": {"cpu": cpu, "memory": memory}}
     return pod_template(container={"resources": resources}, **options)
@@ -92,6 +139,8 @@ def limited(cpu="500m", memory="1Gi", **options):
         ({"podTemplate": limited(memory="1G")}, True),
         ({"podTemplate": limited(image="other")}, True),
         ({"networkPolicyManagement": "Unmanaged"}, True),
+        ({"failedPodPolicy": "Retain", "spreadMembers": False}, False),
+        ({"failedPodPolicy": "Recreate"}, True),
         ({"service": True}, True),
         ({"volumeClaimTemplates": [volume()]}, True),
         ({"name": "other"}, True),
@@ -135,6 +184,7 @@ def some_template(dice):
     return template(
         podTemplate=pod_template(labels=maybe({"app": "x"}), annotations=evict),
         service=maybe(True, False),
+        failedPodPolicy=maybe("Retain", "Recreate"),
         volumeClaimTemplates=maybe([], [volume()]),
         ttl=maybe({"seconds": 9}, {"seconds": 9, "startPolicy": "onReady"}),
         activityProbe=maybe({"heartbeat": {}}),
@@ -177,4 +227,4 @@ def test_any_run_of_metadata_edits_ends_as_a_fresh_binding_would(seed):
         sandbox = binding.in_step(sandbox, asking)
 
         assert sandbox == stored(binding.cold_sandbox(asking, given, NOW))
-        assert binding.carries_metadata(sandbox["spec"]["podTemplate"], asking)
+        assert pods.carries_metadata(sandbox["spec"]["podTemplate"], extra)

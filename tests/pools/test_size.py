@@ -61,6 +61,7 @@ def test_members_outlive_a_missing_template_and_the_pool_says_so(api, settle):
 
     api.delete("SandboxTemplate", "template")
     api.wait_reason("SandboxWarmPool", "pool", "TemplateNotFound", type="Degraded")
+    assert api.wait_event("pool", "TemplateNotFound")["type"] == "Warning"
     resize(api, 3)
     settle()
     assert len(members(api)) == 2

@@ -25,8 +25,10 @@ def test_on_replenish_hands_out_old_members_and_refills_with_new(api, settle):
     set_pod(api, image="new:2")
     settle()
 
+    assert api.get("SandboxWarmPool", "pool")["status"]["outdatedReplicas"] == 1
     assert uid(api.claim()) == uid(old)
     assert image(wait_members(api, 1)[0]) == "new:2"
+    api.wait("SandboxWarmPool", "pool", lambda found: "outdatedReplicas" not in found["status"])
 
 
 def test_recreate_replaces_members_for_a_spec_edit_but_not_for_metadata(api, settle):

@@ -1,0 +1,57 @@
+"""Reads the JSON that Sandkeeper keeps in a Sandbox's annotations.
+
+Whoever may edit a Sandbox can put anything there, so a record of the wrong shape counts as absent.
+"""
+
+import json
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, labels
+from sandkeeper.policies.times import MAX_SECONDS
+
+
+def added_keys(sandbox: Obj) -> Obj | None:
+    """The pod's labels and annotations that came from the claim, as two lists of keys."""
+    record = _record(sandbox, keys.CLAIM_METADATA)
+    sound = record is not None and all(
+        isinstance(listed, list) and all(isinstance(key, str) for key in listed)
+        for listed in record.values()
+    )
+    return record if sound else None
+
+
+def template_from_member(sandbox: Obj) -> Obj:
+    """Rebuild from a member as much of its template as a claim needs, once the template is gone."""
+    pod = sandbox["spec"]["podTemplate"]
+    kept = dict(pair for pair in annotations(pod).items() if pair != (keys.SAFE_TO_EVICT, "true"))
+    own = {key: value for key, value in labels(pod).items() if not key.startswith(keys.AGENTS)}
+    spec = sandbox["spec"] | {"podTemplate": {"metadata": {"labels": own, "annotations": kept}}}
+    return {"spec": spec | _on_claim(sandbox)}
+
+
+def _on_claim(sandbox: Obj) -> Obj:
+    if keys.ON_CLAIM not in annotations(sandbox):
+        return {}
+    record = _record(sandbox, keys.ON_CLAIM) or {}
+    parts = {part: dig(record, "claimedPodMetadata", part) for part in ("labels", "annotations")}
+    seconds, policy = (dig(record, "ttl", key) for key in ("seconds", "startPolicy"))
+    if not (type(seconds) is int and 0 < seconds <= MAX_SECONDS):
+        # The member's spec has the TTL's length too, so a damaged record does not remove the TTL.
+        seconds = dig(sandbox, "spec", "ttl", "seconds")
+    policy = policy if isinstance(policy, str) else None
+    return {
+        "ttl": compact({"seconds": seconds, "startPolicy": policy}),
+        "claimedPodMetadata": {part: given for part, given in parts.items() if _is_text_map(given)},
+    }
+
+
+def _is_text_map(value: object) -> bool:
+    return isinstance(value, dict) and all(isinstance(text, str) for text in value.values())
+
+
+def _record(sandbox: Obj, key: str) -> Obj | None:
+    try:
+        record = json.loads(annotations(sandbox)[key])
+    except (KeyError, ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None

@@ -1,0 +1,175 @@
+"""Who waits for room in a ResourceQuota, and which member gives way to them.
+
+The controller does not read quotas. The API server's refusal says all that it needs:
+
+    pods "a" is forbidden: exceeded quota: team, requested: pods=1, used: pods=3, limited: pods=3
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import NamedTuple
+
+from sandkeeper.policies import pods
+from sandkeeper.policies.conditions import Condition
+from sandkeeper.policies.objects import Obj, condition, dig, is_deleting
+from sandkeeper.policies.pools.member import Member, degraded, worth
+from sandkeeper.policies.pools.quantities import amount
+from sandkeeper.policies.states import is_member, is_suspended
+
+Amounts = Mapping[str, Decimal]  # by a quota's name for the resource, such as "requests.cpu"
+
+_REFUSAL = re.compile(
+    r"is forbidden: exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)"
+)
+_LONGEST_MESSAGE = 4096
+_SANDBOXES = "count/sandboxes.agents.x-k8s.io"
+_BY_CLASS = ".storageclass.storage.k8s.io/"
+
+
+class QuotaRefusal(NamedTuple):
+    quota: str
+    lacking: Amounts  # how much must be freed
+
+
+Waiters = dict[tuple[str, str], QuotaRefusal]  # by kind and name, the longest waiting first
+
+
+def refusal(obj: Obj | None) -> QuotaRefusal | None:
+    """The refusal that a user's Sandbox, or a claim that has none yet, is waiting on.
+
+    A request that is larger than the whole quota does not count, since no room would help it.
+    """
+    ready = condition(obj, "Ready")
+    if obj is None or ready is None or ready.get("reason") != "ReconcilerError":
+        return None
+    bound = dig(obj, "status", "sandbox", "name")  # such a claim only repeats its Sandbox's message
+    if bound or is_member(obj) or is_suspended(obj) or is_deleting(obj):
+        return None
+    if not (found := _REFUSAL.search(ready.get("message", "")[:_LONGEST_MESSAGE])):
+        return None
+    requested, used, limited = map(_amounts, found.groups()[1:])
+    if any(wanted > limited[resource] for resource, wanted in requested.items()):
+        return None
+    lacking = {key: wanted + used[key] - limited[key] for key, wanted in requested.items()}
+    return QuotaRefusal(found[1], lacking) if all(n > 0 for n in lacking.values()) else None
+
+
+def _amounts(listed: str) -> defaultdict[str, Decimal]:
+    pairs = (each.partition("=") for each in listed.split(","))
+    return defaultdict(Decimal, {key: amount(value) or Decimal() for key, _, value in pairs})
+
+
+def yielding(quota: str, resource: str) -> Condition:
+    message = f"exceeded quota: {quota}; no member is added while a sandbox waits for {resource}"
+    return degraded("QuotaExceeded", message)
+
+
+def would_use(template: Obj, resource: str) -> bool:
+    """Whether a new member would count against this resource of a quota."""
+    spec = template["spec"]
+    if resource.endswith(("persistentvolumeclaims", "requests.storage")):
+        return bool(spec.get("volumeClaimTemplates"))
+    if resource in ("services", "count/services"):
+        return bool(spec.get("service"))
+    # A quota on CPU or memory admits no pod without them, so a LimitRange adds what is missing.
+    plain = resource.removeprefix("requests.").removeprefix("limits.")
+    if plain in ("cpu", "memory", "pods", "count/pods", _SANDBOXES):
+        return True
+    return bool(_compute(spec["podTemplate"]["spec"]).get(resource))
+
+
+def usage(pod: Obj | None, volumes: Iterable[Obj], *, service: bool) -> Amounts:
+    """What a member with these children counts against a quota."""
+    used: defaultdict[str, Decimal] = defaultdict(Decimal, {_SANDBOXES: Decimal(1)})
+    if pod:
+        used["count/pods"] += 1
+        if not pods.is_finished(pod):
+            used |= _compute(pod["spec"]) | {"pods": Decimal(1)}
+    for volume in volumes:
+        size = amount(dig(volume, "spec", "resources", "requests", "storage")) or 0
+        for prefix in ("", dig(volume, "spec", "storageClassName", default="") + _BY_CLASS):
+            used[f"{prefix}persistentvolumeclaims"] += 1
+            used[f"{prefix}requests.storage"] += size
+        used["count/persistentvolumeclaims"] += 1
+    if service:
+        used["services"] = used["count/services"] = Decimal(1)
+    return dict(used)
+
+
+def _compute(pod_spec: Obj) -> dict[str, Decimal]:
+    """A pod's requests and limits, under each name that a quota can give them."""
+    sidecars: list[Obj] = []
+    starters: list[Obj] = []
+    for container in _listed(pod_spec, "initContainers"):
+        always = dig(container, "restartPolicy") == "Always"
+        (sidecars if always else starters).append(container)
+    total: defaultdict[str, Decimal] = defaultdict(Decimal)
+    for container in (*_listed(pod_spec, "containers"), *sidecars):
+        for resource, wanted in _declared(container).items():
+            total[resource] += wanted
+    for container in starters:
+        for resource, wanted in _declared(container).items():
+            total[resource] = max(total[resource], wanted)
+    total |= _declared(pod_spec)
+    return total | {key.removeprefix("requests."): wanted for key, wanted in total.items()}
+
+
+def _listed(pod_spec: Obj, key: str) -> list[Obj]:
+    """The CRD does not look inside a template's pod spec, so any value may be of any type."""
+    return pod_spec[key] if isinstance(pod_spec.get(key), list) else []
+
+
+def _declared(holder: Obj) -> dict[str, Decimal]:
+    given = (dig(holder, "resources", part) for part in ("limits", "requests"))
+    limits, requests = (part if isinstance(part, dict) else {} for part in given)
+    parts = {"limits": limits, "requests": limits | requests}  # a request defaults to its limit
+    return {
+        f"{part}.{resource}": amount(quantity) or Decimal()
+        for part, quantities in parts.items()
+        for resource, quantity in quantities.items()
+    }
+
+
+class Group(NamedTuple):
+    """Members that were made alike, and so use the same."""
+
+    members: list[Member]
+    each_uses: Amounts
+
+
+def giving_way(refusals: Iterable[QuotaRefusal], groups: list[Group]) -> Member | None:
+    """The member to delete for the first refusal that the members together could cure.
+
+    Of the members that hold the most of the refused resources, it is the least useful.
+    """
+    held: defaultdict[str, Decimal] = defaultdict(Decimal)
+    for group in groups:
+        for resource, each in group.each_uses.items():
+            held[resource] += each * len(group.members)
+    curable = (r.lacking for r in refusals if all(held[k] >= n for k, n in r.lacking.items()))
+    lacking = next(curable, {})
+    eased = [sum(bool(group.each_uses.get(key)) for key in lacking) for group in groups]
+    most = max(eased, default=0)
+    holders = (group for group, count in zip(groups, eased, strict=True) if count == most > 0)
+    return min((member for group in holders for member in group.members), key=_loss, default=None)
+
+
+def _loss(member: Member) -> tuple[object, ...]:
+    return member.ready, not member.outdated, *worth(member)
+
+
+def has_eased(before: Waiters, now: Waiters) -> bool:
+    """Whether one of those who waited has got through, or lacks less than before."""
+    return any(
+        waiter not in now
+        or any(now[waiter].lacking.get(key, 0) < n for key, n in refused.lacking.items())
+        for waiter, refused in before.items()
+    )
+
+
+def first_in_line(waiters: Waiters) -> list[tuple[str, str]]:
+    """For each resource that is lacking, whoever has waited longest for it."""
+    first = {key: waiter for waiter in reversed(waiters) for key in waiters[waiter].lacking}
+    return list(dict.fromkeys(first.values()))

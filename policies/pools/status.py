@@ -1,0 +1,68 @@
+"""What a pool's status says, and the Events that announce a change in it."""
+
+from collections.abc import Iterator
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.conditions import Condition, stamped
+from sandkeeper.policies.objects import Obj, compact, condition, dig, is_deleting, name
+from sandkeeper.policies.pools import autoscaling
+from sandkeeper.policies.pools.member import Member, degraded, obstacle
+from sandkeeper.policies.pools.plan import strategy
+from sandkeeper.policies.pools.references import reference_faults
+from sandkeeper.policies.times import created
+
+
+def missing_template(pool: Obj) -> Condition:
+    for fault in reference_faults(pool, "sandboxTemplateRef"):
+        return degraded("InvalidConfiguration", str(fault))
+    wanted = pool["spec"]["sandboxTemplateRef"]["name"]
+    return degraded("TemplateNotFound", f'SandboxTemplate "{wanted}" not found')
+
+
+def shortage(members: list[Member]) -> Condition | None:
+    """Why the oldest member that is held up is not Ready."""
+    unready = (member for member in members if not member.ready)
+    by_age = sorted(unready, key=lambda member: (created(member.sandbox), name(member.sandbox)))
+    return next(filter(None, map(obstacle, by_age)), None)
+
+
+def pool_status(
+    pool: Obj,
+    size: int,
+    members: list[Member],
+    now: float,
+    *,
+    problem: Condition | None = None,
+    yielding: Condition | None = None,
+) -> Obj:
+    """`problem` is the pool's own. `yielding` says who the pool leaves room to, if it does."""
+    members = [member for member in members if not is_deleting(member.sandbox)]
+    outdated = sum(member.outdated for member in members)
+    stalled = len(members) < size or (outdated and strategy(pool) == "RollingUpdate")
+    problem = problem or (yielding if stalled else None) or shortage(members)
+    status = {
+        "replicas": len(members) or None,
+        "readyReplicas": sum(member.ready for member in members) or None,
+        "outdatedReplicas": outdated or None,
+        "observedGeneration": pool["metadata"]["generation"],
+        "selector": f"{keys.POOL}={keys.name_hash(name(pool))}",
+        "conditions": stamped([problem], pool, now),
+    }
+    if "autoscaling" in pool["spec"]:
+        warm_up = autoscaling.warm_up_seconds(pool, (member.sandbox for member in members))
+        status |= {"desiredReplicas": size, "warmUpSeconds": warm_up}
+    return compact(status)
+
+
+def events(before: Obj, after: Obj) -> Iterator[tuple[str, str, bool]]:
+    """Yield the reason and message of each Event, and whether it is a warning."""
+    was, now = (dig(condition(pool, "Degraded"), "reason") for pool in (before, after))
+    if was == now:
+        return
+    message = dig(condition(after, "Degraded"), "message", default="")
+    if now == "Unschedulable":
+        yield "WarmPoolNotProgressing", message, True
+    elif now == "TemplateNotFound":
+        yield "TemplateNotFound", message, True
+    if was == "Unschedulable":
+        yield "WarmPoolProgressing", "Its members have nodes again", False
