@@ -5,5 +5,8 @@ metadata:
   name: shell
 spec:
   replicas: 6
+  # After an edit to the template, replace the members without ever having fewer than six Ready.
+  updateStrategy:
+    type: RollingUpdate
   sandboxTemplateRef:
     name: shell
