@@ -1,0 +1,1 @@
+from tests.support.together import crowd  # noqa: F401 (a fixture)
