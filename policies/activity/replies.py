@@ -15,7 +15,7 @@ from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import read_time
 
 LARGEST_REPLY = 1 << 20
-MAX_VALUES = 50_000
+MAX_VALUES = 20_000
 MAX_KERNELS = 64
 # A node's clock may be a little ahead of ours. A time further ahead than this is a mistake.
 MAX_SECONDS_AHEAD = 300

@@ -1,6 +1,7 @@
 """The client that probes use: it reads ordinary replies, and soon hangs up on costly ones."""
 
 import asyncio
+from contextlib import closing, suppress
 from itertools import chain, repeat
 
 import pytest
@@ -22,7 +23,7 @@ def fetch(client, writes, hang_up=False):
 
     async def serve(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
-        try:
+        with closing(writer), suppress(asyncio.CancelledError):  # the test may end first
             for data in chain([first], writes):
                 reads = client.budget.reads
                 writer.write(data)
@@ -30,8 +31,6 @@ def fetch(client, writes, hang_up=False):
                     await asyncio.sleep(0)
             if not hang_up:
                 await reader.read()
-        finally:
-            writer.close()
 
     async def main():
         server = await asyncio.start_server(serve, "127.0.0.1")

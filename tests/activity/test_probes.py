@@ -431,3 +431,19 @@ def test_a_heartbeat_does_not_resume_what_a_person_suspended(api):
     api.annotate("Sandbox", "sandbox", {keys.LAST_ACTIVITY: "1"})
 
     assert not is_running(wait_status(api, "Sandbox", "sandbox", "activity", "heartbeats"))
+
+
+@together
+def test_a_script_is_run_in_the_templates_container_and_not_in_a_proxy_ahead_of_it(api):
+    own, meshed = played(), played()
+    meshed["spec"]["containers"].insert(0, {"name": "proxy", "image": "proxy"})
+    with Workload() as server:
+        start(api, server, podTemplate=meshed, activityProbe=HEARTBEAT, activityRules=[])
+
+    # The pod keeps its proxy, which the template does not list from here on, as if it was injected.
+    script = probe(every=2, podExec={"script": "#!/bin/sh\n"}, heartbeat=None)
+    edit(api, "Sandbox", "sandbox", podTemplate=own, activityProbe=script)
+
+    # A simulated node has no address, so the API server refuses the exec.
+    assert 'exec in container "main"' in status(wait_probe(api), "activity", "lastProbe", "message")
+    assert api.get("Pod", "sandbox")["spec"]["containers"][0]["name"] == "proxy"

@@ -57,7 +57,7 @@ def test_replies(http, reply, expected):
             for v in ("null", "true", "-1", '"4"', "NaN", "1e999")
         ),
         *(({"idleSeconds": "/s"}, body) for body in ("", "null", "[]", "7", "{}", "<html>")),
-        pytest.param({"idleSeconds": "/s"}, "[" * 40_000, id="deep"),
+        pytest.param({"idleSeconds": "/s"}, "[" * 19_000, id="deep"),
         pytest.param({"idleSeconds": "/s"}, f'{{"s": 1, "a": {[[]] * 30_000}}}', id="many-values"),
         ({"idleSeconds": "/s", "busy": "/b"}, '{"s": 9, "b": "yes"}'),
         ({"idleSeconds": "/s", "busy": "/b"}, '{"s": 9}'),
