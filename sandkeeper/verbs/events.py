@@ -29,9 +29,11 @@ def warnings(cluster: Cluster, objects: Iterable[Obj | None]) -> list[Obj]:
     found: list[Event] = []
     for obj in filter(None, objects):
         found += _listed(cluster, f"type=Warning,involvedObject.uid={uid(obj)}")
+    # The controller records some Events on both the claim and its Sandbox.
+    latest = {(each.reason, each.message): each for each in sorted(found, key=_moment)}
     return [
         {"time": each.time, "kind": each.kind, "reason": each.reason, "message": each.message}
-        for each in sorted(found, key=_moment)[-_MOST_WARNINGS:]
+        for each in sorted(latest.values(), key=_moment)[-_MOST_WARNINGS:]
     ]
 
 

@@ -107,6 +107,7 @@ def render(report: Obj) -> list[str]:
         "Warnings": (
             f"{text.relative(e['time'])}: {e['reason']}: {text.brief(e['message'])}"
             for e in report["warnings"]
+            if e["reason"] != "PodReplaced"  # the row `Replaced` says that
         ),
         "Remedy": report["remedies"],
     }

@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 from sandkeeper.dev.operator import SANDKEEPER
+from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import dig, uid
 from sandkeeper.policies.states import is_suspended
 from tests.support.builders import pod_template, sandbox, steer, volume
@@ -71,7 +72,12 @@ def test_explain_counts_the_pods_that_a_drain_replaced(api, admin, student):
     api.request("POST", api.path("Pod", "claim", "eviction"), eviction)
     api.wait("SandboxClaim", "claim", lambda found: dig(found, "status", "podReplacements"))
 
-    assert admin.json("explain", "claim")["podReplacements"]["count"] == 1
+    wait_for(lambda: len(api.events("claim", "PodReplaced")) == 2, "the claim's and the Sandbox's")
+
+    report = admin.json("explain", "claim")
+    assert report["podReplacements"]["count"] == 1
+    assert [each["reason"] for each in report["warnings"]] == ["PodReplaced"]
+    assert "PodReplaced" not in admin("explain", "claim").stdout
     shown = student("explain", "claim").stdout
     assert "pod replaced 1 time, last " in shown
     assert "as by a drain: a disruption budget" in shown
