@@ -1,5 +1,6 @@
-"""The real cluster as its administrator sees it: kubectl, helm, and one values file."""
+"""The real cluster as its administrator sees it: kubectl, helm, sandkeeper and one values file."""
 
+import sys
 from pathlib import Path
 
 from sandkeeper import paths
@@ -67,6 +68,7 @@ class Site:
         self.api = Kube(cluster.kubeconfig)
         cache = f"--cache-dir={cluster.folder / 'kubectl-cache'}"
         self.kubectl = Tool(binaries.kubernetes() / "kubectl", cache, env=cluster.env())
+        self.sandkeeper = Tool(sys.executable, "-m", "sandkeeper", env=cluster.env())
         self.system = self.namespace(release.NAMESPACE)
         self.agents = self.namespace("agents")
         self._installed_by = None
@@ -89,7 +91,7 @@ class Site:
         return helm(verb, release.NAME, *options, "--timeout=8m", check=check)
 
     def first_install(self, major):
-        """Have values.yaml installed by that Helm, into a cluster that had not even the CRDs."""
+        """Install values.yaml with that Helm into an empty cluster, unless that has been done."""
         if self._installed_by != major:
             self.wipe()
             self.helm(major, "install", "--wait", f"--values={VALUES}")
@@ -98,7 +100,8 @@ class Site:
     def wipe(self):
         self._installed_by = None
         self.helm(3, "uninstall", "--ignore-not-found")
-        # By hand, since the garbage collector may not know the kinds yet, or any more.
+        # The garbage collector takes up to 30 s to learn of a new kind, and cannot follow an owner
+        # whose CRD is gone, so everything is deleted directly.
         old_crds.remove_all(self.api)
         for pod in self.api.within(None).list("Pod"):
             self.api.within(pod["metadata"]["namespace"]).delete_all("Pod", gracePeriodSeconds="0")

@@ -43,6 +43,16 @@ pools:
           containers:
             - <<: *main
               volumeMounts: [{name: data, mountPath: /data}]
+  # A drain cannot evict this pool's claimed pods.
+  guarded:
+    namespace: agents
+    replicas: 1
+    disruptionBudget: {enabled: true}
+    template:
+      podTemplate:
+        spec:
+          <<: *pod
+          containers: [*main]
   # Fits in the room that one default balloon holds.
   large:
     namespace: agents
