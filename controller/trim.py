@@ -23,7 +23,11 @@ def trim_pod(pod: Obj) -> Obj:
     for key in ("initContainerStatuses", "containerStatuses"):
         if troubled := [_only(c, *_CONTAINER) for c in given.get(key, ()) if _is_troubled(c)]:
             status[key] = troubled
-    spec = _only(pod["spec"], "nodeName", "hostNetwork")
+    spec = _only(pod["spec"], "nodeName", "hostNetwork", "restartPolicy")
+    if own := [
+        _only(c, "restartPolicy") for c in pod["spec"]["containers"] if "restartPolicy" in c
+    ]:
+        spec["containers"] = own
     return metadata_only(pod) | {"spec": spec, "status": status}
 
 

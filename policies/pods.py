@@ -62,7 +62,22 @@ def outcome(pod: Obj) -> str | None:
         return None
     evicted = dig(pod, "status", "reason") == "Evicted"
     stopped = evicted or _disruption(pod).get("reason") == "TerminationByKubelet"
-    return "Failed" if stopped else phase(pod)
+    return "Failed" if stopped or _cannot_have_succeeded(pod) else phase(pod)
+
+
+def _cannot_have_succeeded(pod: Obj) -> bool:
+    """Whether a kubelet reports as completed a pod whose containers always restart.
+
+    Such a pod never ends by itself. After an eviction for ephemeral storage, this is the only trace
+    in the status of a pod that exited with 0: the kubelet gives it no reason and no disruption.
+    """
+    containers = dig(pod, "spec", "containers", default=())
+    return (
+        phase(pod) == "Succeeded"
+        and dig(condition(pod, "Ready"), "reason") == "PodCompleted"
+        and dig(pod, "spec", "restartPolicy") == "Always"
+        and all(container.get("restartPolicy", "Always") == "Always" for container in containers)
+    )
 
 
 def _disruption(pod: Obj) -> Obj:
@@ -85,6 +100,8 @@ def stop_cause(pod: Obj) -> Cause | None:
     for kind, status in _containers(pod):
         if dig(status, "state", "terminated", "reason") == "OOMKilled":
             return Cause("OOMKilled", f'{kind} "{status["name"]}" ran out of memory')
+    if _cannot_have_succeeded(pod) and not is_deleting(pod):
+        return Cause("TerminationByKubelet", "its node stopped or evicted it; see the pod's Events")
     return None
 
 

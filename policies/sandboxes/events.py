@@ -13,6 +13,7 @@ _LOSSES = {
     "DeletionByTaintManager": "was deleted because its node is tainted or unreachable",
     "DeletionByPodGC": "lost its node",
     "Evicted": "was evicted by its node",
+    "TerminationByKubelet": "was stopped by its node",
     "OOMKilled": "ran out of memory",
     "Failed": "failed",
     "Deleted": "was deleted",

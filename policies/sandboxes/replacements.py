@@ -27,7 +27,7 @@ def loss_of(before: Obj, last: Obj, known: Loss | None) -> Loss:
     if not (known and known.pod_uid == uid(last)):
         ended = None if pods.is_terminating(before) else pods.outcome(before)
         known = Loss(uid(last), "Failed" if ended == "Failed" else "Deleted", ended == "Succeeded")
-    cause = pods.stop_cause(last)
+    cause = pods.stop_cause(last) or pods.stop_cause(before)
     return known._replace(reason=cause.reason[:_LONGEST_REASON]) if cause else known
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sandkeeper.controller.trim import trim_pod
 from sandkeeper.policies import conditions
 from sandkeeper.policies.claims.status import claim_ready, observed_ready, recorded_sandbox
 from sandkeeper.policies.conditions import PERMANENT, not_ready
@@ -127,6 +128,22 @@ def test_a_containers_trouble_comes_between_the_pod_and_the_service(its_pod, add
     assert row("Ready", {}, pod=its_pod, service={"a": 1}) == (
         f"False | DependenciesNotReady | Pod is Running but not Ready{added}; Service Exists"
     )
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        ({"restartPolicy": "Always"}, "PodFailed"),
+        ({"restartPolicy": "Always", "containers": [{"restartPolicy": "Never"}]}, "PodSucceeded"),
+        ({"restartPolicy": "OnFailure"}, "PodSucceeded"),
+        ({"restartPolicy": "Never"}, "PodSucceeded"),
+    ],
+)
+def test_a_completed_pod_that_always_restarts_was_stopped_by_its_kubelet(spec, reason):
+    completed = [{"type": "Ready", "status": "False", "reason": "PodCompleted"}]
+    reported = pod(phase="Succeeded", conditions=completed) | {"spec": {"containers": [{}]} | spec}
+
+    assert reason in row("Finished", {}, pod=trim_pod(reported))
 
 
 def test_several_pods_come_before_an_error():

@@ -13,9 +13,9 @@ from tests.support import builders
 pytestmark = pytest.mark.real
 
 # The first pod on a volume logs more than its ephemeral-storage limit, so its kubelet evicts it.
-# It exits with 0 when told to stop, as a well-behaved server does.
+# If it then exits with 0, as a well-behaved server does, the kubelet reports it as Succeeded.
 FLOODS_ONCE = """
-trap 'exit 0' TERM
+trap 'exit %d' TERM
 [ -e /data/work ] || { echo thesis >/data/work; yes | head -n 100000; }
 sleep 86400 & wait
 """
@@ -24,8 +24,8 @@ until rm /data/hog 2>/dev/null; do sleep 1; done
 exec dd if=/dev/zero of=/dev/null bs=256M
 """
 WORKLOADS = {
-    "retain": (FLOODS_ONCE, {"ephemeral-storage": "1Mi"}, "Retain"),
-    "recreate": (FLOODS_ONCE, {"ephemeral-storage": "1Mi"}, "Recreate"),
+    "retain": (FLOODS_ONCE % 143, {"ephemeral-storage": "1Mi"}, "Retain"),
+    "recreate": (FLOODS_ONCE % 0, {"ephemeral-storage": "1Mi"}, "Recreate"),
     "hog": (HOGS_ON_REQUEST, {"memory": "48Mi"}, "Retain"),
 }
 
@@ -129,7 +129,7 @@ def test_an_evicted_pod_stays_failed_with_its_cause_until_it_is_resumed(site, ap
 def test_an_evicted_pod_comes_back_with_its_volume_under_recreate(site, api):
     counted = wait_replacements(api, "SandboxClaim", "recreate", 1)
 
-    assert counted["lastReason"] == "Evicted"
+    assert counted["lastReason"] == "TerminationByKubelet"
     # A pod on an empty volume would write the file again, but it would also log.
     assert site.exec(api, "recreate", "cat", "/data/work") == "thesis\n"
     assert site.kubectl("logs", "-n", api.namespace, "recreate").stdout == ""
