@@ -1,18 +1,66 @@
-"""The limit on the size of an object, which the webhook and the controller both hold."""
+"""The limits on the size of an object, which the webhook and the controller both enforce."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from sandkeeper.policies.objects import Obj, annotations, dig, labels
 from sandkeeper.policies.violation import Violation
 
-# Checking takes time for each value, and everybody else waits meanwhile.
+# Checking an object takes time for each of its values. A large pod spec has about 1,000.
 MAX_VALUES = 10_000
+# Code that copies or compares an object calls itself for each level. A pod spec has about 12.
+MAX_DEPTH = 64
+
+
+class Size(NamedTuple):
+    values: int
+    depth: int
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Stands for a part of an object that is so far over a limit that it was not decoded.
+
+    Two of them are equal if the parts that they stand for are equal.
+    """
+
+    size: Size
+    digest: bytes
 
 
 def size_faults(obj: Obj | None) -> list[Violation]:
-    values = [dig(obj, "spec"), labels(obj), annotations(obj)]
-    for value in values:  # which grows as we go
-        if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-        if len(values) > MAX_VALUES:
-            problem = f"has over {MAX_VALUES} values, labels and annotations included"
-            return [Violation("spec", problem, "move bulk data to a ConfigMap")]
+    size = measure(counted_parts(obj), stop_at=MAX_VALUES)
+    if size.values > MAX_VALUES:
+        problem = f"has over {MAX_VALUES} values, labels and annotations included"
+        return [Violation("spec", problem, "move bulk data to a ConfigMap")]
+    if size.depth > MAX_DEPTH:
+        problem = f"is nested over {MAX_DEPTH} levels deep"
+        return [Violation("spec", problem, "remove what is not a field of the pod")]
     return []
+
+
+def counted_parts(obj: Obj | None) -> list[Any]:
+    return [dig(obj, "spec"), labels(obj), annotations(obj)]
+
+
+def measure(parts: Iterable[Any], stop_at: float = float("inf")) -> Size:
+    """Count every object, list and scalar in the parts, until there are more than `stop_at`."""
+    level = list(parts)
+    values, depth, deepest = len(level), 0, 0
+    while level:
+        depth += 1
+        below: list[Any] = []
+        for value in level:
+            if isinstance(value, str):
+                continue
+            if isinstance(value, Unread):
+                values += value.size.values
+                deepest = max(deepest, depth + value.size.depth)
+            elif isinstance(value, dict | list):
+                values += len(value)
+                if values > stop_at:
+                    return Size(values, depth)
+                below += value.values() if isinstance(value, dict) else value
+        level = below
+    return Size(values, max(depth, deepest))

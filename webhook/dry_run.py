@@ -15,6 +15,7 @@ _UNKNOWN_FIELD = re.compile(rf'299 - "unknown field \\"{_PREFIX}(.*)\\""')
 _WRONG_TYPE = re.compile(
     rf"cannot unmarshal (.*) into Go struct field \w+\.{_PREFIX}(\S*) of type (.*)"
 )
+_TEXT = 600  # characters
 _UNDECODABLE = "cannot be handled as a PodTemplate: "
 
 
@@ -37,7 +38,10 @@ def check_pod(api: BlockingClient, namespace: str, pod_spec: Obj) -> list[Violat
         field = cause.get("field", "")
         field = field.removeprefix(_PREFIX) if field.startswith(_PREFIX) else ""
         findings.append(Violation(field, cause.get("message", "")))
-    return findings
+    # Kubernetes quotes a faulty value in full, however long it is.
+    return [
+        each._replace(field=each.field[:_TEXT], problem=each.problem[:_TEXT]) for each in findings
+    ]
 
 
 def _from_warning(header: str) -> Violation:
@@ -50,7 +54,7 @@ def _from_warning(header: str) -> Violation:
 
 def _undecodable(message: str) -> Violation:
     if _UNDECODABLE not in message:
-        raise ApiError(400, f"400 {message}")  # another admission webhook's word on PodTemplates
+        raise ApiError(400, f"400 {message}")  # another admission webhook refused the PodTemplate
     if wrong := _WRONG_TYPE.search(message):
         fix = "put it in quotes" if wrong[3] == "string" else "see kubectl explain pod.spec"
         return Violation(wrong[2], f"has a JSON {wrong[1]} where {wrong[3]} belongs", fix)

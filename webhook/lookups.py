@@ -7,13 +7,16 @@ from urllib.parse import quote
 
 import orjson
 
-from sandkeeper.kube.blocking import BlockingClient
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.admission.request import Unknown, show
+from sandkeeper.policies.admission.shape import conform
 from sandkeeper.policies.claims.inputs import label_domains
 from sandkeeper.policies.objects import Obj, compact, dig
-from sandkeeper.policies.schemas import api_version, definition
+from sandkeeper.policies.schemas import KINDS, api_version, definition
+from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.violation import Violation
+from sandkeeper.webhook import outline
+from sandkeeper.webhook.client import OutlineClient
 from sandkeeper.webhook.dry_run import check_pod
 from sandkeeper.webhook.sharing import SharedCalls
 
@@ -22,30 +25,52 @@ _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 class SharedLookups:
-    """What all requests share."""
+    """What all reviews share."""
 
-    def __init__(self, api: BlockingClient, namespace: str) -> None:
+    def __init__(self, api: OutlineClient, namespace: str) -> None:
         self.api, self.namespace = api, namespace
-        # A lone request reads live, so it sees the policy applied just before it. A burst does not.
+        # A lone review reads live, so that it sees a policy that was applied just before it.
+        # Only a burst of reviews uses an answer again.
         self.reads = SharedCalls(keep_seconds=1, min_askers=4)
-        # Not for ever: the namespace's Pod Security level may change.
-        self.dry_runs = SharedCalls(keep_seconds=600, min_askers=1)
+        # A dry run is repeated in the end, since the namespace's Pod Security level may change.
+        # A long list of findings is not kept at all, which bounds the memory that these take.
+        self.dry_runs = SharedCalls(
+            keep_seconds=600, min_askers=1, worth_keeping=lambda findings: len(findings) <= 8
+        )
 
 
 class ClusterLookups:
-    """The cluster as one request sees it: each fact is read once, and none after `deadline`."""
+    """The cluster as one review sees it: each object is read once, and none after `deadline`."""
 
-    def __init__(self, shared: SharedLookups, user: Obj, deadline: float) -> None:
-        self._shared, self._user, self._deadline = shared, user, deadline
-        self._seen: dict[str, Obj | None] = {}
+    def __init__(
+        self, shared: SharedLookups, user: Obj, deadline: float, pause: Callable[[], None]
+    ) -> None:
+        self._shared, self._user, self._deadline, self._pause = shared, user, deadline, pause
+        self._seen: dict[str, Any] = {}
+
+    def pause(self) -> None:
+        self._pause()
 
     def find(self, kind: str, name: str, namespace: str = "") -> Obj | None:
         path = f"{_collection(kind, namespace)}/{quote(name, safe='')}"
-        return self._read(path, f"what depends on {kind} {show(name)}")
+
+        def fetch() -> Obj | None:
+            found = self._shared.api.read(path, outline.OBJECT, self._pause)
+            if size_faults(found):
+                raise ApiError(0, "it is over the size limit")
+            return found and self._usable(kind, found)
+
+        return self._read(path, fetch, f"what depends on {kind} {show(name)}")
 
     def policies(self) -> list[Obj]:
-        found = self._read(_collection("SandboxPolicy", ""), "the limits of SandboxPolicies")
-        return dig(found, "items", default=[])
+        path = _collection("SandboxPolicy", "")
+
+        def fetch() -> list[Obj]:
+            listed = self._shared.api.read(path, outline.LIST, self._pause)
+            small = (each for each in dig(listed, "items", default=[]) if not size_faults(each))
+            return [self._usable("SandboxPolicy", each) for each in small]
+
+        return self._read(path, fetch, "the limits of SandboxPolicies")
 
     def label_domains(self) -> tuple[str, ...]:
         found = self.find("ConfigMap", "agent-sandbox-config", self._shared.namespace)
@@ -72,10 +97,18 @@ class ClusterLookups:
         allowed = dig(reply.body, "status", "allowed")
         return None if allowed else f"user {show(spec['user'])} may not exec in {where}"
 
-    def _read(self, path: str, what: str) -> Obj | None:
+    def _usable(self, kind: str, stored: Obj) -> Obj:
+        """The object with the types that the checks expect, even if an older CRD let it in."""
+        return conform(kind, stored, pause=self._pause)[0] if kind in KINDS else stored
+
+    def _read(self, path: str, fetch: Callable[[], Any], what: str) -> Any:
         if path not in self._seen:
-            api = self._shared.api
-            self._seen[path] = self._ask(self._shared.reads, path, lambda: api.get(path), what)
+            try:
+                self._seen[path] = self._ask(self._shared.reads, path, fetch, what)
+            except Unknown as unknown:
+                self._seen[path] = Unknown(str(unknown))  # a copy holds no stack frames
+        if isinstance(self._seen[path], Unknown):
+            raise Unknown(str(self._seen[path]))
         return self._seen[path]
 
     def _ask(self, calls: SharedCalls, key: object, fetch: Callable[[], Any], what: str) -> Any:

@@ -1,4 +1,4 @@
-"""Letting many requests share one call to the API server."""
+"""Lets many reviews share one call to the API server."""
 
 import time
 from collections.abc import Callable, Hashable
@@ -20,39 +20,55 @@ class _Call:
 
 
 class SharedCalls:
-    """Whoever asks while a call runs joins it. With `min_askers` or more, its answer is kept."""
+    """A review that asks while the same call is running waits for that call's answer.
 
-    def __init__(self, *, keep_seconds: float, min_askers: int) -> None:
+    The answer is then kept for `keep_seconds`, if at least `min_askers` reviews waited for it and
+    `worth_keeping` accepts it.
+    """
+
+    def __init__(
+        self,
+        *,
+        keep_seconds: float,
+        min_askers: int,
+        worth_keeping: Callable[[Any], bool] = lambda _: True,
+    ) -> None:
         self._keep_seconds, self._min_askers = keep_seconds, min_askers
-        self._calls: dict[Hashable, _Call] = {}
+        self._worth_keeping = worth_keeping
+        self._running: dict[Hashable, _Call] = {}
+        self._kept: dict[Hashable, tuple[float, Any]] = {}  # oldest first
 
     def get(self, key: Hashable, fetch: Callable[[], Any], deadline: float) -> Any:
         """Raises ApiError if the call fails or `deadline`, on the monotonic clock, passes."""
-        call = self._calls.pop(key, None)
-        if call is None or not self._is_usable(call):
-            call = _Call(gevent.spawn(_outcome, fetch), time.monotonic())
+        now = time.monotonic()
+        if key in self._kept and now < self._kept[key][0]:
+            return self._kept[key][1]
+        if now >= deadline:
+            raise ApiError(0, "no answer in time")
+        if key not in self._running:
+            self._running[key] = _Call(gevent.spawn(self._run, key, fetch), now)
+        call = self._running[key]
         call.askers += 1
-        self._calls[key] = call
-        if len(self._calls) > _MAX_ENTRIES:
-            del self._calls[next(iter(self._calls))]
-        if not call.task.ready():
-            call.task.join(max(deadline - time.monotonic(), 0))
+        call.task.join(deadline - now)
         if not call.task.ready():
             raise ApiError(0, "no answer in time")
         if isinstance(outcome := call.task.get(), ApiError):
             raise ApiError(outcome.status, str(outcome))
         return outcome
 
-    def _is_usable(self, call: _Call) -> bool:
-        if not call.task.ready():
-            return True
-        failed = not call.task.successful() or isinstance(call.task.value, ApiError)
-        fresh = time.monotonic() - call.started < self._keep_seconds
-        return fresh and not failed and call.askers >= self._min_askers
-
-
-def _outcome(fetch: Callable[[], Any]) -> Any:
-    try:
-        return fetch()
-    except ApiError as error:
-        return error
+    def _run(self, key: Hashable, fetch: Callable[[], Any]) -> Any:
+        try:
+            answer = fetch()
+        except ApiError as error:
+            return error
+        finally:
+            call = self._running.pop(key)
+        self._kept.pop(key, None)
+        if call.askers >= self._min_askers and self._worth_keeping(answer):
+            self._kept[key] = call.started + self._keep_seconds, answer
+        while self._kept:
+            oldest = next(iter(self._kept))
+            if len(self._kept) <= _MAX_ENTRIES and time.monotonic() < self._kept[oldest][0]:
+                break
+            del self._kept[oldest]
+        return answer

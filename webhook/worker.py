@@ -1,5 +1,6 @@
 """All that runs in the worker process. Import it only once gevent has patched the sockets."""
 
+import gc
 from collections.abc import Callable
 from functools import partial
 
@@ -11,10 +12,10 @@ from kubernetes.config import ConfigException
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from sandkeeper.kube import credentials
-from sandkeeper.kube.blocking import BlockingClient
 from sandkeeper.policies.schemas import KINDS, spec_schema
 from sandkeeper.webhook.app import create_app
 from sandkeeper.webhook.certificates import OwnCertificates, Tls, load_folder
+from sandkeeper.webhook.client import OutlineClient
 from sandkeeper.webhook.lookups import SharedLookups
 from sandkeeper.webhook.settings import Settings
 
@@ -27,9 +28,7 @@ def start(settings: Settings) -> tuple[Flask, Tls]:
     try:
         source = credentials.for_server(settings.kubeconfig)
         # Every call of the webhook's is safe to repeat.
-        api = BlockingClient(
-            source, user_agent="sandkeeper-webhook", timeout=10, resend_writes=True
-        )
+        api = OutlineClient(source, user_agent="sandkeeper-webhook", timeout=10, resend_writes=True)
     except ConfigException as error:
         raise OSError(f"{error} Pass --kubeconfig, or run it in a pod.") from error
     namespace, tls = settings.namespace or source.namespace(), Tls()
@@ -48,6 +47,7 @@ def start(settings: Settings) -> tuple[Flask, Tls]:
     )
     WSGIServer(settings.http_bind, _status_app(tls), log=None).start()
     gevent.spawn(_keep_refreshing, refresh)
+    gc.freeze()  # or a large review would make the collector search every imported module
     return create_app(SharedLookups(api, namespace)), tls
 
 

@@ -1,4 +1,4 @@
-"""Probes and rules: what the controller also enforces, and what only a person can judge."""
+"""Checks of activity probes and activity rules."""
 
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission import limits
@@ -48,23 +48,12 @@ def probe_target(request: Request) -> Findings:
         yield Caution(
             f"{_PROBE}.podExec.container", problem, "correct it, or omit it for the first"
         )
-    # Its value is not shown: people paste the token itself here.
+    # The warning does not show the value, because people paste the token itself here.
     variable = dig(given, "jupyter", "tokenEnv")
     imports = any(each.get("envFrom") for each in containers(pod))
     if variable and not imports and variable not in _names(pod, "env"):
         problem = "is not the name of a variable of the pod"
         yield Caution(f"{_PROBE}.jupyter.tokenEnv", problem, "name the one that holds the token")
-
-
-def exec_permission(request: Request) -> Findings:
-    """The controller runs the script with its own rights, so the author must have them too."""
-    paths = [("activityProbe", "podExec", "script"), ("activityProbe", "podExec", "container")]
-    widened = any(request.changes("spec", *path) for path in [*paths, ("match",)])
-    if widened and "podExec" in request.spec.get("activityProbe", {}):
-        refusal = request.lookups.exec_refusal(request.namespace)
-        if refusal:
-            fix = "get the right to create pods/exec, or use another probe"
-            yield Violation(f"{_PROBE}.podExec", refusal, fix)
 
 
 def rule_list(request: Request) -> Findings:

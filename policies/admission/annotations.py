@@ -11,7 +11,7 @@ from sandkeeper.policies.times import read_time
 from sandkeeper.policies.violation import Violation
 
 _FOR_PEOPLE = (keys.EXTEND_BY, keys.NO_TTL, keys.LAST_ACTIVITY)
-_KNOWN = {value for name, value in vars(keys).items() if name.isupper()} | {*UNCHECKED_ANNOTATIONS}
+KNOWN = {value for name, value in vars(keys).items() if name.isupper()} | {*UNCHECKED_ANNOTATIONS}
 _CLOCK_SKEW = 60
 
 
@@ -22,7 +22,7 @@ def annotation_field(key: str) -> str:
 def spelling(request: Request) -> Findings:
     by_name = {key.partition("/")[2]: key for key in _FOR_PEOPLE}
     for key in annotations(request.obj):
-        if key not in _KNOWN and re.search(LOOKS_LIKE_OURS, key):
+        if key not in KNOWN and re.search(LOOKS_LIKE_OURS, key):
             meant = closest(key.rpartition("/")[2], by_name, cutoff=0.6)
             fix = f"did you mean {by_name[meant]}?" if meant else "check its spelling"
             yield Caution(annotation_field(key), "is not known, so it does nothing", fix)
@@ -51,7 +51,7 @@ def values(request: Request) -> Findings:
     if given.get(keys.NO_TTL, "true").strip().lower() not in ("true", "false"):
         problem = f'{show(given[keys.NO_TTL])} is not "true" or "false"'
         yield Violation(annotation_field(keys.NO_TTL), problem, 'write "true" to stop the timer')
-    # Policies count from the claim, so a later one would lift their limits.
+    # A policy's limits count from this time, so a time in the future would lift them.
     if (read_time(given.get(keys.CLAIMED_AT)) or 0) > request.now + _CLOCK_SKEW:
         problem = f"{show(given[keys.CLAIMED_AT])} is in the future"
         yield Violation(annotation_field(keys.CLAIMED_AT), problem, "leave it to the controller")

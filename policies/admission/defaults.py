@@ -29,10 +29,13 @@ def _absent_fields(spec: Obj) -> Iterator[tuple[str, Any]]:
 
 
 def _enabled_stamp(kind: str, obj: Obj, old: Obj | None, now: float) -> Iterator[tuple[str, Any]]:
-    """Record when `onEnable` began: the controller may not see the `never` before it."""
+    """Record when the start policy became `onEnable`.
+
+    After a quick change to `never` and back, the controller would not see that the timer restarted.
+    """
     if kind not in ("Sandbox", "SandboxClaim") or not _is_enabled(obj):
         return
-    # An unchanged policy keeps its stamp, also through `kubectl replace`.
+    # If the start policy stays, so does the time, even when `kubectl replace` drops the annotation.
     kept = old is not None and _is_enabled(old)
     stamp = annotations(old).get(keys.TTL_ENABLED_AT) if kept else format_precise(now)
     if stamp is None or stamp == annotations(obj).get(keys.TTL_ENABLED_AT):

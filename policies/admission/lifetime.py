@@ -3,13 +3,15 @@
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission.annotations import annotation_field
-from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.admission.request import Caution, Findings, Hazard, Request, show
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import Obj, annotations, dig, owner
 from sandkeeper.policies.times import format_time, read_time
 from sandkeeper.policies.violation import Violation
 
 EXTEND_BY_FIELD = annotation_field(keys.EXTEND_BY)
+_LIFECYCLE_TIMERS = ("shutdownTime", "ttlSecondsAfterFinished")
+_NAMED_VOLUMES = 5
 
 
 def template_deadline(request: Request) -> Findings:
@@ -55,16 +57,21 @@ def past_expiry(request: Request) -> Findings:
         at = read_time(dig(request.spec, *path))
         if at is not None and at <= request.now:
             problem = f"{format_time(at)} is in the past, so it expires at once"
-            yield Caution(".".join(["spec", *path]), problem, "set a later time to keep it")
+            yield Hazard(".".join(["spec", *path]), problem, "set a later time to keep it")
     timer, _ = ttl.own_timer(request.obj, request.now)
     if timer and timer.at is not None and timer.at <= request.now:
         key = "seconds" if timer.seconds else "shutdownAt"
         problem = f"the expiry, {format_time(timer.at)}, is in the past, so it is deleted at once"
-        yield Caution(f"spec.ttl.{key}", problem, "set a later one to keep it")
+        yield Hazard(f"spec.ttl.{key}", problem, "set a later one to keep it")
 
 
 def volumes_at_stake(request: Request) -> Findings:
     fields = ["spec.ttl"] if has_timer(request.obj) else []
+    # A claim's expiry deletes its Sandbox under every shutdownPolicy, `Retain` included.
+    lifecycle = request.spec.get("lifecycle", {})
+    fields += [f"spec.lifecycle.{key}" for key in _LIFECYCLE_TIMERS if key in lifecycle]
+    if "shutdownTime" in request.spec and request.spec.get("shutdownPolicy") == "Delete":
+        fields.append("spec.shutdownTime")
     fields += [
         f"spec.activityRules[{index}].effect.{rules.DELETE}"
         for index, rule in enumerate(request.spec.get("activityRules", ()))
@@ -73,7 +80,27 @@ def volumes_at_stake(request: Request) -> Findings:
     if fields and (volumes := volume_list(request)):
         for field in fields:
             fix = "to keep the data, mount a PersistentVolumeClaim that you made yourself"
-            yield Caution(field, f"will delete the volumes too ({volumes})", fix)
+            yield Hazard(field, f"will delete the volumes too ({volumes})", fix)
+
+
+def finish_timer(request: Request) -> Findings:
+    """Warn of a claim whose only timer waits for a pod that does not finish."""
+    lifecycle = request.spec.get("lifecycle", {})
+    has_other_timer = "shutdownTime" in lifecycle or has_timer(request.obj)
+    if "ttlSecondsAfterFinished" not in lifecycle or has_other_timer:
+        return
+    template = request.template()
+    restart = dig(template, "spec", "podTemplate", "spec", "restartPolicy") or "Always"
+    if template is None or restart != "Always":
+        return
+    recreates = template["spec"].get("failedPodPolicy") == "Recreate"
+    problem = (
+        "will never fire, since the template restarts containers always and recreates a failed pod"
+        if recreates
+        else "will hardly ever fire, since the template restarts containers always"
+    )
+    fix = "give the template's pod restartPolicy: Never or OnFailure, or give the claim a ttl"
+    yield Caution("spec.lifecycle.ttlSecondsAfterFinished", problem, fix)
 
 
 def extension(request: Request) -> Findings:
@@ -92,7 +119,7 @@ def extension(request: Request) -> Findings:
     timer = ttl.own_timer(claim, request.now)[0] if claim else None
     if timer and timer.at is not None and timer.at < target:
         problem = f"its claim still expires at {format_time(timer.at)}, and takes it along"
-        yield Caution(EXTEND_BY_FIELD, problem, "extend the claim")
+        yield Hazard(EXTEND_BY_FIELD, problem, "extend the claim")
 
 
 def extension_target(request: Request) -> float | None:
@@ -119,7 +146,8 @@ def volume_list(request: Request) -> str:
         for source in sources
         for volume in dig(source, "spec", "volumeClaimTemplates", default=())
     }
-    return ", ".join(sorted(names))
+    more = f" and {len(names) - _NAMED_VOLUMES} more" if len(names) > _NAMED_VOLUMES else ""
+    return ", ".join(sorted(names)[:_NAMED_VOLUMES]) + more
 
 
 def _new_extension(request: Request) -> str | None:

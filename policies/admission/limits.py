@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission import lifetime
-from sandkeeper.policies.admission.request import Caution, Findings, Request, Unknown, show
+from sandkeeper.policies.admission.request import Caution, Findings, Hazard, Request, Unknown, show
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.lifetime.limits import PolicyLimit, is_audit, pod_labels
 from sandkeeper.policies.objects import Obj, dig, labels, name
@@ -16,9 +16,10 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 def holding(request: Request) -> Iterator[Obj]:
-    """Yield the policies that surely match; then raise Unknown if others may."""
+    """Yield the policies that match. Then raise Unknown if a lookup left any policy undecided."""
     doubt = None
     for policy in request.lookups.policies():
+        request.lookups.pause()
         match = dig(policy, "spec", "match")
         try:
             of_namespace = _namespace_labels(request, _keys(match, "matchNamespace"))
@@ -64,7 +65,7 @@ def volumes_at_stake(request: Request) -> Findings:
         if not is_audit(policy) and _deletes(request, policy):
             problem = f"policy {show(name(policy))} deletes Sandboxes here, and these volumes too"
             fix = "to keep the data, mount a PersistentVolumeClaim that you made yourself"
-            yield Caution("spec.volumeClaimTemplates", problem, fix)
+            yield Hazard("spec.volumeClaimTemplates", problem, fix)
 
 
 def policy_itself(request: Request) -> Findings:
@@ -125,7 +126,7 @@ def _namespace_labels(request: Request, wanted: set[str]) -> dict[str, str]:
 
 
 def _sandbox(request: Request) -> Obj | None:
-    """The Sandbox whose age counts."""
+    """The Sandbox whose age a policy limits: the object itself, or the one that a claim has."""
     if request.kind == "Sandbox":
         return request.obj
     return request.find("Sandbox", dig(request.obj, "status", "sandbox", "name"))

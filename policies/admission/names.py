@@ -1,16 +1,22 @@
-"""Names that cannot work, because of what is named after them or looked up by them."""
+"""Names that cannot work, such as a Sandbox's name that is too long for its Service."""
 
 import re
 
-from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.admission.request import (
+    DNS_LABEL,
+    MAX_NAME,
+    Caution,
+    Findings,
+    Request,
+    is_object_name,
+    show,
+)
 from sandkeeper.policies.objects import dig
 from sandkeeper.policies.violation import Violation
 
-_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_MAX_NAME = 253
 _MAX_LABEL = 63
 _GENERATED_PREFIX = 58  # what Kubernetes keeps of a generateName
-_NAME_RULE = f"use up to {_MAX_NAME} lower-case letters, digits, '-' or '.'"
+_NAME_RULE = f"use up to {MAX_NAME} lower-case letters, digits, '-' or '.'"
 _LABEL_RULE = f"use up to {_MAX_LABEL} lower-case letters, digits or '-'"
 _REFERENCES = {"warmPoolRef": "SandboxWarmPool", "sandboxTemplateRef": "SandboxTemplate"}
 
@@ -19,10 +25,10 @@ def own_name(request: Request) -> Findings:
     name = request.name
     if not name and not dig(request.obj, "metadata", "generateName"):
         yield Violation("metadata.name", "is missing", "add it")
-    elif name and not _is_object_name(name):
+    elif name and not is_object_name(name):
         yield Violation("metadata.name", f"{show(name)} is not a name", _NAME_RULE)
     elif request.kind == "SandboxTemplate":
-        room = _MAX_NAME - len("-network-policy")
+        room = MAX_NAME - len("-network-policy")
         if len(name) > room and request.spec.get("networkPolicyManagement") != "Unmanaged":
             problem = f"{len(name)} characters are too many for its NetworkPolicy's name"
             yield Violation("metadata.name", problem, f"use {room} or fewer")
@@ -40,7 +46,7 @@ def service_name(request: Request) -> Findings:
         if request.spec.get("service"):
             yield Violation("metadata.name", f"{problem}, which spec.service asks for", fix)
     elif dig(request.template(), "spec", "service"):
-        # Only a cold start takes the claim's name.
+        # A claim only gets a warning: its Sandbox has the claim's name only after a cold start.
         level = Caution if request.kind == "SandboxClaim" else Violation
         yield level("metadata.name", f"{problem}, which the template asks for", fix)
 
@@ -54,19 +60,19 @@ def volume_names(request: Request) -> Findings:
             yield Violation(field, f"{show(name)} is not a volume name", _LABEL_RULE)
         elif name in seen:
             yield Violation(field, f"{show(name)} is used twice", "give each entry its own name")
-        elif request.kind != "SandboxTemplate" and len(f"{name}-{request.name}") > _MAX_NAME:
-            problem = f"{show(name)} and the object's name make a name of over {_MAX_NAME}"
+        elif request.kind != "SandboxTemplate" and len(f"{name}-{request.name}") > MAX_NAME:
+            problem = f"{show(name)} and the object's name make a name of over {MAX_NAME}"
             yield Violation(field, f"{problem} characters", "shorten one of them")
         seen.add(name)
 
 
 def references(request: Request) -> Findings:
-    """A missing object never refuses: one sync may create them in any order."""
+    """A missing pool or template is only a warning, since a sync creates objects in any order."""
     for key, kind in _REFERENCES.items():
         if key not in request.spec:
             continue
         field, name = f"spec.{key}.name", request.spec[key]["name"]
-        if not _is_object_name(name):
+        if not is_object_name(name):
             yield Violation(field, f"{show(name)} is not a name", _NAME_RULE)
         elif request.find(kind, name) is None:
             problem = f"{kind} {show(name)} is not in namespace {show(request.namespace)}"
@@ -76,9 +82,5 @@ def references(request: Request) -> Findings:
             yield Caution(field, problem, "create it or correct the pool")
 
 
-def _is_object_name(name: str) -> bool:
-    return len(name) <= _MAX_NAME and bool(re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name))
-
-
 def _is_label(name: str) -> bool:
-    return len(name) <= _MAX_LABEL and bool(re.fullmatch(_LABEL, name))
+    return len(name) <= _MAX_LABEL and bool(re.fullmatch(DNS_LABEL, name))

@@ -1,19 +1,21 @@
-"""Judging a set of manifests with no cluster. They stand in for it as far as they can."""
+"""Judges manifests with no cluster. What a check looks up comes from the other manifests."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from sandkeeper.policies.admission import review
-from sandkeeper.policies.admission.request import Unknown, show
-from sandkeeper.policies.admission.review import Verdict, Write
-from sandkeeper.policies.admission.shape import closest, conform
+from sandkeeper.policies.admission.pods import syntax_faults
+from sandkeeper.policies.admission.request import DNS_LABEL, Unknown, Verdict, Write, show
+from sandkeeper.policies.admission.shape import FOLLOWS_UPSTREAM, closest, conform
 from sandkeeper.policies.claims.inputs import label_domains
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.schemas import KINDS, api_version, definition
+from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.violation import Violation
 
 _OUR_GROUPS = re.compile(r"(?i)agents?\.(x-)?k8s\.io|sandkeeper")
+_MAX_ANNOTATION_BYTES = 256 * 1024
 
 
 class Manifests:
@@ -22,7 +24,7 @@ class Manifests:
         self._known: dict[tuple[str, str, str], Obj] = {}
         for obj in objects:
             kind, name = _text(obj.get("kind")), _text(dig(obj, "metadata", "name"))
-            if is_ours(obj) and kind in KINDS and name:
+            if is_ours(obj) and kind in KINDS and name and not size_faults(obj):
                 self._known[kind, self.namespace_of(obj), name] = conform(kind, obj)[0]
             elif kind == "Namespace":
                 labels = _texts(dig(obj, "metadata", "labels"))
@@ -42,7 +44,7 @@ class Manifests:
         if kind not in KINDS:
             return Verdict(faults)
         verdict = review.validate(Write(kind, self.namespace_of(obj), obj), self, now, strict=True)
-        verdict.faults[:0] = faults
+        verdict.faults[:0] = [*faults, *_metadata_faults(obj, self.namespace_of(obj))]
         return verdict
 
     def find(self, kind: str, name: str, namespace: str = "") -> Obj:
@@ -63,6 +65,9 @@ class Manifests:
     def exec_refusal(self, namespace: str) -> str | None:
         raise Unknown("the right to set podExec")
 
+    def pause(self) -> None:
+        """Nothing else is waiting."""
+
 
 def is_ours(obj: Obj) -> bool:
     """Whether it is meant as one of our kinds, even if its kind or apiVersion is mistyped."""
@@ -74,11 +79,25 @@ def _header_faults(obj: Obj) -> Iterator[Violation]:
     kind, version = _text(obj.get("kind")), _text(obj.get("apiVersion"))
     if kind not in KINDS:
         meant = closest(kind, KINDS) or " or ".join(KINDS)
-        yield Violation("kind", f"{show(kind)} is not served", f"write {meant}")
+        yield Violation("kind", f"{show(kind)} is not served", f"write {meant} {FOLLOWS_UPSTREAM}")
     elif version != api_version(kind):
         yield Violation(
             "apiVersion", f"{show(version)} is not served", f"write {api_version(kind)}"
         )
+
+
+def _metadata_faults(obj: Obj, namespace: str) -> Iterator[Violation]:
+    """The rules that the API server applies to the metadata of every kind."""
+    if namespace and not (len(namespace) <= 63 and re.fullmatch(DNS_LABEL, namespace)):
+        fix = "use up to 63 lower-case letters, digits or '-'"
+        yield Violation("metadata.namespace", f"{show(namespace)} is not a namespace", fix)
+    given = {part: _texts(dig(obj, "metadata", part)) for part in ("labels", "annotations")}
+    for part, pairs in given.items():
+        for key, value in pairs.items():
+            yield from syntax_faults(["metadata", part], key, value)
+    text = "".join(map("".join, given["annotations"].items()))
+    if len(text.encode(errors="replace")) > _MAX_ANNOTATION_BYTES:
+        yield Violation("metadata.annotations", "are over 256 KiB", "move bulk data to a ConfigMap")
 
 
 def _text(value: Any) -> str:

@@ -11,6 +11,7 @@ from sandkeeper.policies.schemas import shared
 from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
 from sandkeeper.policies.violation import Violation
 
+MAX_VOLUMES = 128  # as in agent-sandbox
 _POD = "spec.podTemplate.spec"
 _VOLUME = re.compile(r"\.volumes\[(\d+)\](\.ephemeral\.volumeClaimTemplate)?(.*)")
 
@@ -28,20 +29,27 @@ def metadata(request: Request) -> Findings:
     for path in (["podTemplate", "metadata"], ["claimedPodMetadata"]):
         for part in ("labels", "annotations"):
             for key, value in dig(request.spec, *path, part, default={}).items():
-                field = field_name(["spec", *path, part, key])
-                if not is_label_key(key if part == "labels" else key.lower()):
-                    fix = f"use an optional domain and '/', then {NAME_RULE}"
-                    yield Violation(field, "is not a valid key", fix)
-                elif part == "labels" and not is_label_value(value):
-                    yield Violation(
-                        field, f"{show(value)} is not a label value", f"use {NAME_RULE}"
-                    )
+                request.lookups.pause()
+                if faults := list(syntax_faults(["spec", *path, part], key, value)):
+                    yield from faults
                 elif request.kind == "SandboxTemplate" and keys.is_reserved(key):
+                    field = field_name(["spec", *path, part, key])
                     yield Caution(field, "is reserved and never reaches the pod", "remove it")
 
 
+def syntax_faults(path: list[str], key: str, value: str) -> Findings:
+    """What is wrong with one entry of the labels or the annotations at `path`."""
+    is_label = path[-1] == "labels"
+    if not is_label_key(key if is_label else key.lower()):
+        fix = f"use an optional domain and '/', then {NAME_RULE}"
+        yield Violation(field_name([*path, key]), "is not a valid key", fix)
+    elif is_label and not is_label_value(value):
+        problem = f"{show(value)} is not a label value"
+        yield Violation(field_name([*path, key]), problem, f"use {NAME_RULE}")
+
+
 def basics(request: Request) -> Findings:
-    """What needs no cluster, or what a dry run misses."""
+    """The checks of a pod spec that work with no cluster, or that a dry run leaves out."""
     pod = request.spec["podTemplate"]["spec"]
     if not entries(pod, "containers"):
         yield Violation(f"{_POD}.containers", "has no container", "list one, with name and image")
@@ -61,7 +69,7 @@ def dry_run(request: Request) -> Findings:
         return
     pod, entry_at = _with_volumes(request.spec)
     if any(_bad_quantities(pod)):
-        return  # Kubernetes would stop there too, and not say where
+        return  # `basics` has named the field; Kubernetes would refuse it without naming it
     claims_add_volumes = request.spec.get("volumeClaimTemplatesPolicy") in ("Allowed", "Overrides")
     for finding in request.lookups.pod_findings(request.namespace, pod):
         field, volume = _POD + finding.field, _VOLUME.fullmatch(finding.field)
@@ -75,6 +83,19 @@ def dry_run(request: Request) -> Findings:
             yield Caution(field, finding.problem, "only a claim that brings this volume can start")
         else:
             yield finding._replace(field=field)
+
+
+def recreation(request: Request) -> Findings:
+    has_deadline = request.spec["podTemplate"]["spec"].get("activeDeadlineSeconds")
+    if request.spec.get("failedPodPolicy") == "Recreate" and has_deadline:
+        problem = "Recreate starts the pod again each time that activeDeadlineSeconds ends it"
+        yield Caution("spec.failedPodPolicy", problem, "use spec.ttl to limit the sandbox's life")
+
+
+def volume_count(request: Request) -> Findings:
+    if (count := len(request.spec.get("volumeClaimTemplates", ()))) > MAX_VOLUMES:
+        problem, fix = f"has {count} entries", f"keep it to {MAX_VOLUMES}"
+        yield Violation("spec.volumeClaimTemplates", problem, fix)
 
 
 def immutable_volumes(request: Request) -> Findings:
@@ -104,10 +125,11 @@ def _with_volumes(spec: Obj) -> tuple[Obj, dict[int, int]]:
     given = pod.get("volumes") or []
     if not spec.get("volumeClaimTemplates") or not isinstance(given, list):
         return pod, {}
-    volumes, names, entry_at = list(given), [dig(each, "name") for each in given], {}
+    volumes, entry_at = list(given), {}
+    positions = {str(dig(each, "name")): at for at, each in reversed(list(enumerate(given)))}
     for index, entry in enumerate(spec["volumeClaimTemplates"]):
         name = dig(entry, "metadata", "name", default="")
-        at = names.index(name) if name in names else len(volumes)
+        at = positions.get(name, len(volumes))
         claim = {"spec": entry["spec"]}
         volumes[at : at + 1] = [{"name": name, "ephemeral": {"volumeClaimTemplate": claim}}]
         entry_at[at] = index

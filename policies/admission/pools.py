@@ -1,6 +1,6 @@
 """Pools, and what a claim asks of its pool's template."""
 
-from sandkeeper.policies.admission.pods import containers, entries
+from sandkeeper.policies.admission.pods import MAX_VOLUMES, containers, entries
 from sandkeeper.policies.admission.request import Caution, Findings, Request
 from sandkeeper.policies.admission.shape import field_name
 from sandkeeper.policies.claims import inputs
@@ -25,6 +25,30 @@ def size(request: Request) -> Findings:
     if "maxSurge" in strategy and strategy.get("type") != "RollingUpdate":
         fix = "set spec.updateStrategy.type to RollingUpdate, or remove it"
         yield Caution("spec.updateStrategy.maxSurge", "is ignored by this strategy", fix)
+
+
+def readiness_grace(request: Request) -> Findings:
+    grace = request.spec.get("readinessGracePeriodSeconds")
+    if grace is None:
+        return
+    pod = dig(request.template(), "spec", "podTemplate", "spec", default={})
+    delays = (
+        dig(container, probe, "initialDelaySeconds")
+        for container in containers(pod)
+        for probe in ("startupProbe", "readinessProbe")
+    )
+    longest = max((delay for delay in delays if isinstance(delay, int)), default=0)
+    if grace <= longest:
+        problem = f"{grace} replaces each member before its first probe, which waits {longest} s"
+        yield Caution("spec.readinessGracePeriodSeconds", problem, f"set it well over {longest}")
+
+
+def spread(request: Request) -> Findings:
+    pod = request.spec["podTemplate"]["spec"]
+    own = [dig(pod, "affinity", "podAffinity"), dig(pod, "affinity", "podAntiAffinity")]
+    if request.spec.get("spreadMembers") and any([*own, pod.get("topologySpreadConstraints")]):
+        problem = "does nothing for a pod with its own pod affinity or spread constraints"
+        yield Caution("spec.spreadMembers", problem, "remove it, or remove those")
 
 
 def claim_metadata(request: Request) -> Findings:
@@ -55,12 +79,20 @@ def claim_fits_template(request: Request) -> Findings:
             attempt()  # type: ignore[no-untyped-call]
         except inputs.Refusal as refusal:
             yield Caution(f"spec.{key}", f"the claim will end as {refusal.reason}", refusal.message)
+    volumes = [v for obj in (claim, template) for v in obj["spec"].get("volumeClaimTemplates", ())]
+    if (count := len({dig(volume, "metadata", "name") for volume in volumes})) > MAX_VOLUMES:
+        problem = f"makes {count} volumes with the template's"
+        yield Caution("spec.volumeClaimTemplates", problem, f"keep the total to {MAX_VOLUMES}")
 
 
 def _environments(pod: Obj) -> Obj:
-    """The parts of an opaque pod spec that variables depend on, with their types made sure."""
+    """The pod spec reduced to its variables. Entries of a wrong type are left out."""
     sound = [
-        {"name": each.get("name"), "env": entries(each, "env"), "envFrom": each.get("envFrom")}
+        {
+            "name": str(each.get("name")),
+            "env": [{"name": str(variable.get("name"))} for variable in entries(each, "env")],
+            "envFrom": bool(each.get("envFrom")),
+        }
         for each in containers(pod)
     ]
     return {"containers": sound}

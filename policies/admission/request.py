@@ -1,8 +1,9 @@
 """What a check is given, and what it gives back."""
 
 import json
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from sandkeeper.policies.objects import Obj, dig
@@ -10,10 +11,37 @@ from sandkeeper.policies.violation import Violation
 
 Findings = Iterator[Violation]
 _SHOWN_LENGTH = 80
+MAX_NAME = 253
+DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
 class Caution(Violation):
     """Legal, but probably not meant. It becomes a warning; a plain Violation refuses."""
+
+
+class Hazard(Caution):
+    """A warning that work may be lost. It is shown before the other warnings."""
+
+
+@dataclass(frozen=True)
+class Write:
+    """A create or an update as it was sent, with any value in any field of its spec."""
+
+    kind: str
+    namespace: str
+    obj: Obj
+    old: Obj | None = None
+
+
+@dataclass
+class Verdict:
+    faults: list[Violation] = field(default_factory=list)
+    warnings: list[Violation] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    patch: list[Obj] = field(default_factory=list)
+
+    def add(self, finding: Violation) -> None:
+        (self.warnings if isinstance(finding, Caution) else self.faults).append(finding)
 
 
 class Unknown(Exception):
@@ -35,6 +63,9 @@ class Lookups(Protocol):
 
     def exec_refusal(self, namespace: str) -> str | None:
         """Why the author may not exec in the namespace's pods ("": in all), or None if they may."""
+
+    def pause(self) -> None:
+        """Called often during a review, so that a long review can let other reviews run."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +92,9 @@ class Request:
         return bool(dig(self.obj, *path) != dig(self.old, *path))
 
     def find(self, kind: str, name: str | None) -> Obj | None:
-        return self.lookups.find(kind, name, self.namespace) if name else None
+        # A name such as ".." is no object's name, and would change the path of the request.
+        exists = name is not None and is_object_name(name)
+        return self.lookups.find(kind, str(name), self.namespace) if exists else None
 
     def template(self) -> Obj | None:
         """The template that a pool or a claim leads to."""
@@ -71,9 +104,13 @@ class Request:
         return self.find("SandboxTemplate", dig(pool, "spec", "sandboxTemplateRef", "name"))
 
 
+def is_object_name(name: str) -> bool:
+    return len(name) <= MAX_NAME and bool(re.fullmatch(rf"{DNS_LABEL}(\.{DNS_LABEL})*", name))
+
+
 def show(value: Any) -> str:
     """Quote what somebody typed, on one line of limited length."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
-    text = json.dumps(value)
+    text = json.dumps(value[:_SHOWN_LENGTH] if isinstance(value, str) else value, default=repr)
     return text if len(text) <= _SHOWN_LENGTH else f"{text[:_SHOWN_LENGTH]}..."

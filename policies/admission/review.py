@@ -1,25 +1,38 @@
-"""Judging one write: every fault at once, and of an update only what it changes."""
+"""Judging one write. All faults are reported at once, and an update only for what it changes."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from sandkeeper.policies.admission import (
     activity,
     annotations,
+    exec_right,
     lifetime,
     limits,
     names,
+    oversize,
     pods,
     pools,
 )
 from sandkeeper.policies.admission.defaults import default_patch
-from sandkeeper.policies.admission.request import Caution, Findings, Lookups, Request, Unknown
+from sandkeeper.policies.admission.request import (
+    Caution,
+    Findings,
+    Hazard,
+    Lookups,
+    Request,
+    Unknown,
+    Verdict,
+    Write,
+)
 from sandkeeper.policies.admission.shape import conform
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.objects import dig
 from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.times import format_time
 from sandkeeper.policies.violation import Violation
+
+__all__ = ["Verdict", "Write", "mutate", "validate", "warn"]
 
 Check = Callable[[Request], Findings]
 
@@ -30,6 +43,7 @@ _TTL = (
     limits.requested_lifetime,
     limits.volumes_at_stake,
     names.volume_names,
+    pods.volume_count,
 )
 _TIMER = (
     annotations.values,
@@ -39,116 +53,135 @@ _TIMER = (
     limits.extension,
     names.service_name,
 )
-_POD = (pods.metadata, pods.basics, pods.dry_run, activity.probe_target)
-_ACTIVITY = (
-    activity.probe,
-    activity.exec_permission,
-    activity.rule_list,
-    activity.rules_need_probe,
-)
-_CLAIM = (names.references, pools.claim_metadata, pools.claim_fits_template)
+_POD = (pods.metadata, pods.basics, pods.dry_run, pods.recreation, activity.probe_target)
+_ACTIVITY = (activity.probe, activity.rule_list, activity.rules_need_probe)
+_CLAIM = (names.references, pools.claim_metadata, pools.claim_fits_template, lifetime.finish_timer)
+_POOL = (names.service_name, names.references, pools.size, pools.readiness_grace)
 
-# Besides its schema, these are what each CRD enforces by itself.
+# Each CRD enforces these by itself, besides its schema.
 _IN_CRD: dict[str, tuple[Check, ...]] = {
     "Sandbox": (pods.immutable_volumes,),
     "SandboxTemplate": (lifetime.template_deadline,),
 }
 _CHECKS: dict[str, tuple[Check, ...]] = {
     "Sandbox": (*_EVERY_KIND, *_TTL, *_TIMER, *_POD, *_ACTIVITY),
-    "SandboxTemplate": (*_EVERY_KIND, *_TTL, *_POD, *_ACTIVITY),
+    "SandboxTemplate": (*_EVERY_KIND, *_TTL, *_POD, *_ACTIVITY, pools.spread),
     "SandboxClaim": (*_EVERY_KIND, *_TTL, *_TIMER, *_CLAIM),
-    "SandboxWarmPool": (*_EVERY_KIND, names.service_name, names.references, pools.size),
+    "SandboxWarmPool": (*_EVERY_KIND, *_POOL),
     "SandboxPolicy": (*_EVERY_KIND, limits.policy_itself, activity.policy_match, *_ACTIVITY),
 }
-# These compare with the old object themselves, and no earlier fault excuses a new one.
-_OF_THE_EDIT = {activity.exec_permission, lifetime.extension, limits.extension}
-
-
-@dataclass
-class Verdict:
-    faults: list[Violation] = field(default_factory=list)
-    warnings: list[Violation] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
-    patch: list[Obj] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Write:
-    """A create or an update as it was sent, with any value in any field of its spec."""
-
-    kind: str
-    namespace: str
-    obj: Obj
-    old: Obj | None = None
+# These checks compare with the old object themselves, so an old fault does not excuse a new one.
+_OF_THE_EDIT = {lifetime.extension, limits.extension}
 
 
 def mutate(write: Write, lookups: Lookups, now: float) -> Verdict:
-    """Give the defaults. Refuse here what the CRD would refuse before `validate` is called."""
-    if oversized := size_faults(write.obj) or size_faults(write.old):
-        return Verdict(oversized)
-    request, shape_faults = _request(write, lookups, now, strict=False)
-    if shape_faults or any(any(check(request)) for check in _IN_CRD.get(write.kind, ())):
+    """Give the defaults.
+
+    The API server checks the CRD's schema before it calls `validate`. An object that the schema
+    would refuse is therefore refused here, where the message can name the fix.
+    """
+    if too_large := oversize.faults(write.obj, write.old):
+        return Verdict(too_large)
+    request, misshapen = _request(write, lookups, now, Verdict())
+    if misshapen or any(any(check(request)) for check in _IN_CRD.get(write.kind, ())):
         verdict = validate(write, lookups, now)
         return verdict if verdict.faults else Verdict()
-    return Verdict(patch=default_patch(write.kind, write.obj, request.old, now))
+    return Verdict(patch=default_patch(write.kind, write.obj, write.old, now))
 
 
 def validate(write: Write, lookups: Lookups, now: float, *, strict: bool = False) -> Verdict:
-    if oversized := size_faults(write.obj) or size_faults(write.old):
-        return Verdict(oversized)
-    request, shape_faults = _request(write, lookups, now, strict=strict)
+    """With `strict`, an unknown field is a fault. Without it, it is a warning."""
+    if too_large := oversize.faults(write.obj, write.old):
+        return Verdict(too_large)
     verdict = Verdict()
-    earlier = set(conform(write.kind, write.old)[1] if write.old and shape_faults else ())
-    verdict.faults += [fault for fault in shape_faults if fault not in earlier]
-    for check in (*_IN_CRD.get(write.kind, ()), *_CHECKS[write.kind]):
-        if not (found := _new_findings(check, request, verdict)):
-            continue
-        faulty = {fault.field for fault in (*shape_faults, *verdict.faults)}
-        around = {parent for name in faulty for parent in _with_parents(name)}
-        for finding in found:
-            if not _follows_from(finding, faulty, around):
-                listed = verdict.warnings if isinstance(finding, Caution) else verdict.faults
-                listed.append(finding)
+    request, misshapen = _request(write, lookups, now, verdict, strict=strict)
+    _apply((*_IN_CRD.get(write.kind, ()), *_CHECKS[write.kind]), request, misshapen, verdict)
+    verdict.faults[:0] = _collect(exec_right.faults(write, lookups), lookups, verdict.unchecked)
     return verdict
 
 
+def warn(write: Write, lookups: Lookups, now: float) -> Verdict:
+    """The warnings about `lifecycle`, for a plain claim that is otherwise not checked."""
+    if size_faults(write.obj):
+        return Verdict()
+    verdict = Verdict()
+    request, misshapen = _request(write, lookups, now, verdict)
+    _apply((lifetime.volumes_at_stake, lifetime.finish_timer), request, misshapen, verdict)
+    return replace(verdict, faults=[])
+
+
 def _request(
-    write: Write, lookups: Lookups, now: float, *, strict: bool
+    write: Write, lookups: Lookups, now: float, verdict: Verdict, *, strict: bool = False
 ) -> tuple[Request, list[Violation]]:
-    obj, faults = conform(write.kind, write.obj, strict=strict)
-    old = write.old and conform(write.kind, write.old)[0]
-    # The API server ignores what the sender says of these, so the checks must too.
-    stored = {
+    """The write as the checks see it, and all its faults of shape. New ones join the verdict."""
+    sent, stored = write.obj, write.old
+    if stored and size_faults(stored):
+        sent, stored = oversize.without_large_parts(sent, stored)
+        verdict.unchecked.append("the large parts of an object that was over the size limit")
+    obj, misshapen = conform(write.kind, sent, strict=strict, pause=lookups.pause)
+    old, earlier = conform(write.kind, stored, pause=lookups.pause) if stored else (None, [])
+    excused = set(earlier)
+    for finding in misshapen:
+        if finding not in excused:
+            verdict.add(finding)
+    owners = dig(old, "metadata", "ownerReferences")
+    # The API server ignores what the sender says of these fields, so the checks must too.
+    kept = {
         "creationTimestamp": dig(old, "metadata", "creationTimestamp", default=format_time(now)),
         "generation": dig(old, "metadata", "generation", default=0) + 1,
-        "ownerReferences": dig(old, "metadata", "ownerReferences"),
+        "ownerReferences": owners if isinstance(owners, list) else None,
     }
-    obj = obj | {"metadata": obj["metadata"] | stored, "status": dig(old, "status", default={})}
+    obj = obj | {"metadata": obj["metadata"] | kept, "status": dig(old, "status", default={})}
+    faults = [finding for finding in misshapen if not isinstance(finding, Caution)]
     return Request(write.kind, write.namespace, obj, old, lookups, now), faults
+
+
+def _apply(
+    checks: Iterable[Check], request: Request, misshapen: list[Violation], verdict: Verdict
+) -> None:
+    """Add what each check finds to the verdict, unless it only follows from an earlier fault."""
+    faulty: set[str] = set()
+    around: set[str] = set()
+    reported = misshapen
+    for check in checks:
+        for fault in reported:
+            faulty.add(fault.field)
+            around.update(_with_parents(fault.field))
+            request.lookups.pause()
+        before = len(verdict.faults)
+        for finding in _new_findings(check, request, verdict):
+            if not _follows_from(finding, faulty, around):
+                verdict.add(finding)
+            request.lookups.pause()
+        reported = verdict.faults[before:]
+    verdict.warnings.sort(key=lambda warning: not isinstance(warning, Hazard))
 
 
 def _new_findings(check: Check, request: Request, verdict: Verdict) -> list[Violation]:
     """What the check finds, less what it finds in the old object too."""
-    found = _run(check, request, verdict.unchecked)
+    found = _collect(check(request), request.lookups, verdict.unchecked)
     if found and request.old is not None and check not in _OF_THE_EDIT:
-        earlier = set(_run(check, replace(request, obj=request.old, old=None), []))
+        as_stored = replace(request, obj=request.old, old=None)
+        earlier = set(_collect(check(as_stored), request.lookups, []))
         return [finding for finding in found if finding not in earlier]
     return found
 
 
-def _run(check: Check, request: Request, unchecked: list[str]) -> list[Violation]:
+def _collect(findings: Findings, lookups: Lookups, unchecked: list[str]) -> list[Violation]:
     found: dict[Violation, None] = {}
     try:
-        for finding in check(request):
+        for finding in findings:
             found[finding] = None
+            lookups.pause()
     except Unknown as unknown:
         if str(unknown) not in unchecked:
             unchecked.append(str(unknown))
+    lookups.pause()
     return list(found)
 
 
 def _follows_from(finding: Violation, faulty: set[str], around: set[str]) -> bool:
-    """Whether it is about a field that is already reported, or only warns of one around it."""
+    """Whether its field is, or is inside, a faulty field; or it only warns of that one's parent."""
     is_vague = isinstance(finding, Caution) and finding.field in around
     return is_vague or not faulty.isdisjoint(_with_parents(finding.field))
 

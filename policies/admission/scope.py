@@ -1,4 +1,8 @@
-"""Which requests the API server sends to the webhook. The chart gets this as a generated file."""
+"""Which requests the API server sends to the webhook. The chart gets this as a generated file.
+
+The conditions are in CEL. An error in a condition refuses the request, so every field that may be
+absent is read with `?`.
+"""
 
 import json
 
@@ -7,13 +11,13 @@ from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.schemas import KINDS, VERSION, definition
 from sandkeeper.policies.times import MAX_SECONDS
 
-# Our prefixes and their near misses, and our best-known names under any prefix or none.
+# Matches our prefixes and their near misses, and our best-known names under any prefix or none.
 LOOKS_LIKE_OURS = (
     "(?i)^(extensions[.])?agents?[.](x-)?k8s[.]io/"
     "|^sandkeeper([.][a-z]+)?/"
     "|(^|/)(extend-by|no-ttl-apply)$"
 )
-# Written on the way to Ready or on every heartbeat, with nothing to check.
+# These are written on the way to Ready or on every heartbeat, and hold nothing to check.
 UNCHECKED_ANNOTATIONS = (
     keys.CLIENT_REQUESTED_AT,
     keys.FIRST_OBSERVED_AT,
@@ -25,6 +29,11 @@ UNCHECKED_ANNOTATIONS = (
     keys.AGENTS + "migration-shadow",
     keys.AGENTS + "storage-migrated-at",
 )
+# When one of these owns a Sandbox, the controller copies the template's probe to that Sandbox.
+LENDING_OWNERS = ("SandboxWarmPool", "SandboxClaim")
+# Looking through more keys than this could exceed the API server's budget for one condition. Every
+# update of the object would then be refused, even the removal of a finalizer.
+_MAX_SEARCHED_ANNOTATIONS = 200
 
 
 def rules() -> list[Obj]:
@@ -41,9 +50,10 @@ def rules() -> list[Obj]:
 
 
 def match_condition() -> str:
-    """One expression: of a list, the API server evaluates every entry, even after a false one.
+    """True for a write that has something to check.
 
-    An error in CEL refuses the request, so every field is read with `?`.
+    It is one expression, because the API server evaluates every entry of a list of conditions, even
+    after one that is false.
     """
     timeout = "object.?spec.?readyTimeoutSeconds.orValue(1)"
     differs = "object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]"
@@ -57,16 +67,39 @@ def match_condition() -> str:
     changes_what_is_checked = [
         "oldObject == null",
         "object.?spec != oldObject.?spec",
-        _has_checked_annotation("object", differs),
-        _has_checked_annotation("oldObject", differs),
+        f"(object.metadata.?annotations != oldObject.metadata.?annotations && "
+        f"({_has_checked_annotation('object', differs)} || "
+        f"{_has_checked_annotation('oldObject', differs)}))",
+        _takes_another_pod(),
     ]
     return f"({' || '.join(not_a_plain_claim)}) && ({' || '.join(changes_what_is_checked)})"
 
 
 def _has_checked_annotation(subject: str, *also: str) -> str:
+    given = f"{subject}.?metadata.?annotations.orValue({{}})"
     tests = (
         f"!(k in {json.dumps(UNCHECKED_ANNOTATIONS)})",
         f"k.matches('{LOOKS_LIKE_OURS}')",
         *also,
     )
-    return f"{subject}.?metadata.?annotations.orValue({{}}).exists(k, {' && '.join(tests)})"
+    return f"size({given}) > {_MAX_SEARCHED_ANNOTATIONS} || {given}.exists(k, {' && '.join(tests)})"
+
+
+def _takes_another_pod() -> str:
+    """True for the updates of metadata alone that `exec_right` guards."""
+    pod, old_pod = (
+        f"{x}.metadata.?annotations[?'{keys.POD_NAME}']" for x in ("object", "oldObject")
+    )
+    owned, was_owned = (
+        f"{x}.metadata.?ownerReferences.orValue([]).exists(r, r.?controller.orValue(false) && "
+        f"r.kind in {json.dumps(LENDING_OWNERS)} && "
+        "r.apiVersion.matches('^[^/]*agents[.]x-k8s[.]io(/|$)'))"
+        for x in ("object", "oldObject")
+    )
+    has_script = "object.?spec.?activityProbe.?podExec.hasValue()"
+    same_owners = "object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences"
+    return (
+        f"(request.kind.kind == 'Sandbox' && {pod}.orValue(request.name) != request.name && "
+        f"({pod} != {old_pod} ? {has_script} || {owned} "
+        f": !({same_owners}) && {owned} && !{was_owned}))"
+    )

@@ -1,20 +1,27 @@
-"""Checks against the schemas, in words that name the fix."""
+"""Checks an object against its kind's schema, in words that name the fix.
 
-import copy
+It walks the schema itself, because a general validator takes twenty times as long for each value,
+and cannot let other reviews run meanwhile. The tests compare the two.
+"""
+
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
-from jsonschema import Draft202012Validator, FormatChecker, ValidationError
-
-from sandkeeper.policies.admission.request import Findings, show
-from sandkeeper.policies.objects import Obj, dig
-from sandkeeper.policies.schemas import spec_schema
+from sandkeeper.policies.admission.request import Caution, show
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.schemas import UPSTREAM_RELEASE, spec_schema
 from sandkeeper.policies.times import parse_duration, read_time
 from sandkeeper.policies.violation import Violation
 
+Path = tuple[str | int, ...]
+
+FOLLOWS_UPSTREAM = f"(Sandkeeper follows agent-sandbox {UPSTREAM_RELEASE})"
+_JSON_TYPES = {int: "integer", str: "string", bool: "boolean", dict: "object", list: "array"}
+_ANYTHING: Obj = {}
+_DROPPED = object()
 _CLOCK = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?"
 _TYPE_NAMES = {
     "integer": "a whole number",
@@ -33,30 +40,23 @@ _METADATA: Obj = {
     "type": "object",
     "additionalProperties": False,
     "properties": {
-        **dict.fromkeys(_SET_BY_KUBERNETES.split(), True),
+        **dict.fromkeys(_SET_BY_KUBERNETES.split(), _ANYTHING),
         **dict.fromkeys(("name", "generateName", "namespace"), _TEXT),
         **dict.fromkeys(("labels", "annotations"), _TEXT_MAP),
     },
 }
 
 
-def conform(kind: str, obj: Obj, *, strict: bool = False) -> tuple[Obj, list[Violation]]:
-    """Return the object's faults, and a copy without them on which the other checks can run.
+def conform(
+    kind: str, obj: Obj, *, strict: bool = False, pause: Callable[[], None] = lambda: None
+) -> tuple[Obj, list[Violation]]:
+    """Return a copy of the object that fits its schema, and what was wrong with the original.
 
-    Unknown fields are faults only if `strict`. The API server drops them before it calls the
-    webhook, so any that arrive there belong to a newer CRD.
+    The other checks run on the copy. An unknown field is a fault if `strict`, and otherwise a
+    warning: the API server drops unknown fields, so one that reaches the webhook is in a newer CRD.
     """
-    errors = list(_validator(kind).iter_errors(obj))
-    if not errors:
-        return obj, []
-    repaired = copy.deepcopy(obj)
-    faults: dict[str, Violation] = {}
-    for error in errors:
-        _repair(repaired, error)
-        if strict or error.validator != "additionalProperties":
-            for fault in _explain(error):
-                faults.setdefault(fault.field, fault)
-    return repaired, list(faults.values())
+    walk = _Walk(kind, strict, pause)
+    return walk.fitted(obj, _root_schema(kind), ()), walk.findings
 
 
 def field_name(path: Iterable[str | int]) -> str:
@@ -74,89 +74,114 @@ def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
 
 
 @cache
-def _validator(kind: str) -> Draft202012Validator:
-    formats = FormatChecker(formats=())
-    formats.checks("date-time")(_is_time)
-    schema = {
+def _root_schema(kind: str) -> Obj:
+    return {
         "type": "object",
         "required": ["metadata", "spec"],
-        "additionalProperties": False,
         "properties": {
-            **dict.fromkeys(("apiVersion", "kind", "status"), True),
+            **dict.fromkeys(("apiVersion", "kind", "status"), _ANYTHING),
             "metadata": _METADATA,
             "spec": spec_schema(kind),
         },
     }
-    return Draft202012Validator(schema, format_checker=formats)
 
 
-def _is_time(value: object) -> bool:
-    if not isinstance(value, str):
-        return True  # a fault of type
+class _Walk:
+    def __init__(self, kind: str, strict: bool, pause: Callable[[], None]) -> None:
+        self.findings: list[Violation] = []
+        self._kind, self._strict, self._pause = kind, strict, pause
+        self._steps = 0
+
+    def fitted(self, value: Any, schema: Obj, path: Path) -> Any:
+        if schema is _ANYTHING:
+            return value
+        self._steps += 1
+        if self._steps % 64 == 0:
+            self._pause()
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if keyword := _broken_rule(value, schema):
+            problem, fix = _value_fault(keyword, value, schema, str(path[-1]))
+            shown = "the value" if schema.get("writeOnly") else show(value)
+            fault = Violation(field_name(path), f"{shown} {problem}", schema.get("x-fix", fix))
+            self.findings.append(fault)
+            if keyword != "maxItems":
+                return _blank(schema)
+        if isinstance(value, list):
+            return [self.fitted(x, schema["items"], (*path, at)) for at, x in enumerate(value)]
+        if "properties" in schema or "additionalProperties" in schema:
+            return self._fitted_object(value, schema, path)
+        return value
+
+    def _fitted_object(self, value: Obj, schema: Obj, path: Path) -> Obj:
+        known, copy = schema.get("properties", {}), {}
+        for key, each in value.items():
+            if (inner := known.get(key, schema.get("additionalProperties", False))) is False:
+                self._report_unknown((*path, key), list(known))
+            elif (fitted := self.fitted(each, inner, (*path, key))) is not _DROPPED:
+                copy[key] = fitted
+        for key in schema.get("required", ()):
+            if key not in value:
+                self.findings.append(Violation(field_name((*path, key)), "is missing", "add it"))
+                copy |= _blanks(schema, [key])
+        return copy
+
+    def _report_unknown(self, path: Path, known: list[str]) -> None:
+        self._pause()
+        meant = closest(str(path[-1]), known)
+        fix = f"use one of {', '.join(known)}" if known else "remove it"
+        fix = f"did you mean {meant}?" if meant else fix
+        if path[0] == "spec" and self._kind != "SandboxPolicy":
+            fix = f"{fix} {FOLLOWS_UPSTREAM}"
+        if self._strict:
+            self.findings.append(Violation(field_name(path), "is not a field", fix))
+        elif path[0] == "spec":
+            self.findings.append(Caution(field_name(path), "is not known, so it does nothing", fix))
+
+
+def _broken_rule(value: Any, schema: Obj) -> str | None:
+    """The first keyword of the schema that the value breaks."""
+    found, wanted = _JSON_TYPES.get(type(value)), schema["type"]
+    if found != wanted and not (isinstance(wanted, list) and found in wanted):
+        return "type"
+    if found == "string":
+        if len(value) > schema.get("maxLength", len(value)):
+            return "maxLength"
+        if "enum" in schema and value not in schema["enum"]:
+            return "enum"
+        # In Python, unlike in Go, `$` also matches before a final line break.
+        if "pattern" in schema and not re.search(schema["pattern"].replace("$", r"\Z"), value):
+            return "pattern"
+        if schema.get("format") == "date-time" and not _is_time(value):
+            return "format"
+    elif found == "integer":
+        if not schema.get("minimum", value) <= value <= schema.get("maximum", value):
+            return "range"
+    elif found == "array" and len(value) > schema.get("maxItems", len(value)):
+        return "maxItems"
+    return None
+
+
+def _blank(schema: Obj) -> Any:
+    """What replaces a faulty value.
+
+    Dropping it would shift the positions in a list, and make a selector match everything.
+    """
+    if schema["type"] == "object":
+        return _blanks(schema, schema.get("required", ()))
+    if schema["type"] == "array":
+        return []
+    return "" if schema["type"] == "string" and "enum" not in schema else _DROPPED
+
+
+def _blanks(schema: Obj, keys: Iterable[str]) -> Obj:
+    blanks = {key: _blank(schema["properties"][key]) for key in keys}
+    return {key: blank for key, blank in blanks.items() if blank is not _DROPPED}
+
+
+def _is_time(value: str) -> bool:
     written_out = re.fullmatch(_CLOCK + r"(Z|[+-]\d\d:\d\d)", value, re.ASCII | re.IGNORECASE)
     return bool(written_out) and read_time(value) is not None
-
-
-def _schema(error: ValidationError) -> Obj:
-    assert isinstance(error.schema, dict)
-    return error.schema
-
-
-def _missing(error: ValidationError) -> Iterator[str]:
-    return (key for key in _schema(error)["required"] if dig(error.instance, key) is None)
-
-
-def _unknown(error: ValidationError) -> list[str]:
-    assert isinstance(error.instance, dict)
-    return [key for key in error.instance if key not in _schema(error)["properties"]]
-
-
-def _repair(obj: Obj, error: ValidationError) -> None:
-    holder: Any = {"root": obj}
-    *parents, last = ["root", *error.absolute_path]
-    for step in parents:
-        holder = holder[step]
-    schema = _schema(error)
-    if error.validator == "required":
-        for key in _missing(error):
-            _blank(holder[last], key, schema["properties"][key])
-    elif error.validator == "additionalProperties":
-        for key in _unknown(error):
-            del holder[last][key]
-    elif error.validator != "maxItems":
-        _blank(holder, last, schema)
-
-
-def _blank(holder: Any, key: str | int, schema: Obj) -> None:
-    # A blank keeps list positions, and keeps a selector with a bad value from matching everything.
-    if schema["type"] == "object":
-        holder[key] = {}
-        for needed in schema.get("required", ()):
-            _blank(holder[key], needed, schema["properties"][needed])
-    elif schema["type"] == "array":
-        holder[key] = []
-    elif schema["type"] == "string" and "enum" not in schema:
-        holder[key] = ""
-    else:
-        holder.pop(key, None)
-
-
-def _explain(error: ValidationError) -> Findings:
-    path, schema = list(error.absolute_path), _schema(error)
-    if error.validator == "required":
-        for key in _missing(error):
-            yield Violation(field_name([*path, key]), "is missing", "add it")
-    elif error.validator == "additionalProperties":
-        known = list(schema["properties"])
-        for key in _unknown(error):
-            meant = closest(key, known)
-            fix = f"use one of {', '.join(known)}" if known else "remove it"
-            fix = f"did you mean {meant}?" if meant else fix
-            yield Violation(field_name([*path, key]), "is not a field", fix)
-    else:
-        problem, fix = _value_fault(str(error.validator), error.instance, schema, str(path[-1]))
-        shown = "the value" if schema.get("writeOnly") else show(error.instance)
-        yield Violation(field_name(path), f"{shown} {problem}", schema.get("x-fix", fix))
 
 
 def _value_fault(keyword: str, value: Any, schema: Obj, name: str) -> tuple[str, str]:
@@ -171,7 +196,7 @@ def _value_fault(keyword: str, value: Any, schema: Obj, name: str) -> tuple[str,
         types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
         wanted = " or ".join(_TYPE_NAMES[each] for each in types)
         return f"is not {wanted}", _type_fix(value, types[0], name)
-    if keyword in ("minimum", "maximum"):
+    if keyword == "range":
         return "is out of range", f"write a number from {schema['minimum']} to {schema['maximum']}"
     if keyword in ("maxLength", "maxItems"):
         unit = "characters" if keyword == "maxLength" else "entries"

@@ -1,43 +1,30 @@
-"""Reading manifests as kubectl does."""
+"""Finds the objects in manifest files, and refuses the documents that kubectl would refuse."""
 
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from sandkeeper.cli.documents import Unreadable, documents
+from sandkeeper.policies.admission.request import show
 from sandkeeper.policies.objects import Obj
 
+__all__ = ["MAX_BYTES", "Unreadable", "files_in", "parse", "read"]
+
 MAX_BYTES = 32 * 1024 * 1024
-_MAX_VALUES = 5_000_000  # YAML aliases can make a small file stand for any number
+_MAX_DOCUMENTS = 100_000
 _SUFFIXES = (".yaml", ".yml", ".json")
-_TAG = "tag:yaml.org,2002:"
-_BOOLEANS = dict.fromkeys(["y", "yes", "true", "on"], True) | dict.fromkeys(
-    ["n", "no", "false", "off"], False
-)
+_HEADER = ("apiVersion", "kind")
 
 
-class Unreadable(Exception):
-    """The text says why, and where."""
-
-
-class _Loader(yaml.SafeLoader):
-    """Go's YAML: dates and 1:30 stay text, y and n are booleans, and 1e3 is a number."""
-
-    yaml_implicit_resolvers = {}  # noqa: RUF012
-
-
-for _name, _pattern in {
-    "null": "~|null|Null|NULL|",
-    "merge": "<<",
-    "bool": "|".join(form for word in _BOOLEANS for form in (word, word.title(), word.upper())),
-    "int": "[-+]?(0b[01_]+|0[0-7_]*|[1-9][0-9_]*|0x[0-9a-fA-F_]+)",
-    "float": r"[-+]?(\.[0-9]+|[0-9][0-9_]*(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
-}.items():
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(rf"({_pattern})\Z"), None)
-_Loader.bool_values = _BOOLEANS
+@dataclass
+class Contents:
+    objects: list[Obj] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Documents that look nothing like an object, such as a Helm values file.
+    others: int = 0
 
 
 def files_in(path: Path, *, recursive: bool) -> list[Path]:
@@ -48,56 +35,64 @@ def files_in(path: Path, *, recursive: bool) -> list[Path]:
 
 
 def parse(data: bytes) -> list[Obj]:
-    """Every object in YAML or JSON text, with each List opened and null fields dropped."""
+    """The objects alone. Text that holds only other data, such as Helm values, has none."""
+    return read(data, may_be_other=True).objects
+
+
+def read(data: bytes, *, may_be_other: bool) -> Contents:
+    """Every object in YAML or JSON text, with each List opened. Raises Unreadable.
+
+    With `may_be_other`, a file that holds no object at all, but only other data, is not an error.
+    """
     if len(data) > MAX_BYTES:
         raise Unreadable(f"it is over {MAX_BYTES // 2**20} MiB; split it")
-    try:
-        documents = _plain(_documents(data), iter(range(_MAX_VALUES)))
-    except yaml.MarkedYAMLError as error:
-        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise Unreadable(f"{where}{error.problem}") from error
-    except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
-        raise Unreadable(" ".join(str(error).split())) from error
-    return list(_objects(documents))
+    # As in kubectl, a byte that is not valid in the encoding is replaced, and not refused.
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    contents, first_other = Contents(), None
+    for count, (line, document) in enumerate(documents(text, contents.warnings), 1):
+        if count > _MAX_DOCUMENTS:
+            raise Unreadable(f"it holds over {_MAX_DOCUMENTS} documents; split it")
+        if may_be_other and _is_other_data(document):
+            contents.others += 1
+            first_other = first_other or (line, document)
+        elif document is not None:
+            contents.objects += _objects(document, f"line {line}: the document")
+    if first_other and contents.objects:
+        list(_objects(first_other[1], f"line {first_other[0]}: the document"))
+    return contents
 
 
-def _documents(data: bytes) -> list[Any]:
-    try:
-        return list(_json_stream(data.decode(json.detect_encoding(data))))
-    except ValueError:
-        return list(yaml.load_all(data, _Loader))
+def _is_other_data(document: Any) -> bool:
+    if isinstance(document, list):
+        return not any(isinstance(each, dict) and "kind" in each for each in document)
+    return isinstance(document, dict) and not document.keys() & {*_HEADER, "metadata", "spec"}
 
 
-def _json_stream(text: str) -> Iterator[Any]:
-    """JSON may be indented with tabs and put one object after another. YAML may not."""
-    while text := text.lstrip():
-        document, end = json.JSONDecoder().raw_decode(text)
+def _objects(document: Any, where: str) -> Iterator[Obj]:
+    if isinstance(document, list):
+        raise Unreadable(
+            f"{where} is a bare list; separate the objects with ---, or use kind: List"
+        )
+    if not isinstance(document, dict):
+        raise Unreadable(
+            f"{where} is {show(document)}, not an object; remove it, or put # before it"
+        )
+    if missing := [
+        key for key in _HEADER if not (isinstance(document.get(key), str) and document[key])
+    ]:
+        raise Unreadable(f"{where} has no {' and no '.join(missing)}; every object needs both")
+    if "items" not in document:
         yield document
-        text = text[end:]
+        return
+    if not isinstance(document["items"], list):
+        raise Unreadable(f'{where} has items that are not a list; start each item with "- "')
+    for index, item in enumerate(document["items"]):
+        yield from _objects(_with_header(item, document), f"{where}'s items[{index}]")
 
 
-def _plain(value: Any, budget: Iterator[int]) -> Any:
-    """The value as the API server would hold it."""
-    if next(budget, None) is None:
-        raise Unreadable(f"it holds over {_MAX_VALUES} values; split it")
-    if isinstance(value, dict):
-        return {
-            key if isinstance(key, str) else json.dumps(key, default=str): _plain(each, budget)
-            for key, each in value.items()
-            if each is not None
-        }
-    if isinstance(value, list):
-        return [_plain(each, budget) for each in value]
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
-
-
-def _objects(documents: list[Any]) -> Iterator[Obj]:
-    for document in documents:
-        if isinstance(document, dict) and isinstance(document.get("items"), list):
-            yield from _objects(document["items"])
-        elif isinstance(document, dict):
-            yield document
-        elif isinstance(document, list) and any("kind" in each for each in _objects(document)):
-            raise Unreadable("it is a bare list; separate the objects with ---, or use kind: List")
+def _with_header(item: Any, listing: Obj) -> Any:
+    """An item of a list such as a SandboxList may leave out both its apiVersion and its kind."""
+    kind = re.fullmatch("(.+)List", listing["kind"])
+    if kind and isinstance(item, dict) and not item.keys() & set(_HEADER):
+        return {"apiVersion": listing["apiVersion"], "kind": kind[1]} | item
+    return item

@@ -5,9 +5,10 @@ import yaml
 from typer.testing import CliRunner
 
 from sandkeeper.cli.app import app
-from sandkeeper.cli.manifests import parse
+from sandkeeper.cli.documents import documents
 from sandkeeper.dev.generate import ROOT
 from sandkeeper.dev.operator import SANDKEEPER
+from sandkeeper.policies.schemas import UPSTREAM_RELEASE
 from tests.admission.judging import by_labels
 from tests.support.builders import claim, pod, policy, sandbox
 from tests.support.tools import Tool
@@ -15,8 +16,8 @@ from tests.support.tools import Tool
 CAMPUS = policy("campus", ttl={"maxSeconds": 86400})
 GREEDY = claim(ttl={"seconds": 172800})
 OVER = 'spec.ttl.seconds: 172800 is over the 86400 that policy "campus" allows'
-BOTH = yaml.safe_dump_all([GREEDY, None, CAMPUS, pod()])
-AS_LIST = {"kind": "List", "items": [GREEDY, CAMPUS, pod()]}
+BOTH = yaml.safe_dump(GREEDY) + "---\n---\n" + yaml.safe_dump_all([CAMPUS, pod()])
+AS_LIST = {"apiVersion": "v1", "kind": "List", "items": [GREEDY, CAMPUS, pod()]}
 
 
 def check(*arguments, stdin=None):
@@ -67,7 +68,8 @@ def test_json_output_says_what_needs_a_cluster():
 
 def test_a_policy_that_selects_namespaces_needs_their_labels():
     free = policy(match=by_labels("matchNamespace", tier="free"), ttl={"maxSeconds": 1})
-    namespace = {"kind": "Namespace", "metadata": {"name": "default", "labels": {"tier": "free"}}}
+    metadata = {"name": "default", "labels": {"tier": "free"}}
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
 
     unsure = check(stdin=[GREEDY, free])
 
@@ -85,7 +87,17 @@ def test_a_policy_that_selects_namespaces_needs_their_labels():
         ([claim() | {"apiVersion": "agents.x-k8s.io/v1alpha1"}], "write extensions.agents"),
         ([claim() | {"metadata": {}}], "metadata.name: is missing"),
         ("a:\n\tb: 1", "-: error: line 2: "),
-        (b"a: \xff", "-: error: "),
+        ([claim(novelty=1)], f"(Sandkeeper follows agent-sandbox {UPSTREAM_RELEASE})"),
+        ([claim(labels={"a": "b c"})], 'metadata.labels.a: "b c" is not a label value'),
+        ("---\na:\n\tb: 1", "indent with spaces, not tabs"),
+        ("# one\n---\n\nword", 'line 4: the document is "word", not an object'),
+        ("a: 1\nb: !!timestamp nope", 'line 2: "nope" is not a valid timestamp'),
+        ("a: 1\nb: \x07", "line 2: control characters are not allowed"),
+        ("a: {{ name }}", "render the template first"),
+        ([AS_LIST | {"items": [{"apiVersion": "v1"}]}], "items[0] has no kind"),
+        pytest.param("{} " * 1_000_000, "line 1: the document has no apiVersion", id="empties"),
+        pytest.param("a: " + "[" * 100_000, "line 1: ", id="unclosed"),
+        pytest.param("a: " + "[" * 900 + "]" * 900, "nested too deeply", id="deep"),
         ("- kind: Sandbox", "bare list"),
         ("&a [*a]", "-: error: "),
         ("", "no objects were found"),
@@ -107,6 +119,10 @@ def test_what_the_api_server_would_refuse_first_is_named_too(stdin, expected):
         ("1e3", 1000),
         ("3_600", 3600),
         ("010", 8),
+        ("0o10", 8),
+        ("!mine 5", "5"),
+        ("[&a 1, &a 2, *a]", [1, 2, 2]),
+        ("{a: 1, <<: {a: 2}}", {"a": 2}),
         ("090", 90),
         ("60.0", 60),
         ("y", True),
@@ -117,9 +133,24 @@ def test_what_the_api_server_would_refuse_first_is_named_too(stdin, expected):
     ],
 )
 def test_scalars_are_read_as_kubectl_reads_them(text, value):
-    [read] = parse(f"value: {text}".encode())
+    [(_, read)] = documents(f"value: {text}", [])
 
     assert json.dumps(read["value"]) == json.dumps(value)
+
+
+def test_a_key_that_is_given_twice_gets_a_warning():
+    result = check(stdin=yaml.safe_dump(claim()) + "  ttl: {seconds: 5}\n  ttl: {seconds: 6}\n")
+
+    assert result.exit_code == 0
+    assert '-: warning: line 9: the key "ttl" is given twice' in result.output
+
+
+def test_a_values_file_is_skipped_only_inside_a_folder(tmp_path):
+    (tmp_path / "values.yaml").write_text("pools: {}")
+
+    assert "other kinds skipped: 1" in check("-f", tmp_path).output
+    assert check("-f", tmp_path).exit_code == 0
+    assert check("-f", tmp_path / "values.yaml").exit_code == 1
 
 
 def test_the_examples_pass():

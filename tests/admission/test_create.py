@@ -1,6 +1,10 @@
+import json
+
 import pytest
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.admission.messages import warning_lines
+from sandkeeper.policies.schemas import UPSTREAM_RELEASE
 from tests.admission.judging import HOUR, by_labels, fields, judge, later, lines, rule
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
 
@@ -11,6 +15,12 @@ CAMPUS = policy("campus", ttl={"maxSeconds": 86400})
 EXTEND_BY = f'metadata.annotations["{keys.EXTEND_BY}"]'
 NO_TTL = f'metadata.annotations["{keys.NO_TTL}"]'
 POOL = [pool(), template()]
+AFTER_FINISH = {"ttlSecondsAfterFinished": 60}
+SLOW = template(podTemplate=pod_template(container={"startupProbe": {"initialDelaySeconds": 60}}))
+
+
+def volumes(count):
+    return [volume(f"data-{number}") for number in range(count)]
 
 
 def case(name, obj, expected, *others):
@@ -120,6 +130,13 @@ REFUSED = [
     *(case(f"surge-{surge}", pool(updateStrategy={"type": "RollingUpdate", "maxSurge": surge}),
            "a percentage from 1% to 100%") for surge in (0, "0%", "2", 0.25)),
     case("too-many-values", claim(env=[1] * 10_000), "has over 10000 values"),
+    case("too-deep", with_container(x=json.loads("[" * 70 + "]" * 70)), "nested over 64 levels"),
+    *(case(f"volumes-{build.__name__}", build(volumeClaimTemplates=volumes(129)),
+           "has 129 entries; keep it to 128") for build in (sandbox, template, claim)),
+    case("failed-pod-policy", sandbox(failedPodPolicy="recreate"), "; write Recreate"),
+    case("short-grace", pool(readinessGracePeriodSeconds=29), "write a number from 30"),
+    case("grace-with-a-unit", pool(readinessGracePeriodSeconds="5m"), "write 300"),
+    case("quoted-spread", template(spreadMembers="false"), "write true or false"),
     case("ready-timeout", claim(readyTimeoutSeconds="2m"), "write 120"),
     case("claim-label", claim(additionalPodMetadata={"labels": {"app": "x"}}), "sandbox.users.io"),
     case("secret-value-not-shown", claim(env=[{"name": "PIN", "value": 1234}]),
@@ -144,6 +161,25 @@ WARNED = [
          CAMPUS),
     case("volumes-and-a-policys-rule", sandbox(volumeClaimTemplates=[volume()]), '"policy" deletes',
          policy(activityRules=[rule(deleteSandbox=True)])),
+    *(case(f"volumes-and-{way}", claim(lifecycle={"shutdownTime": later(9), "shutdownPolicy": way}),
+           'spec.lifecycle.shutdownTime: will delete the volumes too ("data")',
+           pool(), template(volumeClaimTemplates=[volume()])) for way in ("Retain", "Delete")),
+    case("volumes-and-a-sandboxs-expiry",
+         sandbox(shutdownTime=later(9), shutdownPolicy="Delete", volumeClaimTemplates=[volume()]),
+         "spec.shutdownTime: will delete the volumes"),
+    case("never-finishes", claim(lifecycle=AFTER_FINISH), "will hardly ever fire", *POOL),
+    case("never-fails", claim(lifecycle=AFTER_FINISH), "will never fire",
+         pool(), template(failedPodPolicy="Recreate")),
+    case("recreate-past-a-deadline",
+         sandbox(failedPodPolicy="Recreate", podTemplate=pod_template(activeDeadlineSeconds=9)),
+         "starts the pod again each time"),
+    case("grace-before-the-probe", pool(readinessGracePeriodSeconds=60), "which waits 60 s", SLOW),
+    case("spread-beside-its-own",
+         template(spreadMembers=True, podTemplate=pod_template(topologySpreadConstraints=[{}])),
+         "spec.spreadMembers: does nothing"),
+    case("volumes-with-the-templates", claim(volumeClaimTemplates=[volume()]), "makes 129 volumes",
+         pool(), template(volumeClaimTemplates=volumes(128), volumeClaimTemplatesPolicy="Allowed")),
+    case("field-of-a-newer-crd", sandbox(ttl={"seconds": 5, "novelty": 1}), UPSTREAM_RELEASE),
     case("no-pool", claim(), 'SandboxWarmPool "pool" is not in namespace "default"'),
     case("no-template", pool(), 'SandboxTemplate "template" is not in namespace'),
     case("pool-with-no-template", claim(), 'SandboxTemplate of pool "pool"', pool()),
@@ -195,7 +231,14 @@ CLEAN = [
     case("longest-service", sandbox("a" * 63, service=True), None),
     case("long-pool", pool("a" * 63), None, template(service=True)),
     case("foreign-annotation", sandbox(annotations={"example.com/extend": "1"}), None),
-    case("field-of-a-newer-crd", sandbox(ttl={"seconds": 5, "novelty": 1}), None),
+    case("most-volumes", sandbox(volumeClaimTemplates=volumes(128)), None),
+    case("recreate", template(failedPodPolicy="Recreate", spreadMembers=True), None),
+    case("grace", pool(readinessGracePeriodSeconds=61), None, SLOW),
+    case("expiry-keeps-a-sandboxs-volumes",
+         sandbox(shutdownTime=later(9), volumeClaimTemplates=[volume()]), None),
+    case("job", claim(lifecycle=AFTER_FINISH), None,
+         pool(), template(podTemplate=pod_template(restartPolicy="Never"))),
+    case("finish-beside-a-ttl", claim(lifecycle=AFTER_FINISH, ttl={"seconds": 5}), None, *POOL),
 ]
 # fmt: on
 
@@ -238,3 +281,15 @@ def test_faults_of_type_and_of_meaning_are_listed_together():
         "spec.ttl.seconds",
         "spec.ttl.startPolicy",
     ]
+
+
+def test_many_warnings_fit_with_the_most_important_first():
+    misspelt = {f"{keys.SANDKEEPER}key-{number}": "" for number in range(80)}
+    obj = sandbox(annotations=misspelt, ttl={"seconds": 5}, volumeClaimTemplates=[volume()])
+
+    shown = warning_lines(judge(obj))
+
+    assert shown[0] == "not checked: the fields of pod specs"
+    assert "will delete the volumes" in shown[1]
+    assert shown[-1] == f"and {82 - len(shown) + 1} more"
+    assert sum(map(len, shown)) < 4096

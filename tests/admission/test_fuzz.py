@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 from sandkeeper.policies import keys
 from sandkeeper.policies.admission import review
 from sandkeeper.policies.admission.offline import Manifests, is_ours
+from sandkeeper.policies.admission.shape import conform
 from sandkeeper.policies.schemas import spec_schema
 from tests.admission.judging import NOW, Lookups, by_labels, later, rule, stored, write
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
@@ -101,6 +102,22 @@ def test_any_write_gets_a_verdict(seed):
             errors = Draft202012Validator(spec_schema(obj["kind"])).iter_errors(obj["spec"])
             assert {error.validator for error in errors} <= {"additionalProperties"}
         outcomes.add(bool(verdict.faults))
+    assert outcomes == {True, False}
+
+
+def test_the_walk_of_a_schema_agrees_with_a_general_validator():
+    chance, outcomes = random.Random(0), set()
+    for _ in range(600):
+        sound = chance.choice(OBJECTS)
+        spec = damaged({"spec": sound["spec"]} | {"a": 1, "b": 2, "c": 3}, chance).get("spec")
+        general = Draft202012Validator(spec_schema(sound["kind"]))
+
+        repaired, faults = conform(sound["kind"], sound | {"spec": spec}, strict=True)
+
+        faults = [fault for fault in faults if "RFC 3339" not in fault.problem]
+        assert not faults or not general.is_valid(spec)
+        assert general.is_valid(spec) or repaired["spec"] != spec
+        outcomes.add(bool(faults))
     assert outcomes == {True, False}
 
 

@@ -192,3 +192,27 @@ def test_the_stamp_moves_only_when_the_timer_is_enabled(before, had, has, stamp)
         assert added == {"/metadata/annotations/sandkeeper.io~1ttl-enabled-at": time}
     else:
         assert added == ({"/metadata/annotations": stamp} if stamp else {})
+
+
+def wide(count=20_000, **fields):
+    return claim(env=[{"name": "A", "value": "b"}] * count, **{"ttl": {"seconds": 60}} | fields)
+
+
+@pytest.mark.parametrize(
+    ("after", "refused"),
+    [
+        pytest.param(wide(19_000), [], id="shrunk-a-little"),
+        pytest.param(wide(1), [], id="shrunk"),
+        pytest.param(wide(annotations={keys.EXTEND_BY: "1h"}), [], id="extended"),
+        pytest.param(wide(ttl={"seconds": 9 * HOUR}), ["spec.ttl.seconds"], id="past-a-policy"),
+        pytest.param(wide(20_010), ["spec"], id="grown"),
+    ],
+)
+def test_an_object_over_the_size_limit_can_be_edited_but_cannot_grow(after, refused):
+    old = stored(wide())
+
+    assert fields(judge(after, CAMPUS, old=old).faults) == refused
+    assert review.mutate(write(after, old), Lookups([CAMPUS]), NOW).faults in (
+        [],
+        judge(after, CAMPUS, old=old).faults,
+    )

@@ -9,10 +9,11 @@ import pytest
 from sandkeeper.dev.api import Api, ApiError
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
+from sandkeeper.policies.admission.messages import MAX_LINES
 from sandkeeper.policies.objects import dig
 from sandkeeper.policies.schemas import KINDS
 from sandkeeper.policies.schemas.crds import crd
-from sandkeeper.webhook.app import MAX_BODY_BYTES, MAX_LINES
+from sandkeeper.webhook.app import MAX_BODY_BYTES
 from tests.support.audit import WEBHOOK
 from tests.support.builders import claim, pod, policy, pool, sandbox, template, volume
 
