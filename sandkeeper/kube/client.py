@@ -28,6 +28,11 @@ _RESEND_SECONDS = 5
 _RELOAD_SECONDS = 300
 
 
+def _proxy_refusal(error: aiohttp.ClientHttpProxyError) -> ApiError:
+    """aiohttp's own text has the proxy's URL, with its password, and would reach the log."""
+    return ApiError(0, f"the proxy answered {error.status} {error.message}")
+
+
 class Client:
     def __init__(
         self,
@@ -111,6 +116,9 @@ class Client:
                     method, url, data=data, params=params, timeout=_TIMEOUT, **options
                 ) as response:
                     reply = await response.read()
+            except aiohttp.ClientHttpProxyError as error:
+                REQUESTS.labels(method, "<error>").inc()
+                raise _proxy_refusal(error) from None
             except (aiohttp.ClientError, TimeoutError) as error:
                 REQUESTS.labels(method, "<error>").inc()
                 raise ApiError(0, f"no reply from the API server: {error!r}") from None
@@ -152,7 +160,11 @@ class Client:
     async def stream(self, path: str, params: Obj) -> AsyncIterator[aiohttp.StreamReader]:
         """Open a watch. It takes no slot, and the caller sets its deadline."""
         url, options = await self._target(path, {})
-        async with self._session.get(url, params=params, timeout=_NO_TIMEOUT, **options) as reply:
+        try:
+            reply = await self._session.get(url, params=params, timeout=_NO_TIMEOUT, **options)
+        except aiohttp.ClientHttpProxyError as error:
+            raise _proxy_refusal(error) from None
+        async with reply:
             if reply.status != 200:
                 raise await self._refusal(reply.status, await reply.read(), reply.headers)
             yield reply.content
@@ -174,6 +186,8 @@ class Client:
                         channels[message.data[0]] += message.data[1:]
                     if len(channels[1]) > limit:
                         break
+        except aiohttp.ClientHttpProxyError as error:
+            raise _proxy_refusal(error) from None
         except aiohttp.WSServerHandshakeError as error:
             raise await self._refusal(error.status, b"", {}) from None
         return bytes(channels[1]), orjson.loads(channels[3] or b"{}")

@@ -131,10 +131,7 @@ def test_it_logs_in_to_the_proxy(route, program, setting):
     assert route(program, NAME, {setting: WITH_LOGIN}, LOGIN) == "proxy"
 
 
-LEAKS = pytest.mark.xfail(strict=True, reason="it quotes aiohttp's error, with the proxy's URL")
-
-
-@pytest.mark.parametrize("program", [pytest.param(controller, marks=LEAKS), webhook, command])
+@each_program
 def test_a_proxys_refusal_is_reported_without_the_password(route, program):
     with pytest.raises(ApiError, match="407") as caught:
         route(program, NAME, {"proxy-url": WITH_LOGIN}, "me:another")
