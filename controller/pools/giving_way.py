@@ -10,15 +10,9 @@ from sandkeeper.controller.pools.waiters import QuotaWaiters
 from sandkeeper.kube.resource import Resource, key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace, owner, uid
+from sandkeeper.policies.objects import Obj, is_deleting, labels, name, namespace, owner, uid
 from sandkeeper.policies.pools import quota
 from sandkeeper.policies.pools.member import Member
-
-# If a deletion eases nobody's wait, the next one follows after this long, doubling each time. The
-# member may have been outside the quota's scope, or a stranger's pod may have taken the room.
-_FIRST_PATIENCE = 60
-# Room for one waiter may be enough for the next, whose refusal is stale until it retries.
-_RETRY_SECONDS = 1
 
 
 @dataclass
@@ -28,9 +22,7 @@ class _Shortage:
     usages: dict[Hashable, quota.Amounts] = field(default_factory=dict)  # by group of members
     pools: set[str] = field(default_factory=set)  # the UIDs of those that gave up a member
     member: str = ""  # the UID of the member that last gave way
-    waiters: quota.Waiters = field(default_factory=dict)  # as they were when last checked
-    patience: float = 0
-    next_at: float = 0
+    pacing: quota.Pacing = field(default_factory=quota.Pacing)
 
 
 class GivingWay:
@@ -54,29 +46,26 @@ class GivingWay:
             self._shortages.pop(where, None)
             return None
         shortage = self._shortages.setdefault(where, _Shortage())
-        if self._is_gone(shortage.member) and quota.has_eased(shortage.waiters, waiters):
-            shortage.waiters, shortage.patience = waiters, 0
-            shortage.next_at = now + _RETRY_SECONDS
-        if now < shortage.next_at:
-            return shortage.next_at
+        pacing = shortage.pacing
+        if self._is_gone(shortage.member):
+            pacing.observe(waiters, now)
+        if now < pacing.next_at:
+            return pacing.next_at
 
         member = quota.giving_way(waiters.values(), await self._groups(where, shortage))
         if member is None:
             return None
         if quota.has_eased(waiters, self._waiters.of(where)):
-            return now + _RETRY_SECONDS
+            return now + quota.SETTLE_SECONDS
         pool = owner(member.sandbox) or {}
         shortage.pools.add(pool["uid"])
         await cluster.sandboxes.delete(member.sandbox)
-        shortage.member, shortage.waiters = uid(member.sandbox), waiters
-        shortage.patience = 2 * shortage.patience or _FIRST_PATIENCE
-        # A pod counts against a quota until the end of its grace period.
-        grace = dig(member.sandbox, "spec", "podTemplate", "spec", "terminationGracePeriodSeconds")
-        shortage.next_at = now + shortage.patience + (grace if isinstance(grace, int) else 0)
+        shortage.member = uid(member.sandbox)
+        pacing.gave_way(member, waiters, now)
         if found := cluster.pools.get((where, pool["name"])):
             message = f'Deleted member "{name(member.sandbox)}" for a sandbox that waits for quota'
             cluster.events.record(found, "MemberGaveWay", message)
-        return shortage.next_at
+        return pacing.next_at
 
     def _is_gone(self, member_uid: str) -> bool:
         cluster = self._cluster

@@ -23,6 +23,9 @@ Amounts = Mapping[str, Decimal]  # by a quota's name for the resource, such as "
 _REFUSAL = re.compile(
     r"is forbidden: exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)"
 )
+# Room for one waiter may be enough for the next, whose refusal is stale until it has retried.
+SETTLE_SECONDS = 1
+_FIRST_PATIENCE = 60
 _LONGEST_MESSAGE = 4096
 _SANDBOXES = "count/sandboxes.agents.x-k8s.io"
 _BY_CLASS = ".storageclass.storage.k8s.io/"
@@ -167,6 +170,30 @@ def has_eased(before: Waiters, now: Waiters) -> bool:
         or any(now[waiter].lacking.get(key, 0) < n for key, n in refused.lacking.items())
         for waiter, refused in before.items()
     )
+
+
+class Pacing:
+    """When the next member of a namespace may give way.
+
+    That is soon after the last one has helped somebody. If it has not, the wait is long and doubles
+    each time: the member may have been outside the quota's scope, or another pod took the room.
+    """
+
+    def __init__(self) -> None:
+        self.next_at = 0.0
+        self._waiters: Waiters = {}
+        self._patience = 0
+
+    def gave_way(self, member: Member, waiters: Waiters, now: float) -> None:
+        self._waiters, self._patience = waiters, 2 * self._patience or _FIRST_PATIENCE
+        # A pod can count against a quota until the end of its grace period.
+        grace = dig(member.sandbox, "spec", "podTemplate", "spec", "terminationGracePeriodSeconds")
+        self.next_at = now + self._patience + (grace if isinstance(grace, int) else 0)
+
+    def observe(self, waiters: Waiters, now: float) -> None:
+        """Call with those who wait, once the last member's pod and volumes are gone."""
+        if has_eased(self._waiters, waiters):
+            self._waiters, self._patience, self.next_at = waiters, 0, now + SETTLE_SECONDS
 
 
 def first_in_line(waiters: Waiters) -> list[tuple[str, str]]:

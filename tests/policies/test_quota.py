@@ -116,3 +116,16 @@ def test_who_gives_way(wanted, chosen):
     found = quota.giving_way([QuotaRefusal("team", lacking) for lacking in wanted], groups)
 
     assert (found and name(found.sandbox)) == chosen
+
+
+def test_the_next_member_goes_soon_only_if_the_last_one_helped():
+    def lacking(count):
+        return {("Sandbox", "a"): QuotaRefusal("team", {"pods": count})}
+
+    pacing, waits = quota.Pacing(), []
+    for before, after in [(3, 3), (3, 4), (4, 2), (2, 2)]:
+        pacing.gave_way(member("m"), lacking(before), 0)
+        pacing.observe(lacking(after), 0)
+        waits.append(pacing.next_at)
+
+    assert waits == [60, 120, 1, 60]

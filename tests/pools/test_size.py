@@ -159,6 +159,19 @@ def test_a_mistyped_size_is_bounded_and_other_claims_are_served(api, proxy):
     assert sum(map(is_big, proxy.requests(verb="create", resource="sandboxes"))) <= 32
 
 
+def test_a_pool_that_is_large_enough_to_reuse_its_plans_makes_no_extra_member(api, audit):
+    api.create(template(podTemplate=pod_template(schedulerName="none")))
+    api.create(pool(replicas=300))
+
+    api.wait("SandboxWarmPool", "pool", lambda found: dig(found, "status", "replicas") == 300)
+    resize(api, 260)
+    api.wait("SandboxWarmPool", "pool", lambda found: found["status"]["replicas"] == 260)
+
+    assert len(members(api)) == 260
+    created = audit.entries(namespace=api.namespace, verb="create", resource="sandboxes", code=201)
+    assert len(created) == 300
+
+
 def test_the_replenish_delay_holds_refills_back_but_not_the_first_fill(api, controller, settle):
     controller.restart("--sandbox-warm-pool-replenish-delay=1h", "--enable-warm-pool-eviction=0")
     api.warm_pool(2)
