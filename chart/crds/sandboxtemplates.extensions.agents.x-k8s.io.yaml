@@ -572,7 +572,8 @@ spec:
                         type: string
                         maxLength: 2048
                       container:
-                        description: The container to run it in. When absent, the first.
+                        description: The container to run it in. When absent, the first in the Sandbox's
+                          pod template.
                         type: string
                         maxLength: 63
                       timeoutSeconds:
@@ -607,7 +608,7 @@ spec:
                         type: string
                         maxLength: 256
                         pattern: ^(/([^~/]|~[01])*)*$
-                        description: JSON Pointer to a time, RFC 3339 or Unix seconds.
+                        description: JSON Pointer to a time, RFC 3339 or Unix seconds or milliseconds.
                       idleSeconds:
                         type: string
                         maxLength: 256

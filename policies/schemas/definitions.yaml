@@ -239,7 +239,7 @@ activityProbe:
           type: string
           maxLength: 2048
         container:
-          description: The container to run it in. When absent, the first.
+          description: The container to run it in. When absent, the first in the Sandbox's pod template.
           type: string
           maxLength: 63
         timeoutSeconds: {$ref: probeTimeout, x-implied: 60}
@@ -252,7 +252,7 @@ activityProbe:
       properties:
         port: {$ref: port, description: "The pod's port, by number or name."}
         path: {$ref: urlPath, description: The path to GET.}
-        lastActivity: {$ref: pointer, description: "JSON Pointer to a time, RFC 3339 or Unix seconds."}
+        lastActivity: {$ref: pointer, description: "JSON Pointer to a time, RFC 3339 or Unix seconds or milliseconds."}
         idleSeconds: {$ref: pointer, description: JSON Pointer to the idle time in seconds.}
         idleMilliseconds: {$ref: pointer, description: JSON Pointer to the idle time in milliseconds.}
         busy: {$ref: pointer, description: "JSON Pointer to a value that, if true or above 0, means active now."}
