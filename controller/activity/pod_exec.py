@@ -70,4 +70,6 @@ async def run(client: Client, reader: PodReader, probe: Obj, sandbox: Obj, pod: 
     for cause in dig(status, "details", "causes", default=()):
         if cause.get("reason") == "ExitCode":
             raise ProbeError(f"the script exited with {cause['message']}")
+    if output and not status:
+        raise ProbeError("the script's output was cut short, or came in too many pieces")
     raise ProbeError(f'the script did not run to its end; container "{container}" needs sh')

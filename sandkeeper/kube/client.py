@@ -26,6 +26,8 @@ _ATTEMPTS = 4
 # After this long a failed request is not sent again, since the decision behind it has grown old.
 _RESEND_SECONDS = 5
 _RELOAD_SECONDS = 300
+# Each write of a container is one message, so its output could otherwise come a byte at a time.
+MAX_EXEC_MESSAGES = 1000
 
 
 def _proxy_refusal(error: aiohttp.ClientHttpProxyError) -> ApiError:
@@ -172,19 +174,29 @@ class Client:
     async def execute(
         self, pod_path: str, container: str, command: Sequence[str], limit: int
     ) -> tuple[bytes, Obj]:
-        """Run a command in a pod. Return its output, cut after `limit`, and its final Status."""
+        """Run a command in a pod, and return its output and its final Status.
+
+        The Status is empty if the stream was cut, after `limit` bytes or too many messages.
+        """
         url, options = await self._target(f"{pod_path}/exec", {})
         params = [("container", container), ("stdout", "true")]
         params += [("command", word) for word in command]
         channels = {1: bytearray(), 3: bytearray()}  # stdout, and the Status
         try:
             async with self._session.ws_connect(
-                url, params=params, protocols=["v4.channel.k8s.io"], **options
+                url,
+                params=params,
+                protocols=["v4.channel.k8s.io"],
+                # Do not wait for the other side to close, since it may go on writing.
+                timeout=aiohttp.ClientWSTimeout(ws_close=0),
+                **options,
             ) as socket:
+                messages = 0
                 async for message in socket:
+                    messages += 1
                     if message.type is aiohttp.WSMsgType.BINARY and message.data[0] in channels:
                         channels[message.data[0]] += message.data[1:]
-                    if len(channels[1]) > limit:
+                    if len(channels[1]) > limit or messages >= MAX_EXEC_MESSAGES:
                         break
         except aiohttp.ClientHttpProxyError as error:
             raise _proxy_refusal(error) from None

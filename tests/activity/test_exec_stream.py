@@ -1,0 +1,50 @@
+"""The stream of a podExec probe. Simulated nodes have no exec, so a local server plays the pod."""
+
+import json
+from contextlib import suppress
+from itertools import repeat
+
+import uvloop
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+
+from sandkeeper.kube.client import MAX_EXEC_MESSAGES, Client
+from sandkeeper.policies.activity.replies import LARGEST_REPLY
+
+
+def execute(folder, messages):
+    async def stream(request):
+        socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+        await socket.prepare(request)
+        with suppress(ConnectionError):
+            for message in messages:
+                await socket.send_bytes(message)
+        return socket
+
+    async def main():
+        app = web.Application()
+        app.router.add_get("/pod/exec", stream)
+        async with Server(app) as server:
+            config = {
+                "current-context": "it",
+                "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+                "clusters": [{"name": "it", "cluster": {"server": str(server.make_url(""))}}],
+                "users": [{"name": "it", "user": {"token": "none"}}],
+            }
+            (folder / "kubeconfig").write_text(json.dumps(config))
+            async with Client(str(folder / "kubeconfig"), max_in_flight=1) as client:
+                return await client.execute("/pod", "main", ["true"], LARGEST_REPLY)
+
+    return uvloop.run(main())
+
+
+def test_the_largest_output_is_read_with_its_status(tmp_path):
+    messages = [*[b"\x01" + b" " * 4096] * 256, b'\x03{"status": "Success"}']
+
+    assert execute(tmp_path, messages) == (b" " * LARGEST_REPLY, {"status": "Success"})
+
+
+def test_output_that_comes_a_byte_at_a_time_is_cut_off(tmp_path):
+    output, status = execute(tmp_path, repeat(b"\x01 ", 20_000))
+
+    assert (len(output), status) == (MAX_EXEC_MESSAGES, {})
