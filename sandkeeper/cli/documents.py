@@ -8,6 +8,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -107,6 +108,7 @@ class _Document:
             node = loader.get_node() if loader.check_node() else None
             if node is None:
                 return self._line, None
+            self._warn_of_the_rest(loader)
             return self._line + node.start_mark.line, self._value(node)
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from error
@@ -116,10 +118,21 @@ class _Document:
         except RecursionError:
             raise Unreadable(f"line {self._line}: {_TOO_DEEP}") from None
 
+    def _warn_of_the_rest(self, loader: _Loader) -> None:
+        with suppress(yaml.YAMLError):
+            if not loader.check_node():
+                return
+        problem = "kubectl ignores the text that follows this document"
+        fix = "put --- on a line of its own before that text, and end lines with LF or CRLF"
+        self._warnings.append(f"line {self._line}: {problem}; {fix}")
+
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> Unreadable:
         mark = error.problem_mark
         line, found = (mark.line, self._text[mark.index : mark.index + 1]) if mark else (0, "")
         hint = "; indent with spaces, not tabs" if found == "\t" else ""
+        if (at := self._text.find(":\xa0")) >= 0:
+            pasted = self._line + self._text.count("\n", 0, at)
+            hint += f"; line {pasted} has a no-break space after a colon, where a plain one belongs"
         problem = " ".join(filter(None, [error.problem, error.context]))
         return Unreadable(f"line {self._line + line}: {problem}{hint}")
 

@@ -93,6 +93,7 @@ def test_a_policy_that_selects_namespaces_needs_their_labels():
         ("# one\n---\n\nword", 'line 4: the document is "word", not an object'),
         ("a: 1\nb: !!timestamp nope", 'line 2: "nope" is not a valid timestamp'),
         ("a: 1\nb: \x07", "line 2: control characters are not allowed"),
+        ("a: 1\nb:\xa02\nc: 3", "line 2 has a no-break space"),
         ("a: {{ name }}", "render the template first"),
         ([AS_LIST | {"items": [{"apiVersion": "v1"}]}], "items[0] has no kind"),
         pytest.param("{} " * 1_000_000, "line 1: the document has no apiVersion", id="empties"),
@@ -143,6 +144,13 @@ def test_a_key_that_is_given_twice_gets_a_warning():
 
     assert result.exit_code == 0
     assert '-: warning: line 9: the key "ttl" is given twice' in result.output
+
+
+def test_a_document_that_kubectl_would_ignore_gets_a_warning():
+    result = check(stdin=yaml.safe_dump_all([claim(), claim("other")]).replace("\n", "\r"))
+
+    assert "kubectl ignores the text that follows this document" in result.output
+    assert "Checked: 1," in result.output
 
 
 def test_a_values_file_is_skipped_only_inside_a_folder(tmp_path):

@@ -9,6 +9,7 @@ from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import owner_reference
+from tests.chart.rendering import render
 from tests.support import roles
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
 
@@ -146,3 +147,28 @@ def test_the_api_server_cuts_none_of_many_warnings(api):
 
     assert "will delete the volumes" in shown[0]
     assert shown[-1].endswith(' more"')
+
+
+def test_only_watched_namespaces_and_policies_reach_it(api, new_namespace):
+    other, kind = new_namespace(), "ValidatingWebhookConfiguration"
+    rendered = render({"operator": {"watchNamespaces": [api.namespace]}})
+    [limited] = [obj for obj in rendered if obj["kind"] == kind]
+    usual = api.get(kind, "sandkeeper")
+
+    def use_conditions_of(configuration):
+        edits = [
+            {"op": "add", "path": f"/webhooks/{at}/matchConditions", "value": x["matchConditions"]}
+            for at, x in enumerate(configuration["webhooks"])
+        ]
+        api.patch(kind, "sandkeeper", edits)
+
+    use_conditions_of(limited)
+    try:
+        wait_for(lambda: not warnings(other, pool()), "the other namespace to be left alone")
+
+        assert "create it or correct the name" in warnings(api, pool())[0]
+        assert "does nothing" in warnings(api, policy())[0]
+        assert not any("namespaceSelector" in entry for entry in limited["webhooks"])
+    finally:
+        use_conditions_of(usual)
+        wait_for(lambda: warnings(other, pool()), "every namespace to be checked again")
