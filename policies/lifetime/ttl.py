@@ -6,7 +6,6 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, annotations, compact, dig, owner
 from sandkeeper.policies.times import created, format_time, parse_duration, read_time
 
-EXTENDED_UNTIL = keys.SANDKEEPER + "extended-until"
 NEVER = ("never", "disable")
 
 
@@ -58,7 +57,7 @@ def is_from_template(sandbox: Obj) -> bool:
 def is_only_extended(sandbox: Obj) -> bool:
     """Whether nothing but extensions set its `shutdownAt`, of a template's or a policy's timer."""
     shutdown_at = dig(sandbox, "spec", "ttl", "shutdownAt")
-    return shutdown_at is not None and annotations(sandbox).get(EXTENDED_UNTIL) == shutdown_at
+    return shutdown_at is not None and annotations(sandbox).get(keys.EXTENDED_UNTIL) == shutdown_at
 
 
 def is_written_by_user(sandbox: Obj) -> bool:
@@ -148,7 +147,7 @@ def extension(obj: Obj, until: float, notes: Obj) -> Obj:
     """The patch that extends a Sandbox or a claim until then, and sets these annotations."""
     shutdown_at = format_time(until)
     if owner(obj, "SandboxClaim") and not is_written_by_user(obj):
-        notes = notes | {EXTENDED_UNTIL: shutdown_at}
+        notes = notes | {keys.EXTENDED_UNTIL: shutdown_at}
     return {"metadata": {"annotations": notes}, "spec": {"ttl": {"shutdownAt": shutdown_at}}}
 
 
@@ -156,6 +155,6 @@ def without_extension(sandbox: Obj) -> Obj:
     """The patch that gives an extended Sandbox the `ttl` that it was bound with."""
     only_extended = sandbox["spec"]["ttl"].keys() == {"shutdownAt"}
     return {
-        "metadata": {"annotations": {EXTENDED_UNTIL: None}},
+        "metadata": {"annotations": {keys.EXTENDED_UNTIL: None}},
         "spec": {"ttl": None if only_extended else {"shutdownAt": None}},
     }
