@@ -34,6 +34,10 @@ def entries(objects):
     return [entry for each in of_kind(objects, *CONFIGURATIONS) for entry in each["webhooks"]]
 
 
+def conditions(entry):
+    return {each["name"]: each["expression"] for each in entry["matchConditions"]}
+
+
 def arguments(objects, component):
     return pod_spec(objects, f"sandkeeper-{component}")["containers"][0]["args"]
 
@@ -48,7 +52,7 @@ def test_rendering_twice_gives_the_same_bytes(major):
 def test_no_bundle_or_certificate_is_rendered_and_no_hook_can_change_the_webhook():
     objects = render(everything())
 
-    assert [set(entry["clientConfig"]) for entry in entries(objects)] == [{"service"}] * 6
+    assert [set(entry["clientConfig"]) for entry in entries(objects)] == [{"service"}] * 7
     assert not of_kind(objects, "Secret")
     assert not [each for each in rights(objects, "sandkeeper-crds") if "webhook" in each[1]]
 
@@ -72,8 +76,10 @@ def test_nothing_that_an_uninstall_or_a_prune_deletes_takes_sandboxes_with_it():
         assert options == "Prune=false,Delete=false"
 
 
-def test_only_definitions_with_the_charts_label_pass_while_the_webhook_is_down():
-    ignored = [entry for entry in entries(render()) if entry["failurePolicy"] == "Ignore"]
+def test_only_a_trusted_installers_definitions_pass_while_the_webhook_is_down():
+    # The entry for /warn only adds warnings, and takes no request away from another entry.
+    checks = [e for e in entries(render()) if e["clientConfig"]["service"]["path"] != "/warn"]
+    ignored = [entry for entry in checks if entry["failurePolicy"] == "Ignore"]
 
     assert len(ignored) == 2
     for entry in ignored:
@@ -82,6 +88,9 @@ def test_only_definitions_with_the_charts_label_pass_while_the_webhook_is_down()
         assert entry["objectSelector"]["matchExpressions"] == [
             {"key": "sandkeeper.io/from-chart", "operator": "In", "values": ["true"]}
         ]
+        trusted = conditions(entry)["requester"]
+        assert "authorizer." in trusted
+        assert [conditions(other).get("requester") for other in checks].count(f"!({trusted})") == 2
 
 
 def test_values_withdraw_exec_and_secrets():
@@ -109,7 +118,7 @@ def test_the_limited_mode_has_no_right_to_workloads_outside_its_namespaces():
     assert {where for where, resource, _ in held if resource == "pods"} == {"a", "b"}
     assert "--watch-namespaces=a,b" in arguments(objects, "controller")
     for entry in entries(objects):
-        assert entry["namespaceSelector"]["matchExpressions"][0]["values"] == ["a", "b"]
+        assert conditions(entry)["watched-namespace"].endswith(' in ["","a","b"]')
 
 
 def test_the_lease_can_be_in_another_namespace():

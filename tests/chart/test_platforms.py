@@ -15,11 +15,12 @@ from tests.support.kube import Kube
 pytestmark = pytest.mark.xdist_group("chart-platforms")
 
 
-def documented(platform):
+def documented(platform, *flags):
     """Render the chart with the values in a platform's row of the manual."""
     page = (ROOT / "docs/install.md").read_text()
     (cell,) = re.findall(rf"^\| {platform}[^|]*\|([^|]*)\|", page, re.MULTILINE)
-    return render(everything(), *(f"--set={each}" for each in re.findall(r"`(\S+=\S+)`", cell)))
+    values = [f"--set={each}" for each in re.findall(r"`(\S+=\S+)`", cell)]
+    return render(everything(), *values, *flags)
 
 
 def pods(objects):
@@ -56,8 +57,13 @@ def test_on_gke_the_webhook_listens_where_the_firewall_is_open():
     assert listening(documented("GKE"))["https"] == 10250
 
 
-def test_aks_needs_no_value():
-    assert documented("AKS") == render(everything())
+def test_on_aks_the_enforcer_has_no_field_to_fight_over():
+    objects = documented("AKS", "--set=operator.watchNamespaces={agents}")
+
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
+        made = one(objects, kind, "sandkeeper")
+        assert made["metadata"]["annotations"]["admissions.enforcer/disabled"] == "true"
+        assert not [entry for entry in made["webhooks"] if "namespaceSelector" in entry]
 
 
 def test_on_openshift_no_pod_has_a_fixed_user_or_group():
