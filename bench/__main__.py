@@ -18,6 +18,7 @@ from bench import (
     replay,
     report,
     requests,
+    reviews,
     scale,
     sizes,
     versions,
@@ -33,6 +34,8 @@ _ANY_CLUSTER = _PORTABLE | {"burst-ttl": claims.burst_with_ttl, "expiry": bulk.e
 _ANY_CLUSTER |= floods.ANY_CLUSTER
 _SCENARIOS = _ANY_CLUSTER | {
     **floods.LOCAL_ONLY,
+    "review-floods": reviews.review_floods,
+    "review-sizes": reviews.review_sizes,
     "reconcile-sizes": sizes.reconcile_sizes,
     "no-annotations": claims.without_annotations,
     "replay": replay.replay,

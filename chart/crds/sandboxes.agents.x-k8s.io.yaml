@@ -323,7 +323,8 @@ spec:
                     description: The shortest gap between probes. When absent, it is never over the longest.
                       Defaults to 300.
                   jupyter:
-                    description: Asks a Jupyter Server. A busy kernel is activity.
+                    description: Asks a Jupyter Server, and its kernels before a rule acts. A running
+                      cell is activity.
                     type: object
                     properties:
                       port:
@@ -790,7 +791,8 @@ spec:
                         description: '`Success`, `Failure` or `Timeout`.'
                         type: string
                       message:
-                        description: What went wrong. It holds no part of the reply.
+                        description: What went wrong, or why no rule may act on this probe yet. It holds
+                          no part of the reply.
                         type: string
                       podUID:
                         description: The pod that was probed.
@@ -836,6 +838,12 @@ spec:
                             description: Whether it comes from a policy in Audit mode and so does nothing.
                             type: boolean
                         description: When it may be deleted.
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 63 || !self.spec.?service.orValue(false) || (oldSelf.hasValue()
+            && oldSelf.value().spec.?service.orValue(false))
+          optionalOldSelf: true
+          message: 'metadata.name: a name of over 63 characters cannot name a Service, which spec.service
+            asks for; shorten the name'
   - name: v1alpha1
     served: false
     storage: false

@@ -531,7 +531,8 @@ spec:
                     description: The shortest gap between probes. When absent, it is never over the longest.
                       Defaults to 300.
                   jupyter:
-                    description: Asks a Jupyter Server. A busy kernel is activity.
+                    description: Asks a Jupyter Server, and its kernels before a rule acts. A running
+                      cell is activity.
                     type: object
                     properties:
                       port:

@@ -150,9 +150,15 @@ class Binder:
 
     async def _start_cold(self, claim: Obj, attempt: Attempt) -> tuple[Obj, Obj]:
         wanted = binding.cold_sandbox(claim, self._template(self._pool(claim)), time.time())
-        claim, sandbox = await self._while_annotating(
-            claim, None, self._cluster.sandboxes.create(wanted)
-        )
+        try:
+            claim, sandbox = await self._while_annotating(
+                claim, None, self._cluster.sandboxes.create(wanted)
+            )
+        except ApiError as error:
+            # The CRD refuses the Sandbox, as for too long a name or too many volumes.
+            if error.status == 422 and "denied" not in str(error):
+                raise Refusal("InvalidConfiguration", str(error)) from None
+            raise
         if not owns(claim, sandbox):
             inputs.check_name_is_free(claim, sandbox)
             waits = error_seen(f'the previous Sandbox "{name(sandbox)}" is still being deleted')

@@ -41,6 +41,8 @@ def _served(source: Obj) -> Obj:
             **{part: _structural(source[part]) for part in ("spec", "status") if part in source},
         },
     }
+    if "validations" in source:
+        schema["x-kubernetes-validations"] = source["validations"]
     return compact(
         {
             "name": VERSION,

@@ -217,7 +217,7 @@ activityProbe:
       description: The shortest gap between probes. When absent, it is never over the longest.
       x-implied: 300
     jupyter:
-      description: Asks a Jupyter Server. A busy kernel is activity.
+      description: Asks a Jupyter Server, and its kernels before a rule acts. A running cell is activity.
       type: object
       properties:
         port: {$ref: port, description: "The server's port, by number or name.", x-implied: 8888}

@@ -20,6 +20,16 @@ columns:
   - {name: Expires, type: string, jsonPath: .status.expiryTime, priority: 1}
   - {name: TTL-Source, type: string, jsonPath: .status.ttl.source, priority: 1}
   - {name: Probe, type: string, jsonPath: .status.activity.lastProbe.result, priority: 1}
+# Only a rule on the whole object can read its name. The rule's last part keeps a Sandbox writable
+# that was stored with a longer name and a Service.
+validations:
+  - rule: >-
+      size(self.metadata.name) <= 63 || !self.spec.?service.orValue(false) ||
+      (oldSelf.hasValue() && oldSelf.value().spec.?service.orValue(false))
+    optionalOldSelf: true
+    message: >-
+      metadata.name: a name of over 63 characters cannot name a Service, which spec.service asks for;
+      shorten the name
 
 spec:
   description: What to run, and for how long.
@@ -117,7 +127,7 @@ status:
             startTime: {$ref: time, description: When it began.}
             endTime: {$ref: time, description: When it ended.}
             result: {description: "`Success`, `Failure` or `Timeout`.", type: string}
-            message: {description: What went wrong. It holds no part of the reply., type: string}
+            message: {description: "What went wrong, or why no rule may act on this probe yet. It holds no part of the reply.", type: string}
             podUID: {description: The pod that was probed., type: string}
             busy: {description: Whether the sandbox was at work at that moment., type: boolean}
         rules: {$ref: ruleDeadlines}

@@ -13,7 +13,7 @@ import aiohttp
 import orjson
 from prometheus_client import Counter
 
-from sandkeeper.kube import credentials
+from sandkeeper.kube import credentials, request_metrics
 from sandkeeper.kube.decoding import loads
 from sandkeeper.kube.errors import ApiError, api_error
 from sandkeeper.kube.fair import FairSemaphore
@@ -99,6 +99,7 @@ class Client:
                 attempt += 1
                 if not error.transient or attempt == _ATTEMPTS or time.monotonic() > give_up:
                     raise
+                request_metrics.retried(method, self._credentials.host, error.status)
                 if not told:
                     pause = 1 if error.status == 429 else 0.05 * 3 ** (attempt - 1)
                     await asyncio.sleep(pause * random.uniform(0.5, 1))
@@ -107,12 +108,14 @@ class Client:
         self, method: str, path: str, data: bytes | None, params: Obj | None, first: bool
     ) -> Obj:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        queued_at = time.monotonic()
         async with self._slots.slot(namespace_in(path), first=first):
             if self._gap:
                 await self._keep_to_rate()
             url, options = await self._target(path, {"Content-Type": kind})
             if method != "GET" and not self._may_write():
                 raise ApiError(0, "this replica is no longer the leader")
+            sent_at = time.monotonic()
             try:
                 async with self._session.request(
                     method, url, data=data, params=params, timeout=_TIMEOUT, **options
@@ -125,6 +128,9 @@ class Client:
                 REQUESTS.labels(method, "<error>").inc()
                 raise ApiError(0, f"no reply from the API server: {error!r}") from None
         REQUESTS.labels(method, response.status).inc()
+        waited, took = sent_at - queued_at, time.monotonic() - sent_at
+        sizes = len(data or b""), len(reply)
+        request_metrics.answered(method, self._credentials.host, waited, took, *sizes)
         if date := response.headers.get("Date"):
             self._date = date, time.time()
         if response.status >= 300:

@@ -286,14 +286,28 @@ def test_a_name_that_no_service_can_have_is_refused_and_not_retried(api, audit, 
     api.warm_pool(replicas=0, service=True)
 
     api.create(claim(odd))
-    refused = wait_message(api, "SandboxClaim", odd, "is invalid: metadata.name")
-    api.wait("Sandbox", odd, lambda found: dig(found, "status", "podIPs"))
+    refused = wait_message(api, "SandboxClaim", odd, "metadata.name: ")
+    if len(odd) <= 63:  # the CRD refuses a longer name, so that claim gets no Sandbox
+        api.wait("Sandbox", odd, lambda found: dig(found, "status", "podIPs"))
     settle()
     audit.mark()
     settle()
 
     assert said(refused)[1] == "InvalidConfiguration"
     assert audit.writes(namespace=api.namespace) == []
+
+
+def test_a_stored_sandbox_with_a_service_and_too_long_a_name_stays_writable(api):
+    long = "a" * 64
+    api.create(sandbox("b" * 64))
+    with pytest.raises(ApiError, match="over 63 characters"):
+        edit(api.unchecked, "Sandbox", "b" * 64, service=True)
+
+    store_under_an_older_crd(api, sandbox(long, service=True), "x-kubernetes-validations")
+
+    api.wait_reason("Sandbox", long, "InvalidConfiguration")
+    edit(api, "Sandbox", long, operatingMode="Suspended")
+    api.wait_reason("Sandbox", long, "PodTerminated", "Suspended")
 
 
 def test_the_longest_names_work(api):

@@ -133,9 +133,14 @@ def test_it_waits_for_its_config_map_and_then_follows_it(api, cluster, controlle
         assert "waiting to read the ConfigMap" in controller.log()
     controller.wait_leading()
 
-    api.warm_pool()
+    with proxy.fail(500, verb="create", resource="pods", times=1):
+        api.warm_pool()
     assert SAFE_TO_EVICT not in annotations(api.list("Pod")[0])
-    assert "# TYPE rest_client_request_duration_seconds" in metrics_page(cluster)
+    for measure in ("request_duration", "rate_limiter_duration"):
+        assert controller.metric(f"rest_client_{measure}_seconds_sum", verb="POST") > 0
+    for measure in ("request", "response"):
+        assert controller.metric(f"rest_client_{measure}_size_bytes_sum", verb="POST") > 100
+    assert controller.metric("rest_client_request_retries_total", verb="POST", code="500") == 1
 
 
 def metrics_page(cluster):
