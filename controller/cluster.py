@@ -13,7 +13,7 @@ from sandkeeper.controller.trim import (
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.events import Events
 from sandkeeper.kube.recent import Recent
-from sandkeeper.kube.resource import Resource, key_of
+from sandkeeper.kube.resource import Resource
 from sandkeeper.kube.scheduler import Scheduler
 from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
@@ -32,6 +32,7 @@ from sandkeeper.policies.objects import (
     uid,
 )
 from sandkeeper.policies.pools.template import TemplateRevision
+from sandkeeper.policies.states import ready_reason
 
 _EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1"
 SANDBOXES = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
@@ -76,8 +77,12 @@ class CachedCluster:
         self.sandboxes_by_namespace = self.sandboxes.index(namespace)
         self.sandboxes_by_hash = self.sandboxes.index(hashed_name)
         self.claimed_by_node = self.sandboxes.index(adoption.occupied_node)
-        self.strays_by_pool_hash = self.sandboxes.index(_stray_of)
-        self.unbound_claims_by_namespace = self.claims.index(_namespace_if_unbound)
+        self.orphans_by_pool_hash = self.sandboxes.index(_pool_hash_if_orphan)
+        self.unbound_claims_by_pool = self.claims.index(_pool_if_unbound)
+        self.pools_by_template = self.pools.index(template_key)
+        self.pools_by_hash = self.pools.index(hashed_name)
+        self.templates_by_hash = self.templates.index(hashed_name)
+        self.claims_lacking_template = self.claims.index(_namespace_if_lacking_template)
         self.pools_by_namespace = self.pools.index(namespace)
         self.templates_by_namespace = self.templates.index(namespace)
 
@@ -152,10 +157,16 @@ def _owner_uid(obj: Obj) -> str | None:
     return dig(owner(obj), "uid")
 
 
-def _stray_of(sandbox: Obj) -> Hashable:
+def _pool_hash_if_orphan(sandbox: Obj) -> Hashable:
     pool_hash = labels(sandbox).get(keys.POOL)
     return (namespace(sandbox), pool_hash) if pool_hash and not owner(sandbox) else None
 
 
-def _namespace_if_unbound(claim: Obj) -> str | None:
-    return None if dig(claim, "status", "sandbox", "name") else key_of(claim)[0]
+def _pool_if_unbound(claim: Obj) -> Hashable:
+    return None if dig(claim, "status", "sandbox", "name") else pool_key(claim)
+
+
+def _namespace_if_lacking_template(claim: Obj) -> str | None:
+    """Such a claim may need the template that a member was made from, rather than its pool's."""
+    lacks = "additionalPodMetadata" in claim["spec"] and ready_reason(claim) == "TemplateNotFound"
+    return namespace(claim) if lacks else None

@@ -1,6 +1,6 @@
 """Creates the reconcilers, and says which change in the cluster wakes which of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from sandkeeper.controller import priorities
@@ -12,6 +12,7 @@ from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
 from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.controller.pools.reconciler import PoolReconciler
 from sandkeeper.controller.pools.templates import TemplateReconciler
+from sandkeeper.controller.pools.waiters import QuotaRetries
 from sandkeeper.controller.sandboxes.orphans import OrphanReconciler
 from sandkeeper.controller.sandboxes.reconciler import SandboxReconciler
 from sandkeeper.kube.errors import ApiError
@@ -56,6 +57,9 @@ class Reconcilers:
         self._serve(cluster.templates, self._templates.queue)
         self._serve(cluster.sandbox_policies, self._policies.queue)
 
+        QuotaRetries(
+            cluster, {"Sandbox": self._wake_sandbox, "SandboxClaim": self._claims.queue.add}
+        )
         self._available.on_available = self._member_available
         self._available.on_release = self._wake_sandbox
         cluster.sandboxes.listeners.append(self._templates.sandbox_changed)
@@ -105,13 +109,9 @@ class Reconcilers:
         elif sandbox and (ref := owner(sandbox, "SandboxWarmPool")):
             self._pools.wake_soon((namespace(sandbox), ref["name"]))
 
-    def _wake_pools(self, where: str) -> None:
-        for pool in self._cluster.pools_by_namespace[where]:
-            self._pools.queue.add(key_of(pool))
-
-    def _wake_unbound_claims(self, where: str) -> None:
-        for claim in self._cluster.unbound_claims_by_namespace[where]:
-            self._claims.queue.add(key_of(claim))
+    def _wake_pool_and_claims(self, key: Key) -> None:
+        self._pools.queue.add(key)
+        _wake_each(self._claims.queue, self._cluster.unbound_claims_by_pool[key])
 
     def _member_available(self, pool_uid: str) -> None:
         if key := self._binder.next_waiting(pool_uid):
@@ -126,7 +126,8 @@ class Reconcilers:
         if old and new and (pool := owner(old, "SandboxWarmPool")) and owner(new) != pool:
             self._pools.member_claimed(pool["uid"])
         if keys.POOL in labels(new) and not owner(sandbox):
-            self._wake_pools(key[0])
+            pools = self._cluster.pools_by_hash[key[0], labels(sandbox)[keys.POOL]]
+            _wake_each(self._pools.queue, pools)
         if old is None:
             for twin in self._cluster.sandboxes_by_hash[hashed_name(sandbox)]:
                 self._wake_sandbox(key_of(twin))
@@ -145,20 +146,19 @@ class Reconcilers:
         if old and (new is None or uid(new) != uid(old)):
             self._pools.forget(old)
         if _spec_changed(old, new):
-            self._pools.queue.add(key_of(pool))
-            self._wake_unbound_claims(namespace(pool))
+            self._wake_pool_and_claims(key_of(pool))
         else:
             self._pools.wake_soon(key_of(pool))
 
     def _template_changed(self, template: Obj, old: Obj | None, new: Obj | None) -> None:
         self._templates.queue.add(key_of(template))
+        cluster = self._cluster
         if old is None:
-            for other in self._cluster.templates_by_namespace[namespace(template)]:
-                if hashed_name(other) == hashed_name(template):
-                    self._templates.queue.add(key_of(other))
+            _wake_each(self._templates.queue, cluster.templates_by_hash[hashed_name(template)])
+            _wake_each(self._claims.queue, cluster.claims_lacking_template[namespace(template)])
         if _spec_changed(old, new):
-            self._wake_pools(namespace(template))
-            self._wake_unbound_claims(namespace(template))
+            for pool in cluster.pools_by_template[key_of(template)]:
+                self._wake_pool_and_claims(key_of(pool))
 
     def _pod_changed(self, pod: Obj, old: Obj | None, new: Obj | None) -> None:
         for key in self._child_changed(pod, old, new):
@@ -192,9 +192,13 @@ class Reconcilers:
     def _wake_all_in(self, where: str) -> None:
         for sandbox in self._cluster.sandboxes_by_namespace[where]:
             self._wake_sandbox(key_of(sandbox))
-        for template in self._cluster.templates_by_namespace[where]:
-            self._templates.queue.add(key_of(template))
-        self._wake_pools(where)
+        _wake_each(self._templates.queue, self._cluster.templates_by_namespace[where])
+        _wake_each(self._pools.queue, self._cluster.pools_by_namespace[where])
+
+
+def _wake_each(queue: Queue, objects: Iterable[Obj]) -> None:
+    for obj in objects:
+        queue.add(key_of(obj))
 
 
 def _listen(store: Store, handle: Callable[[Obj, Obj | None, Obj | None], object]) -> None:

@@ -1,4 +1,4 @@
-# The administrator's ceiling: in namespaces labelled tier=trial, no sandbox lives past a day.
+# The administrator's limit: in namespaces labelled tier=trial, no sandbox lives past a day.
 apiVersion: sandkeeper.io/v1beta1
 kind: SandboxPolicy
 metadata:

@@ -54,7 +54,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: An administrator's ceiling on how long Sandboxes live and idle.
+        description: An administrator's limits on how long Sandboxes live and idle.
         type: object
         required:
         - spec

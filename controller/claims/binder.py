@@ -56,7 +56,7 @@ class Binder:
     def __init__(
         self, cluster: CachedCluster, available: AvailableMembers, label_domains: tuple[str, ...]
     ) -> None:
-        self._cluster, self.available, self.label_domains = cluster, available, label_domains
+        self._cluster, self._available, self.label_domains = cluster, available, label_domains
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
 
@@ -108,10 +108,10 @@ class Binder:
             return
         cluster, coming = self._cluster, False
         member = cluster.sandboxes.get((namespace(claim), inputs.named_sandbox(claim)))
-        if not (member and self.available.is_available(pool, member)):
-            member, coming = self.available.best(pool)
+        if not (member and self._available.is_available(pool, member)):
+            member, coming = self._available.best(pool)
         if member:
-            self.available.reserve(member)
+            self._available.reserve(member)
             attempt.member = member
             return
         until = adoption.network_deadline(claim, attempt.seen_at, cluster.settings.network_wait)
@@ -211,7 +211,7 @@ class Binder:
     def _release(self, attempt: Attempt) -> None:
         member, attempt.member, attempt.cold_reason = attempt.member, None, None
         if member:
-            self.available.release(key_of(member))
+            self._available.release(key_of(member))
 
     def _stop_waiting(self, key: Key, attempt: Attempt) -> None:
         if pool_uid := attempt.waits_for:

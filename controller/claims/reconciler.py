@@ -8,7 +8,6 @@ from sandkeeper.controller.claims.binder import Binder, Wait
 from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
 from sandkeeper.controller.lifetime import steps
 from sandkeeper.controller.metrics import counters as metrics
-from sandkeeper.controller.pools.waiters import QuotaRetries
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key, key_of
@@ -41,9 +40,6 @@ class ClaimReconciler:
         self._cluster, self._binder = cluster, binder
         workers = cluster.settings.claim_workers
         self.queue = Queue("claim", self._reconcile, cluster.scheduler, workers)
-        # `on_release` is the callback that wakes a Sandbox. It is set after this runs.
-        wake_sandbox = lambda key: binder.available.on_release(key)  # noqa: E731
-        QuotaRetries(cluster, {"Sandbox": wake_sandbox, "SandboxClaim": self.queue.add})
         self._missing_by_sandbox = cluster.claims.index(_recorded_key_if_missing)
         cluster.sandboxes.listeners.append(self._sandbox_changed)
 

@@ -1,7 +1,7 @@
 """Carries out deadlines. Only this and `overdue` end or pause a sandbox that is in use.
 
 The cache only suggests. Whatever a deadline depends on is either read live and found unchanged, or
-is the object written, under a precondition on the version that was judged. Any difference raises
+is the object written, under a precondition on the version that was checked. Any difference raises
 Conflict, and the next reconcile decides again.
 """
 

@@ -52,7 +52,7 @@ class OverdueReconciler:
             self.queue.cancel_timer(key_of(old))
 
     async def _reconcile(self, key: Key) -> float | None:
-        inputs, final = self._judge(key)
+        inputs, final = self._final_deadline(key)
         if inputs is None or final is None or self._is_met(inputs, final):
             return None
         at, now = final.deadline.at, time.time()
@@ -71,7 +71,7 @@ class OverdueReconciler:
             await self._end(key, any_version=True)
         return None
 
-    def _judge(self, key: Key) -> tuple[DeadlineInputs | None, FinalDeadline | None]:
+    def _final_deadline(self, key: Key) -> tuple[DeadlineInputs | None, FinalDeadline | None]:
         cluster, now = self._cluster, time.time()
         sandbox = cluster.sandboxes.get(key)
         inputs = sandbox and cluster.deadline_inputs(sandbox, None, cluster.claim_of(sandbox))
@@ -104,14 +104,14 @@ class OverdueReconciler:
             await self._cluster.claims.read(key_of(inputs.claim))
 
     async def _end(self, key: Key, *, any_version: bool) -> None:
-        cluster, (before, due) = self._cluster, self._judge(key)
+        cluster, (before, due) = self._cluster, self._final_deadline(key)
         if before is None or due is None:
             return
         await actions.check_policies(cluster, before, due.deadline)
         # The API server's clock passed the deadline before this read began.
         agreed = cluster.client.server_time()[0]
         await self._read(before)
-        inputs, final = self._judge(key)
+        inputs, final = self._final_deadline(key)
         if inputs is None or final is None:
             return
         if final != due or final.deadline.at > min(agreed, time.time()):

@@ -184,7 +184,7 @@ class PoolReconciler:
     async def _adopt_orphans(self, pool: Obj, template: Obj) -> None:
         """Take back members that lost their pool, as when it is deleted with `--cascade=orphan`."""
         cluster = self._cluster
-        for orphan in list(cluster.strays_by_pool_hash[hashed_name(pool)]):
+        for orphan in list(cluster.orphans_by_pool_hash[hashed_name(pool)]):
             if not is_orphaned_member(orphan, pool):
                 continue
             # The cached pool may be the very one whose deletion orphaned them.

@@ -31,7 +31,6 @@ class TemplateReconciler:
         self._cluster = cluster
         # By template, how many of its Sandboxes are probed on each port (None: on no port).
         self._ports: dict[Key, Counter[int | str | None]] = {}
-        self._by_hash = cluster.templates.index(hashed_name)
         workers = cluster.settings.template_workers
         self.queue = Queue("template", self._reconcile, cluster.scheduler, workers)
 
@@ -89,7 +88,7 @@ class TemplateReconciler:
 
     async def _ensure(self, key: Key, template: Obj, home: Obj, policy: Obj | None) -> None:
         cluster = self._cluster
-        twins = self._by_hash[hashed_name(template)]
+        twins = cluster.templates_by_hash[hashed_name(template)]
         narrowed = dig(policy, "spec", "podSelector", "matchLabels", keys.TEMPLATE_ID)
         policies = cluster.sandbox_policies.all()
         ports = network_policy.probe_ports(template, self._ports.get(key, ()), home, policies)

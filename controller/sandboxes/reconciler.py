@@ -128,8 +128,8 @@ class SandboxReconciler:
             sandbox = await cluster.sandboxes.patch(sandbox, unmarked)
             cluster.events.record(sandbox, "Resumed", "Resumed, with a full new idle period")
         probe_at = None if timeline.due(now) else self._probe(key, pod, timeline, now)
-        judged = dataclasses.replace(inputs, sandbox=sandbox)
-        return earliest(await steps.enforce_sandbox(cluster, judged, timeline, now), probe_at)
+        checked = dataclasses.replace(inputs, sandbox=sandbox)
+        return earliest(await steps.enforce_sandbox(cluster, checked, timeline, now), probe_at)
 
     def _probe(self, key: Key, pod: Obj | None, timeline: Timeline, now: float) -> float | None:
         """Start the Sandbox's probe if it is due, or return when it will be."""

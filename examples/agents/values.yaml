@@ -4,7 +4,7 @@ image:
 pools:
   agent:
     namespace: agents
-    # The floor. The pool grows with claims at once, and shrinks after five quiet minutes.
+    # The minimum. The pool grows with claims at once, and shrinks after five quiet minutes.
     replicas: 10
     autoscaling:
       maxReplicas: 200

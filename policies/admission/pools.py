@@ -17,7 +17,7 @@ def size(request: Request) -> Findings:
         dig(request.spec, "autoscaling", "maxReplicas"),
     )
     if most and most < replicas:
-        problem = f"{most} is under the floor that spec.replicas sets"
+        problem = f"{most} is less than spec.replicas"
         yield Violation("spec.autoscaling.maxReplicas", problem, f"set it to {replicas} or more")
     if replicas > _UNLIKELY_SIZE:
         yield Caution("spec.replicas", f"{replicas} starts that many pods", "check the number")

@@ -1,7 +1,7 @@
 group: sandkeeper.io
 names: {kind: SandboxPolicy, plural: sandboxpolicies, singular: sandboxpolicy, shortNames: [sbp]}
 scope: Cluster
-description: An administrator's ceiling on how long Sandboxes live and idle.
+description: An administrator's limits on how long Sandboxes live and idle.
 subresources:
   status: {}
 columns:

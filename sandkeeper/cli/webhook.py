@@ -22,7 +22,7 @@ def _every_address() -> str:
 
 def webhook(
     bind: Annotated[
-        str, typer.Option(callback=_address, help="Where /mutate and /validate listen, with TLS.")
+        str, typer.Option(callback=_address, help="Where the admission routes listen, with TLS.")
     ] = ":9443",
     http_bind: Annotated[
         str, typer.Option(callback=_address, help="Where /healthz, /readyz and /metrics listen.")

@@ -45,7 +45,7 @@ def unless_refused() -> Iterator[None]:
 
 
 class Conflict(ApiError):
-    """The object is not the version that was judged, or its name is taken."""
+    """The object is not the version that was checked, or its name is taken."""
 
 
 class NotFound(ApiError):

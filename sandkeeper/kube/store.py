@@ -103,8 +103,8 @@ class Store(Cache):
     ) -> None:
         """Delete it, if it is still the same object and, without `any_version`, unchanged."""
         fields = ("uid",) if any_version else ("uid", "resourceVersion")
-        judged = {field: obj["metadata"][field] for field in fields}
-        body = {"preconditions": judged, "propagationPolicy": propagation}
+        checked = {field: obj["metadata"][field] for field in fields}
+        body = {"preconditions": checked, "propagationPolicy": propagation}
         with suppress(NotFound):
             reply = await self._write("DELETE", obj, body)
             if reply["metadata"].get("deletionTimestamp"):

@@ -1,1 +1,1 @@
-from tests.support.together import crowd  # noqa: F401 (a fixture)
+from tests.support.together import outcomes  # noqa: F401 (a fixture)

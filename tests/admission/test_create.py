@@ -126,7 +126,7 @@ REFUSED = [
     case("no-pod-template", sandbox(podTemplate=None), "spec.podTemplate: is missing"),
     case("pod-label", template(claimedPodMetadata={"labels": {"a": "b c"}}), "not a label value"),
 
-    case("maximum-under-floor", pool(replicas=5, autoscaling={"maxReplicas": 4}), "5 or more"),
+    case("maximum-under-minimum", pool(replicas=5, autoscaling={"maxReplicas": 4}), "5 or more"),
     *(case(f"surge-{surge}", pool(updateStrategy={"type": "RollingUpdate", "maxSurge": surge}),
            "a percentage from 1% to 100%") for surge in (0, "0%", "2", 0.25)),
     case("too-many-values", claim(env=[1] * 10_000), "has over 10000 values"),

@@ -1,5 +1,7 @@
 """Clients written for agent-sandbox: its SDK, its dashboards, and kubectl."""
 
+import re
+
 import pytest
 from k8s_agent_sandbox import SandboxClient
 from k8s_agent_sandbox.models import SandboxInClusterConnectionConfig
@@ -67,6 +69,7 @@ def test_the_metrics_have_agent_sandboxs_names_and_labels(api, cluster, controll
     state["operating_mode"] = "Running"
     assert ("agent_sandboxes", launch | state, 1) in found
     [build] = [sample for sample in samples if sample.name == "agent_sandbox_build_info"]
+    assert re.fullmatch("[0-9a-f]{7,40}.*", build.labels["git_commit"])
     assert sorted(build.labels) == sorted(
         ["git_version", "git_commit", "build_date", "go_version", "compiler", "platform"]
     )

@@ -13,7 +13,7 @@ from tests.core.steps import (
     wait_replacements,
 )
 from tests.support.builders import pod_template, sandbox, steer, volume
-from tests.support.together import crowd, together  # noqa: F401 (a fixture)
+from tests.support.together import outcomes, together  # noqa: F401 (a fixture)
 
 SUCCEEDED = ("True", "PodSucceeded", "Pod completed successfully")
 EVICTED = {"phase": "Failed", "reason": "Evicted", "message": "The node was low on memory. "}

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import unquote, urlsplit
 
+from sandkeeper.policies.schemas import UPSTREAM_RELEASE
 from tests.docs.pages import PAGES, ROOT, anchors, links
 
 TEST_REFERENCE = re.compile(r"(?<![\w/])(tests/[\w/]+(?:\.\w+)?)(?:::(\w+))?")
@@ -60,3 +61,7 @@ def test_a_broken_link_is_reported_with_its_line(tmp_path):
         f"{page}:3: page.md#gone: there is no such heading",
         f"{page}:7: gone.png: there is no such file",
     ]
+
+
+def test_the_readme_shows_the_release_of_agent_sandbox_that_the_code_follows():
+    assert UPSTREAM_RELEASE in (ROOT / "README.md").read_text()

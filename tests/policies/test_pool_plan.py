@@ -233,15 +233,15 @@ def test_a_rollout_ends_and_never_dips_or_overshoots(seed):
     assert [m.outdated for m in members] == [False] * size
 
 
-def scaled(floor=0, **status):
+def scaled(minimum=0, **status):
     settings = {"maxReplicas": 200, "scaleDownDelaySeconds": 300}
-    return {"spec": {"replicas": floor, "autoscaling": settings}, "status": status}
+    return {"spec": {"replicas": minimum, "autoscaling": settings}, "status": status}
 
 
 @pytest.mark.parametrize(
     ("pool", "arrivals", "at", "size"),
     [
-        pytest.param(scaled(2), [], 0, 2, id="idles-at-the-floor"),
+        pytest.param(scaled(2), [], 0, 2, id="idles-at-the-minimum"),
         pytest.param(scaled(), [0], 0, 2, id="a-fifth-rounds-up"),
         pytest.param(scaled(), [0] * 10, 0, 12, id="grows-at-once"),
         pytest.param(scaled(), [0] * 5 + [29] * 5, 29, 12, id="within-30-s-until-measured"),
@@ -250,7 +250,7 @@ def scaled(floor=0, **status):
         pytest.param(scaled(), [0] * 10, 300, 0, id="shrinks-after-it"),
         pytest.param(scaled(), [0] * 10 + [100] * 5, 300, 6, id="shrinks-to-the-next-peak"),
         pytest.param(scaled(), [0] * 500, 0, 200, id="stops-at-the-maximum"),
-        pytest.param(scaled(250), [0] * 500, 0, 250, id="the-floor-beats-the-maximum"),
+        pytest.param(scaled(250), [0] * 500, 0, 250, id="the-minimum-beats-the-maximum"),
         pytest.param(scaled(desiredReplicas=40), [], 299, 40, id="survives-a-restart"),
     ],
 )

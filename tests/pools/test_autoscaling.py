@@ -34,7 +34,7 @@ def test_it_grows_with_claims_keeps_its_size_over_a_restart_and_then_shrinks(
     assert len(api.list("Sandbox")) == 5
 
 
-def test_replicas_is_the_floor_and_max_replicas_the_ceiling(api):
+def test_replicas_is_the_minimum_and_max_replicas_the_ceiling(api):
     api.create(template(podTemplate=pod_template(annotations=steer("NotReady"))))
     api.create(pool(replicas=1, autoscaling={"maxReplicas": 3}))
     wait_desired(api, 1)

@@ -3,6 +3,7 @@
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import annotations, dig, is_true, labels, name, uid
 from tests.support.builders import pod_template, steer
+from tests.support.clocks import table_row
 from tests.support.pools import members, wait_members
 
 
@@ -18,7 +19,7 @@ def set_pod(api, **options):
     api.patch("SandboxTemplate", "template", {"spec": {"podTemplate": pod_template(**options)}})
 
 
-def test_on_replenish_hands_out_old_members_and_refills_with_new(api, settle):
+def test_on_replenish_hands_out_old_members_and_refills_with_new(api, settle, kubectl):
     api.warm_pool(1)
     (old,) = members(api)
 
@@ -26,6 +27,7 @@ def test_on_replenish_hands_out_old_members_and_refills_with_new(api, settle):
     settle()
 
     assert api.get("SandboxWarmPool", "pool")["status"]["outdatedReplicas"] == 1
+    assert table_row(kubectl, "swp", "pool")["OUTDATED"] == "1"
     assert uid(api.claim()) == uid(old)
     assert image(wait_members(api, 1)[0]) == "new:2"
     api.wait("SandboxWarmPool", "pool", lambda found: "outdatedReplicas" not in found["status"])

@@ -1,5 +1,6 @@
 """Today's operator starts on what a release stored, and serves what was written against it."""
 
+import copy
 from typing import NamedTuple
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import dig, is_deleting, labels, name, uid
 from sandkeeper.policies.schemas import KINDS
+from sandkeeper.policies.times import format_time, parse_time
 from tests.promises import live_offers, offers, stored
 from tests.promises.comparing import losses
 from tests.support import barrier, namespaces
@@ -65,6 +67,26 @@ def offered(upgrade, cluster):
     return live_offers.survey(offers.TODAY, cluster, upgrade.api)
 
 
+def with_corrections(objects):
+    """The objects as they should have been shown.
+
+    895ce6a showed an idle deletion's time as if no pause came first. A pause restarts that clock,
+    so the deletion itself has always happened later: the rule's idle time after the pause.
+    """
+    corrected = copy.deepcopy(objects)
+    for obj in corrected.values():
+        rules = dig(obj, "status", "activity", "rules", default={})
+        if rules.keys() == {"pauseSandbox", "deleteSandbox"}:
+            called = dig(obj, "status", "sandbox", "name", default=name(obj))
+            clock = objects[f"Sandbox/{called}"]["status"]["activity"]
+            pause, delete = (
+                parse_time(rules[key]["eligibleAfter"]) for key in ("pauseSandbox", "deleteSandbox")
+            )
+            idle_seconds = delete - parse_time(clock["lastActivity"])
+            rules["deleteSandbox"]["eligibleAfter"] = format_time(pause + idle_seconds)
+    return corrected
+
+
 def test_the_stored_objects_open_whole(upgrade):
     assert {obj["kind"] for obj in upgrade.before.values()} == stored.FOLDERS.keys()
     assert list(losses(upgrade.before, upgrade.opened)) == []
@@ -80,7 +102,7 @@ def test_no_deadline_moves(upgrade):
         }
 
     assert {found[1:] for found in deadlines(upgrade.before)} == set(DEADLINES)
-    assert deadlines(upgrade.after) == deadlines(upgrade.before)
+    assert deadlines(upgrade.after) == deadlines(with_corrections(upgrade.before))
 
 
 def test_no_pod_member_or_volume_is_replaced_added_or_deleted(upgrade):
@@ -96,7 +118,7 @@ def test_no_pod_member_or_volume_is_replaced_added_or_deleted(upgrade):
 
 
 def test_the_controller_keeps_all_that_was_stored(upgrade):
-    assert list(losses(upgrade.before, upgrade.after)) == []
+    assert list(losses(with_corrections(upgrade.before), upgrade.after)) == []
 
 
 def test_the_webhook_lets_each_stored_object_be_edited(upgrade):

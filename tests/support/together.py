@@ -37,18 +37,18 @@ class _Patient(Kube):
 
 def together(body):
     @functools.wraps(body)
-    def test(request, crowd, **_):
-        crowd[request.node].result()
+    def test(request, outcomes, **_):
+        outcomes[request.node].result()
 
     own = [name for name in inspect.signature(body).parameters if name not in _GIVEN]
     kind = inspect.Parameter.KEYWORD_ONLY
-    names = ["request", "crowd", *own]
+    names = ["request", "outcomes", *own]
     test.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])
     return pytest.mark.xdist_group(body.__module__)(test)
 
 
 @pytest.fixture(scope="module")
-def crowd(request, cluster, _controller, tmp_path_factory):
+def outcomes(request, cluster, _controller, tmp_path_factory):
     """The outcome, to come, of each of the module's tests."""
     admin = _Patient(cluster.kubeconfig)
     _controller.connect_to(None)

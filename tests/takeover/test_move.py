@@ -15,6 +15,7 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.objects import dig, is_deleting, labels, name, uid
 from sandkeeper.verbs.checks import move
 from sandkeeper.verbs.cluster import Cluster
+from sandkeeper.verbs.doctor import gather
 from tests.chart.rendering import one, render
 from tests.real import old_world
 from tests.support import barrier, builders, namespaces
@@ -98,7 +99,10 @@ def test_the_move_and_the_way_back_replace_no_pod_and_no_member(
     assert "would lose it" not in report.stdout
     doctor = Cluster(old_cluster.kubeconfig, None, None)
     assert all(str(finding) in report.stdout for finding in move.left_behind(doctor))
-    assert len(list(move.left_behind(doctor))) == 3
+    [checked] = (
+        c for c in gather(doctor, everywhere=True)["checks"] if "left behind" in c["check"]
+    )
+    assert len(checked["findings"]) == 3
     assert crds(old_cluster.kubeconfig, "--storage-only").exit_code == 0
 
     hook = as_the_hook(admin, old_cluster, tmp_path)

@@ -98,7 +98,7 @@ def test_a_ttl_is_not_held_back_by_edits_that_cannot_move_it(api):
 
 
 @together
-def test_the_maximum_holds_against_a_padded_claim_with_a_finalizer(api):
+def test_the_maximum_holds_against_a_padded_claim_with_a_finalizer(api, controller):
     tenant, pod = claimed(api, "maxSeconds")
     tenant.patch(CLAIM, "claim", HOLD)
     pad(tenant)
@@ -108,6 +108,8 @@ def test_the_maximum_holds_against_a_padded_claim_with_a_finalizer(api):
     api.wait_gone("Pod", name(pod))
     api.wait_gone("Sandbox", "claim")
     api.wait_event("claim", "TTLExpired")
+    assert "too large" in api.wait_event("claim", "DeletionRefused")["message"]
+    assert f"{api.namespace}/claim" in {line["claim"] for line in controller.logged("deadline met")}
     api.patch(CLAIM, "claim", {"spec": {"env": None}})
 
 

@@ -10,7 +10,7 @@ from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import name
 from tests.support import roles
 from tests.support.audit import CONTROLLER
-from tests.support.builders import claim
+from tests.support.builders import claim, pod_template, pool, template
 from tests.tenants import odd
 
 
@@ -81,6 +81,18 @@ def test_odd_objects_of_every_watched_kind_harm_no_other(api, new_namespace, sto
     for where, _, called in (each.partition("/") for each in failed):
         assert where == home.namespace
         home.wait_event(called, "ReconcileFailed")
+
+
+def test_an_object_that_cannot_be_served_is_named_in_the_log_and_in_an_event(
+    api, store, controller
+):
+    api.create(pool())
+    assert store(api.unchecked, template(podTemplate=pod_template(dnsConfig="not an object")))
+
+    event = api.wait_event("pool", "ReconcileFailed")
+
+    assert event["type"] == "Warning"
+    assert f"{api.namespace}/pool" in {each["object"] for each in controller.logged("pass failed")}
 
 
 def test_a_controller_that_cannot_list_is_not_ready(api, proxy, controller, cluster):
