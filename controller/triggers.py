@@ -22,6 +22,7 @@ from sandkeeper.kube.scheduler import Priority
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
+from sandkeeper.policies.size import is_wide
 
 
 class Reconcilers:
@@ -93,6 +94,7 @@ class Reconcilers:
         # The reconcile of an object that is gone still runs, to drop what is remembered of it.
         queue.skips = lambda key: cluster.is_terminating(key[0]) and bool(store.get(key))
         queue.on_failure = report
+        queue.is_costly = lambda key: is_wide(store.get(key))
 
     def _wake_sandbox(self, key: Key) -> None:
         sandbox = self._cluster.sandboxes.get(key)

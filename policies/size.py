@@ -40,6 +40,18 @@ def size_faults(obj: Obj | None) -> list[Violation]:
     return []
 
 
+def key_count(metadata: Obj | None) -> int:
+    """How many labels and annotations there are in metadata for a pod."""
+    return sum(len(dig(metadata, part, default=())) for part in ("labels", "annotations"))
+
+
+def is_wide(obj: Obj | None) -> bool:
+    """Whether a claim or a Sandbox takes tens of times as long to reconcile as most do."""
+    spec = dig(obj, "spec", default={})
+    metadata = spec.get("additionalPodMetadata") or dig(spec, "podTemplate", "metadata")
+    return key_count(metadata) + len(spec.get("env", ())) > MAX_VALUES // 20
+
+
 def counted_parts(obj: Obj | None) -> list[Any]:
     return [dig(obj, "spec"), labels(obj), annotations(obj)]
 

@@ -9,13 +9,13 @@ import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import accumulate
 from operator import indexOf
 from typing import Any
 
 import orjson
 
 from sandkeeper.kube import decoding
+from sandkeeper.kube.decoding import DEPTH_CHANGE, blanked, depths
 from sandkeeper.policies.size import MAX_DEPTH, MAX_VALUES, Size, Unread
 
 # A dict steps into an object and a list into a list. A number is the most values to decode.
@@ -39,8 +39,6 @@ _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _KEY = re.compile(rb"\s*(%s)\s*:" % _STRING)
 _SCALAR = re.compile(rb"%s|[^\s,\]}]++" % _STRING)
 _NEXT = re.compile(rb"\s*+(.?)")
-# Maps each byte to its change of depth, as a signed byte.
-_DEPTH_CHANGE = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
 
 
 def loads(data: bytes, outline: Outline, pause: Callable[[], None]) -> Any:
@@ -117,29 +115,16 @@ class _Reader:
         self._at += 1
         while depth:
             self._pause()
-            piece, in_string = _blanked(self._data[self._at : self._at + _STEP_BYTES], in_string)
+            piece, in_string = blanked(self._data[self._at : self._at + _STEP_BYTES], in_string)
             if not piece:
                 raise ValueError("the JSON is cut short")
-            changes = piece.translate(_DEPTH_CHANGE)
+            changes = piece.translate(DEPTH_CHANGE)
             # Brackets that close at once, as in `{}`, cannot end the part.
-            depths = list(_depths(changes.translate(None, b"\0").replace(b"\1\xff", b""), depth))
-            if 0 in depths:
-                piece = piece[: indexOf(_depths(changes, depth), 0)]
-                del depths[depths.index(0) + 1 :]
-            depth, deepest = depths[-1], max(deepest, *depths)
+            levels = list(depths(changes.translate(None, b"\0").replace(b"\1\xff", b""), depth))
+            if 0 in levels:
+                piece = piece[: indexOf(depths(changes, depth), 0)]
+                del levels[levels.index(0) + 1 :]
+            depth, deepest = levels[-1], max(deepest, *levels)
             values += sum(map(piece.count, (b",", b"{", b"[")))
             self._at += len(piece)
         return Size(values, deepest)
-
-
-def _depths(changes: bytes, start: int) -> "accumulate[int]":
-    return accumulate(memoryview(changes).cast("b"), initial=start)
-
-
-def _blanked(piece: bytes, in_string: bool) -> tuple[bytes, bool]:
-    """The piece with zeros in place of the text of its strings, and whether it ends inside one."""
-    # A backslash at the very end is left for the next piece, which has the byte that it escapes.
-    parts = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__").removesuffix(b"\\").split(b'"')
-    strings = slice(0 if in_string else 1, None, 2)
-    parts[strings] = map(bytes, map(len, parts[strings]))
-    return b'"'.join(parts), in_string != (len(parts) % 2 == 0)

@@ -100,8 +100,12 @@ class ClaimReconciler:
         return sandbox
 
     async def _serve(self, claim: Obj, sandbox: Obj | None) -> tuple[Obj, Obj | None]:
+        if sandbox and (fault := inputs.unapplied_metadata(claim)):
+            if not conditions.readiness(claim):  # once for each edit of the spec
+                self._cluster.events.record(claim, "MetadataTooLarge", fault, warning=True)
+            return claim, sandbox
         if sandbox:
-            inputs.check_metadata(claim, self._binder.label_domains)
+            inputs.check_metadata(claim, self._binder.label_domains, sandbox)
             wanted = binding.in_step(sandbox, claim)
             return claim, await self._cluster.sandboxes.update(sandbox, wanted)
         if binding.was_bound(claim, self._cluster.sandboxes.get(_recorded_key(claim))):

@@ -34,6 +34,7 @@ class OverdueReconciler:
     def __init__(self, cluster: CachedCluster, sandboxes: Queue, claims: Queue) -> None:
         self._cluster, self._sandboxes, self._claims = cluster, sandboxes, claims
         self._unstored: dict[str, list[Obj]] = {}  # policies' terms, by Sandbox UID
+        self._known: dict[str, tuple[float, float]] = {}  # each deadline, and when its wait began
         self.queue = Queue("overdue", self._reconcile, cluster.scheduler, workers=8)
         cluster.sandboxes.listeners.append(self._forget)
 
@@ -48,6 +49,7 @@ class OverdueReconciler:
     def _forget(self, old: Obj | None, new: Obj | None) -> None:
         if old and (new is None or uid(new) != uid(old)):
             self._unstored.pop(uid(old), None)
+            self._known.pop(uid(old), None)
             self._cluster.stopped.discard(uid(old))
             self.queue.cancel_timer(key_of(old))
 
@@ -56,9 +58,14 @@ class OverdueReconciler:
         if inputs is None or final is None or self._is_met(inputs, final):
             return None
         at, now = final.deadline.at, time.time()
-        if now < at + _PATIENCE_SECONDS:
-            return at + _PATIENCE_SECONDS
-        if self._is_still_queued(inputs, at):
+        if self._known.get(uid(inputs.sandbox), (None,))[0] != at:
+            self._known[uid(inputs.sandbox)] = at, max(at, now)
+        # After a restart or an edit, the deadline can be long past before anybody knows of it.
+        _, since = self._known[uid(inputs.sandbox)]
+        if now < since + _PATIENCE_SECONDS:
+            return since + _PATIENCE_SECONDS
+        # A tenant can keep its own queue long, so a policy's maximum waits for no queue.
+        if not final.deadline.firm and self._is_still_queued(inputs, since):
             return now + _PATIENCE_SECONDS
         await self._read(inputs)
         if later := actions.wait_for_clock(self._cluster.client, at):

@@ -1,31 +1,37 @@
-"""Makes Kubernetes' garbage collector notice deletions that it has missed.
+"""Finishes the deletions that Kubernetes' garbage collector has missed or is late with.
 
-If an owner is deleted and created again while the collector is not watching, as after a restart of
-the API server, the collector takes that for an edit. The old owner's dependents would then run for
-ever with no deadline, and the new owner could not create its own under the same names.
+The whole cluster shares one collector, and any tenant can give it minutes of work. A claimed
+Sandbox and its pod would meanwhile run on past their deadline. So if one of them outlives its owner
+by a few seconds, this reconciler deletes it, by the collector's own rule: a live read shows that
+its only owner is gone.
 
-This reconciler deletes nothing. It sets `blockOwnerDeletion` to false on one dependent, which makes
-the collector look the owner up by UID and then delete the dependents as usual.
+The collector can also miss a deletion altogether. If an owner is deleted and created again while it
+is not watching, it takes that for an edit. For the remaining dependents, such as volumes, this
+reconciler sets `blockOwnerDeletion` to false on one. The collector then looks the owner up by UID.
 """
 
 import asyncio
 from collections.abc import Iterator
 
 from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.kube.errors import NotFound
 from sandkeeper.kube.queue import Queue
-from sandkeeper.kube.resource import Key
+from sandkeeper.kube.resource import Key, is_path_segment, key_of
 from sandkeeper.kube.store import Store
-from sandkeeper.policies.objects import Obj, dig, is_deleting, namespace, owner, uid
+from sandkeeper.policies.lifetime.overdue import runs_for_user
+from sandkeeper.policies.objects import Obj, is_deleting, namespace, owner, uid
 
-# The collector nearly always finishes within this time, so that no request is needed.
-_PATIENCE_SECONDS = 30
+# The collector nearly always finishes within these times, so that no request is needed.
+_RUNNING_SECONDS, _PATIENCE_SECONDS = 5, 30
 
 
 class OrphanReconciler:
     """The queue's keys are a namespace and the UID of an owner that seems to be gone."""
 
     def __init__(self, cluster: CachedCluster) -> None:
-        self.queue = Queue("orphan", self._reconcile, cluster.scheduler, workers=1)
+        self.queue = Queue("orphan", self._reconcile, cluster.scheduler, workers=8)
+        self._cluster = cluster
+        self._missed: set[Key] = set()  # the keys whose longer wait is over
         self._owners = {"Sandbox": cluster.sandboxes}
         if cluster.settings.extensions:
             self._owners |= {"SandboxClaim": cluster.claims, "SandboxWarmPool": cluster.pools}
@@ -49,11 +55,18 @@ class OrphanReconciler:
             self._look_later((namespace(new), ref["uid"]))
 
     def _look_later(self, key: Key) -> None:
-        def look() -> None:
-            if any(self._orphans(key)):
+        def look(patient: bool) -> None:
+            if not (orphans := list(self._orphans(key))):
+                return
+            if patient:
+                loop.call_later(_PATIENCE_SECONDS - _RUNNING_SECONDS, look, False)
+            else:
+                self._missed.add(key)
+            if not patient or any(runs_for_user(dependent) for _, dependent, _ in orphans):
                 self.queue.add(key)
 
-        asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, look)
+        loop = asyncio.get_running_loop()
+        loop.call_later(_RUNNING_SECONDS, look, True)
 
     def _lost_owner(self, dependent: Obj) -> Obj | None:
         """Its reference to an owner of one of our kinds, if the cache lacks that owner."""
@@ -70,14 +83,45 @@ class OrphanReconciler:
                     yield store, dependent, ref
 
     async def _reconcile(self, key: Key) -> None:
+        orphans = list(self._orphans(key))
+        if orphans and await self._is_gone(key[0], checked := orphans[0][2]):
+            for store, dependent, ref in orphans:
+                # Anybody's object can claim this UID under another name. Only `checked` was read.
+                same = all(ref[field] == checked[field] for field in ("kind", "name"))
+                if same and runs_for_user(dependent):
+                    await self._delete(store, dependent)
+            if key in self._missed:
+                await self._remind_collector(key)
+        self._missed.discard(key)
+
+    async def _is_gone(self, where: str, ref: Obj) -> bool:
+        """Whether the API server says that this very owner does not exist."""
+        store = self._owners[ref["kind"]]
+        if not is_path_segment(ref["name"]):
+            return False
+        try:
+            live = await store.client.request("GET", store.resource.path(where, ref["name"]))
+        except NotFound as error:
+            # A 404 that does not name the owner is about its kind, or comes from a proxy.
+            if f'"{ref["name"]}" not found' not in str(error):
+                raise
+            return True
+        return uid(store.learn(live)) != ref["uid"]
+
+    async def _delete(self, store: Store, dependent: Obj) -> None:
+        # The deletion is conditional on the cached version, which names that owner. A dependent
+        # that was orphaned on purpose has a newer version, and so it stays.
+        await store.delete(dependent)
+        if store is self._cluster.sandboxes and not store.get(key_of(dependent)):
+            self.queue.add((namespace(dependent), uid(dependent)))  # its pod, with no further wait
+
+    async def _remind_collector(self, key: Key) -> None:
         # One patch is enough, because the collector then deletes all of that owner's dependents.
-        if not (found := next(self._orphans(key), None)):
+        for store, dependent, ref in self._orphans(key):
+            if ref.get("blockOwnerDeletion"):
+                references = [
+                    each | {"blockOwnerDeletion": False} if each is ref else each
+                    for each in dependent["metadata"]["ownerReferences"]
+                ]
+                await store.patch(dependent, {"metadata": {"ownerReferences": references}})
             return
-        store, dependent, ref = found
-        live = await self._owners[ref["kind"]].read((key[0], ref["name"]))
-        if ref.get("blockOwnerDeletion") and dig(live, "metadata", "uid") != ref["uid"]:
-            references = [
-                each | {"blockOwnerDeletion": False} if each is ref else each
-                for each in dependent["metadata"]["ownerReferences"]
-            ]
-            await store.patch(dependent, {"metadata": {"ownerReferences": references}})

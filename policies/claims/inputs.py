@@ -8,10 +8,20 @@ from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, labe
 from sandkeeper.policies.pools import status as pool_status
 from sandkeeper.policies.pools.references import name_faults, reference_faults
 from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
-from sandkeeper.policies.size import size_faults
+from sandkeeper.policies.size import MAX_VALUES, key_count, size_faults
 
 DEFAULT_LABEL_DOMAINS = ("sandbox.users.io",)
 _RESERVED_DOMAINS = ("kubernetes.io", "k8s.io", "agents.x-k8s.io")
+# Network plugins read these annotations to give a pod another interface or address, which its
+# NetworkPolicy would not cover.
+_NETWORK_DOMAINS = (
+    "cni.cncf.io",
+    "cni.projectcalico.org",
+    "k8s.ovn.org",
+    "multus-cni.io",
+    "networking.gke.io",
+    "vpc.amazonaws.com",
+)
 _CONTAINERS = ("containers", "initContainers")
 
 
@@ -30,11 +40,17 @@ def label_domains(setting: str) -> tuple[str, ...]:
 
 def _is_under(key: str, domains: Sequence[str]) -> bool:
     prefix = key.rpartition("/")[0]
-    return any(prefix == domain or prefix.endswith(f".{domain}") for domain in domains)
+    return bool(prefix) and any(f".{prefix}".endswith(f".{domain}") for domain in domains)
 
 
-def metadata_faults(claim: Obj, domains: Sequence[str]) -> Iterator[tuple[str, str, str]]:
-    """Yield ("label" or "annotation", key, what is wrong and the fix)."""
+def metadata_faults(
+    claim: Obj, domains: Sequence[str], sandbox: Obj | None = None
+) -> Iterator[tuple[str, str, str]]:
+    """Yield ("label" or "annotation", key, what is wrong and the fix).
+
+    `sandbox` is the one that the claim is bound to. A network annotation that it has already stays.
+    """
+    has = annotations(dig(sandbox, "spec", "podTemplate"))
     extra = dig(claim, "spec", "additionalPodMetadata", default={})
     bad_key = f"a key is an optional domain and '/', then {NAME_RULE}"
     for key, value in extra.get("labels", {}).items():
@@ -44,11 +60,26 @@ def metadata_faults(claim: Obj, domains: Sequence[str]) -> Iterator[tuple[str, s
             yield "label", key, f"its prefix must be in or under {' or '.join(domains)}"
         elif not is_label_value(value):
             yield "label", key, f"{json.dumps(value)} is not a label value; use {NAME_RULE}"
-    for key in extra.get("annotations", {}):
+    for key, value in extra.get("annotations", {}).items():
         if not is_label_key(key.lower()):
             yield "annotation", key, bad_key
         elif key != keys.SAFE_TO_EVICT and _is_under(key.lower(), _RESERVED_DOMAINS):
             yield "annotation", key, "its domain is reserved; use a domain of your own"
+        elif _changes_network(key.lower(), domains) and has.get(key) != value:
+            fix = "set it in the template, or have its domain added to the allowed label domains"
+            yield "annotation", key, f"it changes the pod's network; {fix}"
+
+
+def _changes_network(key: str, allowed: Sequence[str]) -> bool:
+    return _is_under(key, _NETWORK_DOMAINS) and not _is_under(key, allowed)
+
+
+def unapplied_metadata(claim: Obj) -> str | None:
+    """Why a bound claim's `additionalPodMetadata` is left as the Sandbox has it, if it is."""
+    if key_count(claim["spec"].get("additionalPodMetadata")) <= MAX_VALUES:
+        return None
+    problem = f"has over {MAX_VALUES} keys, so edits to it are not applied"
+    return f"spec.additionalPodMetadata: {problem}; move bulk data to a ConfigMap"
 
 
 def named_sandbox(claim: Obj) -> str:
@@ -85,8 +116,8 @@ def missing_template(pool: Obj) -> Refusal:
     return Refusal(problem.reason, prefix + problem.message)
 
 
-def check_metadata(claim: Obj, domains: Sequence[str]) -> None:
-    for part, key, detail in metadata_faults(claim, domains):
+def check_metadata(claim: Obj, domains: Sequence[str], sandbox: Obj | None = None) -> None:
+    for part, key, detail in metadata_faults(claim, domains, sandbox):
         message = f"failed to validate {part} {json.dumps(key)}: {detail}"
         raise Refusal("InvalidMetadata", f"invalid additionalPodMetadata: {message}")
 

@@ -12,7 +12,8 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.lifetime.claim import claim_timeline
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs
 from sandkeeper.policies.lifetime.sandbox import timers
-from sandkeeper.policies.objects import Obj, annotations, dig
+from sandkeeper.policies.lifetime.ttl import own_timer
+from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, labels, owner
 from sandkeeper.policies.times import parse_duration, read_time
 
 
@@ -38,6 +39,10 @@ def final_deadline(
     otherwise never end for a Sandbox whose status cannot be written.
     """
     sandbox, claim = inputs.sandbox, inputs.claim
+    if claim is None and is_deleting(sandbox):
+        # Its claim is gone and a finalizer keeps it, so only its own timers can end its pod.
+        sandbox = sandbox | {"metadata": sandbox["metadata"] | {"ownerReferences": []}}
+        inputs = replace(inputs, sandbox=sandbox)
     unseen = not dig(sandbox, "status", "conditions")
     stored = dig(sandbox, "status", "policies", default=[])
     timeline, _ = timers(inputs, now, unseen=unseen)
@@ -48,12 +53,12 @@ def final_deadline(
         timeline, _ = timers(replace(inputs, sandbox=sandbox), now, unseen=unseen)
 
     found = [
-        FinalDeadline(_extended(d, inputs), d.cause == "TTL", d.action != "Expire")
+        FinalDeadline(_extended(d, inputs, now), d.cause == "TTL", d.action != "Expire")
         for d in timeline.deadlines
         if not d.audit
     ]
     found += [
-        FinalDeadline(_extended(d, inputs), d.action != "Expire", True, of_claim=True)
+        FinalDeadline(_extended(d, inputs, now), d.action != "Expire", True, of_claim=True)
         for d in (claim_timeline(claim, None, now).deadlines if claim else ())
         if d.cause in ("TTL", "ShutdownTime")
     ]
@@ -72,13 +77,17 @@ def final_deadline(
     return first, terms if terms != stored else []
 
 
-def _extended(deadline: Deadline, inputs: DeadlineInputs) -> Deadline:
+def _extended(deadline: Deadline, inputs: DeadlineInputs, now: float) -> Deadline:
     """An ordinary TTL, moved by each extension that is stored and has not been applied yet."""
     asked = [obj for obj in (inputs.sandbox, inputs.claim) if keys.EXTEND_BY in annotations(obj)]
     if not asked or deadline.firm or deadline.cause != "TTL":
         return deadline
     shown = (read_time(dig(obj, "status", "expiryTime")) or 0 for obj in asked)
-    return replace(deadline, at=max(deadline.at, *shown) + sum(map(_seconds_asked, asked)))
+    # A claim's extension counts from the claim's own timer, even if its Sandbox's is earlier.
+    claim = inputs.claim
+    timer = own_timer(claim, now)[0] if claim and keys.EXTEND_BY in annotations(claim) else None
+    start = max(deadline.at, (timer and timer.at) or 0, *shown)
+    return replace(deadline, at=start + sum(map(_seconds_asked, asked)))
 
 
 def _seconds_asked(obj: Obj | None) -> int:
@@ -86,3 +95,15 @@ def _seconds_asked(obj: Obj | None) -> int:
         return parse_duration(annotations(obj)[keys.EXTEND_BY])
     except ValueError:
         return 0
+
+
+def runs_for_user(dependent: Obj) -> bool:
+    """Whether an object whose owner is gone must not wait for the garbage collector.
+
+    Those are claimed Sandboxes and all pods but those of members, if they have no other owner.
+    """
+    if len(dependent["metadata"]["ownerReferences"]) > 1:
+        return False
+    if dependent["kind"] == "Pod":
+        return keys.POOL not in labels(dependent)
+    return dependent["kind"] == "Sandbox" and owner(dependent, "SandboxClaim") is not None

@@ -18,6 +18,7 @@ from sandkeeper.kube.scheduler import Lane, Priority, Scheduler
 log = structlog.get_logger()
 RECONCILES = Counter("sandkeeper_reconcile", "Reconciles, by their result", ["queue", "result"])
 _LONGEST_BACKOFF = 30
+_LONGEST_REST = 0.5
 _SLOW_SECONDS = 1  # a reconcile that has run this long may be stuck in a request
 # A retry sooner than this follows a lost race or a blip, and the user is still waiting for it.
 _PROMPT_RETRY = 0.05
@@ -37,9 +38,10 @@ class Queue:
     def __init__(self, name: str, handle: Reconcile, scheduler: Scheduler, workers: int) -> None:
         """`workers` limits the reconciles that run at once in one namespace."""
         self._name, self._handle, self._scheduler, self._workers = name, handle, scheduler, workers
-        # The owner may replace these three.
+        # The owner may replace these four.
         self.priority_of: Callable[[Key], Priority] = lambda key: Priority.BACKGROUND
         self.skips: Callable[[Key], bool] = lambda key: False
+        self.is_costly: Callable[[Key], bool] = lambda key: False
         self.on_failure: Callable[[Key, Exception], None] = lambda key, error: None
         self._lanes: dict[str, Lane] = {}
         self._queued: set[Key] = set()
@@ -123,11 +125,22 @@ class Queue:
         if not lane.running.total() and not any(lane.queued):
             del self._lanes[key[0]]
 
+    async def _reconcile(self, key: Key) -> float | None:
+        """Costly objects of a namespace go one at a time, and get at most half of the thread."""
+        if not self.is_costly(key):
+            return await self._handle(key)
+        async with self._lanes[key[0]].costly:
+            started = time.thread_time()
+            try:
+                return await self._handle(key)
+            finally:
+                await asyncio.sleep(min(time.thread_time() - started, _LONGEST_REST))
+
     async def _attempt(self, key: Key) -> float | None:
         """Return the seconds until the next reconcile."""
         raced, latest, named = False, math.inf, {"queue": self._name, "object": "/".join(key)}
         try:
-            wake_at = None if self.skips(key) else await self._handle(key)
+            wake_at = None if self.skips(key) else await self._reconcile(key)
         except (Conflict, NotFound) as error:
             raced = True
             log.debug("reconcile lost a race", **named, error=str(error))

@@ -17,6 +17,7 @@ from sandkeeper.kube.resource import Key
 
 # Background work waits at least this long for urgent work, which is enough for a lone claim.
 _YIELD_SECONDS = 0.1
+_BURST_SECONDS = 4
 
 
 class Priority(IntEnum):
@@ -28,10 +29,12 @@ class Priority(IntEnum):
 def background_allowance(waited: float) -> float:
     """How many background reconciles a namespace may run while urgent work is under way.
 
-    The number doubles for each second that the work has waited. So a short burst has the API server
-    nearly to itself, and under a lasting load the backlog settles at an even age of a few seconds.
+    It is one at first, so that a burst has the API server nearly to itself. Then it doubles each
+    second, so that under a lasting load the backlog settles at an even age of a few seconds.
     """
-    return 0 if waited < _YIELD_SECONDS else 2 ** min(waited, 30) // 1
+    if waited < _YIELD_SECONDS:
+        return 0
+    return 2 ** min(max(waited - _BURST_SECONDS, 0), 30) // 1
 
 
 @dataclass(eq=False)
@@ -42,6 +45,7 @@ class Lane:
     start: Callable[[Key, Priority], None]
     workers: int  # the most reconciles that may run at once, of each priority
     running: Counter[Priority] = field(default_factory=Counter)
+    costly: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by one costly reconcile
     # For each priority, the queued keys in order, each with the time at which it joined.
     queued: tuple[OrderedDict[Key, float], ...] = field(
         default_factory=lambda: tuple(OrderedDict() for _ in Priority)

@@ -122,8 +122,24 @@ def test_the_size_limit_refuses_a_new_claim_and_spares_a_bound_one(api):
     user.create(claim())
     user.wait_ready("SandboxClaim", "claim")
     edit(user, "SandboxClaim", "claim", additionalPodMetadata=wide)
-    api.wait("Pod", "claim", lambda pod: wide["annotations"].keys() <= annotations(pod).keys())
+    assert "edits to it are not applied" in api.wait_event("claim", "MetadataTooLarge")["message"]
     assert is_true(user.wait("SandboxClaim", "claim", readiness), "Ready")
+    assert annotations(api.get("Pod", "claim")).keys().isdisjoint(wide["annotations"])
+
+
+def test_a_claim_cannot_give_its_pod_another_network(api):
+    api.warm_pool(replicas=0)
+    user, second = tenant(api), {"annotations": {"k8s.v1.cni.cncf.io/networks": "inside"}}
+    user.create(claim("bound"))
+    user.wait_ready("SandboxClaim", "bound")
+
+    user.create(claim("new", additionalPodMetadata=second))
+    edit(user, "SandboxClaim", "bound", additionalPodMetadata=second)
+
+    for each in ("new", "bound"):
+        refused = user.wait_reason("SandboxClaim", each, "InvalidMetadata")
+        assert "changes the pod's network" in said(refused)[2]
+    assert "inside" not in str(api.list("Sandbox"))
 
 
 def test_a_reference_that_is_no_name_is_refused_without_a_request(api, proxy):

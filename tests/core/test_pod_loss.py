@@ -182,6 +182,9 @@ def test_a_container_killed_for_memory_shows_while_it_crashes_and_after_it_recov
     assert dig(recovered, "status", "sandbox", "serviceFQDN") == (
         f"claim.{api.namespace}.svc.cluster.local"
     )
+    api.delete("Sandbox", "claim")
+    api.wait_reason("SandboxClaim", "claim", "SandboxMissing")
+    api.wait("SandboxClaim", "claim", lambda c: "serviceFQDN" not in c["status"]["sandbox"])
 
 
 @together

@@ -83,6 +83,26 @@ def test_a_timer_never_fires_early_and_is_urgent_only_if_asked(asked):
     assert times[1] >= times[0] + 0.02
 
 
+def test_costly_objects_of_one_namespace_go_one_at_a_time():
+    running, seen_with = set(), {}
+
+    async def handle(_queue, key, _number):
+        running.add(key)
+        seen_with[key] = set(running)
+        await asyncio.sleep(0.01)
+        running.remove(key)
+
+    def prepare(queue):
+        queue.is_costly = lambda key: True
+        for key in (A, B, ("other", "c")):
+            queue.add(key)
+
+    reconciles(3, handle, prepare)
+
+    assert A in seen_with["other", "c"]
+    assert A not in seen_with[B]
+
+
 @pytest.mark.parametrize(
     ("error", "priority", "urgent"),
     [

@@ -170,3 +170,20 @@ def test_volumes_are_appended_or_replaced_in_place():
 def test_a_volume_is_refused(policy, names, text):
     with pytest.raises(Refusal, match=f"^failed to merge volume claim templates: {text}"):
         merge(policy, *names)
+
+
+@pytest.mark.parametrize(
+    ("domains", "has", "refused"),
+    [
+        pytest.param(DEFAULT_LABEL_DOMAINS, None, True, id="by-default"),
+        pytest.param(("cni.cncf.io",), None, False, id="an-allowed-domain"),
+        pytest.param(DEFAULT_LABEL_DOMAINS, "a", False, id="bound-with-it-already"),
+        pytest.param(DEFAULT_LABEL_DOMAINS, "b", True, id="bound-with-another-value"),
+    ],
+)
+def test_an_annotation_that_changes_the_pods_network(domains, has, refused):
+    key = "k8s.v1.cni.cncf.io/networks"
+    asking = {"spec": {"additionalPodMetadata": {"annotations": {key: "a"}}}}
+    bound = has and {"spec": {"podTemplate": {"metadata": {"annotations": {key: has}}}}}
+
+    assert any(inputs.metadata_faults(asking, domains, bound)) is refused

@@ -50,6 +50,22 @@ def test_the_final_deadline_of_a_sandbox_with_no_status(claim, policy, expected)
     assert final(story, 1)[0] == expected
 
 
+def test_a_claims_extension_counts_from_its_own_timer_and_takes_its_sandbox_along():
+    story = Story(ttl={"shutdownAt": AT_100})
+    story.bind(0, ttl={"seconds": 4000}, **EXTENDING)
+
+    assert final(story, 101)[0] == (4050, True, False)
+
+
+def test_a_deleted_sandbox_keeps_its_maximum_once_its_claim_is_gone():
+    story = Story()
+    story.add_policy(-10, ttl={"maxSeconds": 100})
+    story.bind(0)
+    story.claim, story.sandbox["metadata"]["deletionTimestamp"] = None, format_time(START + 1)
+
+    assert final(story, 2)[0] == (100, True, True)
+
+
 def test_a_passed_maximum_comes_before_a_ttl_that_its_tenant_can_keep_editing():
     story = Story()
     story.add_policy(-10, ttl={"maxSeconds": 100})
