@@ -74,7 +74,9 @@ def test_namespaces_that_all_flood_get_equal_turns(bench):
     assert max(turns.values()) - min(turns.values()) <= 8
 
 
-@pytest.mark.parametrize(("waited", "running"), [(0, 0), (0.09, 0), (0.1, 1), (4.9, 1), (5, 2), (60, 3)])
+@pytest.mark.parametrize(
+    ("waited", "running"), [(0, 0), (0.09, 0), (0.1, 1), (4.9, 1), (5, 2), (60, 3)]
+)
 def test_background_work_yields_to_a_claim_less_the_longer_it_waits(bench, waited, running):
     bench.add("home", Priority.WAITING)
     bench.add("home", Priority.BACKGROUND, 10)
