@@ -25,15 +25,20 @@ TEMPLATE_ID = SANDKEEPER + "template-id"
 # Annotations that people and clients write
 CLIENT_REQUESTED_AT = AGENTS + "client-first-requested-at"
 EXTEND_BY = AGENTS + "extend-by"
+FILES_VERSION = SANDKEEPER + "files-version"
+FOR_CLAIM = SANDKEEPER + "for-claim"  # on a Secret
+FOR_POOL = SANDKEEPER + "for-pool"  # on a Secret
 LAST_ACTIVITY = SANDKEEPER + "last-activity"
 NO_TTL = AGENTS + "no-ttl-apply"
 TRACE_CONTEXT = "opentelemetry.io/trace-context"
 WEBHOOK_OBSERVED_AT = AGENTS + "webhook-first-observed-at"
 
 # Annotations that Sandkeeper writes
+BOUND_FROM = SANDKEEPER + "bound-from"
 CLAIM_NAME = AGENTS + "claim-name"
 CLAIM_METADATA = SANDKEEPER + "claim-metadata"
 CLAIMED_AT = SANDKEEPER + "claimed-at"
+ENV_POLICY = SANDKEEPER + "env-policy"
 EXTENDED_FOR = SANDKEEPER + "extended-for"
 EXTENDED_UNTIL = SANDKEEPER + "extended-until"
 FIRST_OBSERVED_AT = AGENTS + "controller-first-observed-at"

@@ -157,7 +157,8 @@ spec:
                     description: Annotations for the pod.
                 description: Added to the pod. Label keys need an allowed domain, by default sandbox.users.io.
               env:
-                description: Variables for the pod, if the template allows them. They force a cold start.
+                description: Variables for the pod, if the template allows them. They force a cold start,
+                  unless the template has `claimSetup.envAsFile`.
                 type: array
                 x-kubernetes-list-type: atomic
                 items:
@@ -175,6 +176,39 @@ spec:
                     containerName:
                       description: The container that gets it. When absent, the first.
                       type: string
+              files:
+                description: Files for the directory of the template's `claimSetup`, 1 MiB in all. An
+                  edit replaces them in the running pod.
+                type: array
+                maxItems: 64
+                x-kubernetes-list-type: atomic
+                items:
+                  type: object
+                  required:
+                  - path
+                  properties:
+                    path:
+                      description: Relative to the directory, with no `..`. `env` and `.ready` are reserved.
+                      type: string
+                    value:
+                      description: The file's text. Set either this or `secretKeyRef`.
+                      type: string
+                    secretKeyRef:
+                      description: A key of a Secret that the claim owns, or whose annotation `sandkeeper.io/for-claim`
+                        or `sandkeeper.io/for-pool` names the claim or its pool.
+                      type: object
+                      required:
+                      - name
+                      - key
+                      properties:
+                        name:
+                          description: The Secret's name, in the same namespace.
+                          type: string
+                          maxLength: 253
+                        key:
+                          description: The key whose bytes the file gets.
+                          type: string
+                          maxLength: 253
               volumeClaimTemplates:
                 description: Volumes for the Sandbox, if the template allows them. They force a cold start.
                 type: array
@@ -417,6 +451,34 @@ spec:
                     description: When that container exited.
                   lastReason:
                     description: Why it exited, such as `OOMKilled` or `Error`.
+                    type: string
+              setup:
+                description: What `claimSetup` has done.
+                type: object
+                properties:
+                  podUID:
+                    description: The pod that has been set up.
+                    type: string
+                  observedGeneration:
+                    description: The generation of the claim whose files that pod has.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                  version:
+                    description: The claim's annotation `sandkeeper.io/files-version` when they were written.
+                    type: string
+                  digest:
+                    description: A digest of the claim's `files` and `env`, but not of any Secret's content.
+                    type: string
+                  restarts:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                    description: How often the container had restarted when the files were last seen.
+                  message:
+                    description: Why the files are not written or not up to date, if something is in the
+                      way.
                     type: string
               expiryTime:
                 type: string

@@ -537,6 +537,37 @@ spec:
                         deleteSandbox:
                           description: Delete it, with its volumes and its claim.
                           type: boolean
+              claimSetup:
+                description: The template's, as it was at binding. It acts only while a claim owns the
+                  Sandbox.
+                type: object
+                properties:
+                  container:
+                    description: The container that gets the files and runs the script. When absent, the
+                      first.
+                    type: string
+                    maxLength: 63
+                  directory:
+                    description: Where the files appear, on a memory volume that Sandkeeper adds. Defaults
+                      to /run/claim.
+                    type: string
+                    maxLength: 255
+                    pattern: ^(/[.]?[A-Za-z0-9_-][A-Za-z0-9_.-]*)+$
+                  envAsFile:
+                    description: Whether a claim's `env` is written to the file `env`, so that the claim
+                      starts warm. Defaults to false.
+                    type: boolean
+                  script:
+                    description: Runs once in each pod, when the files are there, and must be safe to
+                      run twice. Without a shebang, `sh` runs it.
+                    type: string
+                    maxLength: 16384
+                  timeoutSeconds:
+                    description: How long one run of the script may take before it is killed. Defaults
+                      to 60.
+                    type: integer
+                    minimum: 1
+                    maximum: 3600
           status:
             description: What the controller has seen and decided.
             type: object
@@ -652,6 +683,34 @@ spec:
                     description: When that container exited.
                   lastReason:
                     description: Why it exited, such as `OOMKilled` or `Error`.
+                    type: string
+              setup:
+                description: What `claimSetup` has done.
+                type: object
+                properties:
+                  podUID:
+                    description: The pod that has been set up.
+                    type: string
+                  observedGeneration:
+                    description: The generation of the claim whose files that pod has.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                  version:
+                    description: The claim's annotation `sandkeeper.io/files-version` when they were written.
+                    type: string
+                  digest:
+                    description: A digest of the claim's `files` and `env`, but not of any Secret's content.
+                    type: string
+                  restarts:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                    description: How often the container had restarted when the files were last seen.
+                  message:
+                    description: Why the files are not written or not up to date, if something is in the
+                      way.
                     type: string
               claimedTime:
                 type: string

@@ -745,6 +745,37 @@ spec:
                         deleteSandbox:
                           description: Delete it, with its volumes and its claim.
                           type: boolean
+              claimSetup:
+                description: Gives each claimed pod its claim's `files`, and runs a script, before it
+                  is Ready. Whoever sets it must be allowed `pods/exec`.
+                type: object
+                properties:
+                  container:
+                    description: The container that gets the files and runs the script. When absent, the
+                      first.
+                    type: string
+                    maxLength: 63
+                  directory:
+                    description: Where the files appear, on a memory volume that Sandkeeper adds. Defaults
+                      to /run/claim.
+                    type: string
+                    maxLength: 255
+                    pattern: ^(/[.]?[A-Za-z0-9_-][A-Za-z0-9_.-]*)+$
+                  envAsFile:
+                    description: Whether a claim's `env` is written to the file `env`, so that the claim
+                      starts warm. Defaults to false.
+                    type: boolean
+                  script:
+                    description: Runs once in each pod, when the files are there, and must be safe to
+                      run twice. Without a shebang, `sh` runs it.
+                    type: string
+                    maxLength: 16384
+                  timeoutSeconds:
+                    description: How long one run of the script may take before it is killed. Defaults
+                      to 60.
+                    type: integer
+                    minimum: 1
+                    maximum: 3600
   - name: v1alpha1
     served: false
     storage: false

@@ -47,7 +47,9 @@ spec:
       $ref: podMetadata
       description: Added to the pod. Label keys need an allowed domain, by default sandbox.users.io.
     env:
-      description: Variables for the pod, if the template allows them. They force a cold start.
+      description: >-
+        Variables for the pod, if the template allows them. They force a cold start, unless the
+        template has `claimSetup.envAsFile`.
       type: array
       x-kubernetes-list-type: atomic
       items:
@@ -57,6 +59,28 @@ spec:
           name: {description: The variable's name., type: string}
           value: {description: The variable's value., type: string, writeOnly: true}
           containerName: {description: "The container that gets it. When absent, the first.", type: string}
+    files:
+      description: >-
+        Files for the directory of the template's `claimSetup`, 1 MiB in all. An edit replaces them in
+        the running pod.
+      type: array
+      maxItems: 64
+      x-kubernetes-list-type: atomic
+      items:
+        type: object
+        required: [path]
+        properties:
+          path: {description: "Relative to the directory, with no `..`. `env` and `.ready` are reserved.", type: string}
+          value: {description: The file's text. Set either this or `secretKeyRef`., type: string, writeOnly: true}
+          secretKeyRef:
+            description: >-
+              A key of a Secret that the claim owns, or whose annotation `sandkeeper.io/for-claim` or
+              `sandkeeper.io/for-pool` names the claim or its pool.
+            type: object
+            required: [name, key]
+            properties:
+              name: {description: "The Secret's name, in the same namespace.", type: string, maxLength: 253}
+              key: {description: The key whose bytes the file gets., type: string, maxLength: 253}
     volumeClaimTemplates:
       $ref: volumeClaimTemplates
       description: Volumes for the Sandbox, if the template allows them. They force a cold start.
@@ -77,6 +101,7 @@ status:
     firstReadyTime: {$ref: firstReadyTime}
     podReplacements: {$ref: podReplacements}
     containerRestarts: {$ref: containerRestarts}
+    setup: {$ref: setupStatus}
     expiryTime: {$ref: expiryTime, description: "The earliest TTL that applies, its Sandbox's included."}
     ttl: {$ref: effectiveTTL}
     ttlClock: {$ref: ttlClock}

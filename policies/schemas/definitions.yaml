@@ -308,7 +308,53 @@ activityRules:
           pauseSandbox: {description: "Suspend it: the pod goes and volumes stay.", type: boolean}
           deleteSandbox: {description: "Delete it, with its volumes and its claim.", type: boolean}
 
+claimSetup:
+  title: ClaimSetup
+  description: >-
+    Gives each claimed pod its claim's `files`, and runs a script, before it is Ready. Whoever sets
+    it must be allowed `pods/exec`.
+  type: object
+  properties:
+    container:
+      description: The container that gets the files and runs the script. When absent, the first.
+      type: string
+      maxLength: 63
+    directory:
+      description: Where the files appear, on a memory volume that Sandkeeper adds.
+      type: string
+      maxLength: 255
+      pattern: '^(/[.]?[A-Za-z0-9_-][A-Za-z0-9_.-]*)+$'
+      x-fix: write an absolute path of letters, digits, '.', '_' and '-', such as /run/claim
+      x-implied: /run/claim
+    envAsFile:
+      description: Whether a claim's `env` is written to the file `env`, so that the claim starts warm.
+      type: boolean
+      x-implied: "false"
+    script:
+      description: >-
+        Runs once in each pod, when the files are there, and must be safe to run twice. Without a
+        shebang, `sh` runs it.
+      type: string
+      maxLength: 16384
+      writeOnly: true
+    timeoutSeconds:
+      $ref: probeTimeout
+      description: How long one run of the script may take before it is killed.
+      x-implied: 60
+
 # Status
+
+setupStatus:
+  title: SetupStatus
+  description: What `claimSetup` has done.
+  type: object
+  properties:
+    podUID: {description: The pod that has been set up., type: string}
+    observedGeneration: {$ref: generation, description: The generation of the claim whose files that pod has.}
+    version: {description: The claim's annotation `sandkeeper.io/files-version` when they were written., type: string}
+    digest: {description: "A digest of the claim's `files` and `env`, but not of any Secret's content.", type: string}
+    restarts: {$ref: count, description: How often the container had restarted when the files were last seen.}
+    message: {description: "Why the files are not written or not up to date, if something is in the way.", type: string}
 
 conditions:
   type: array

@@ -61,6 +61,7 @@ spec:
     ttl: {$ref: ttl}
     activityProbe: {$ref: activityProbe}
     activityRules: {$ref: activityRules}
+    claimSetup: {$ref: claimSetup, description: "The template's, as it was at binding. It acts only while a claim owns the Sandbox."}
 
 status:
   description: What the controller has seen and decided.
@@ -80,6 +81,7 @@ status:
     podLossReason: {description: "Why that pod was lost, while it has no replacement yet.", type: string}
     podReplacements: {$ref: podReplacements}
     containerRestarts: {$ref: containerRestarts}
+    setup: {$ref: setupStatus}
     claimedTime: {$ref: time, description: When a claim bound it. Written once.}
     expiryTime: {$ref: expiryTime}
     ttl: {$ref: effectiveTTL}

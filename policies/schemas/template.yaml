@@ -71,3 +71,4 @@ spec:
       description: The lifetime of each Sandbox, from its claim on, unless the claim has a `ttl`.
     activityProbe: {$ref: activityProbe}
     activityRules: {$ref: activityRules}
+    claimSetup: {$ref: claimSetup}
