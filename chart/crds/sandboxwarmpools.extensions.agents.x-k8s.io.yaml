@@ -57,6 +57,10 @@ spec:
       type: integer
       jsonPath: .status.warmUpSeconds
       priority: 1
+    - name: Next-Window
+      type: string
+      jsonPath: .status.nextWindow.startTime
+      priority: 1
     - name: Template
       type: string
       jsonPath: .spec.sandboxTemplateRef.name
@@ -94,7 +98,8 @@ spec:
                 format: int32
                 minimum: 0
                 maximum: 2147483647
-                description: How many unclaimed members to keep. With `autoscaling`, the minimum.
+                description: How many unclaimed members to keep. With `autoscaling` or `schedule`, the
+                  minimum.
                 default: 1
               autoscaling:
                 description: Sizes the pool to the most claims seen within one warm-up time, plus a fifth.
@@ -114,6 +119,52 @@ spec:
                     type: integer
                     minimum: 0
                     maximum: 86400
+              schedule:
+                description: Windows of time in which the pool keeps more members. Where they overlap,
+                  the largest counts.
+                type: array
+                maxItems: 32
+                x-kubernetes-list-type: atomic
+                items:
+                  type: object
+                  required:
+                  - name
+                  - cron
+                  - durationSeconds
+                  - replicas
+                  properties:
+                    name:
+                      description: What the status calls this window.
+                      type: string
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    cron:
+                      description: 'When it opens: minute, hour, day of month, month and day of week,
+                        as in `0 9 * * 1-5`.'
+                      type: string
+                      maxLength: 128
+                    timeZone:
+                      description: The IANA time zone of `cron`, such as `Europe/Berlin`. Defaults to
+                        UTC.
+                      type: string
+                      maxLength: 64
+                    durationSeconds:
+                      type: integer
+                      minimum: 1
+                      maximum: 31622400
+                      description: How long it stays open.
+                    replicas:
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 2147483647
+                      description: The pool's minimum while it is open.
+                    leadSeconds:
+                      description: How long before it opens the pool grows, so that the members are Ready
+                        by then. Defaults to 300.
+                      type: integer
+                      minimum: 0
+                      maximum: 86400
               readinessGracePeriodSeconds:
                 type: integer
                 format: int32
@@ -172,7 +223,50 @@ spec:
                 format: int32
                 minimum: 0
                 maximum: 2147483647
-                description: The size that `autoscaling` aims at.
+                description: The size that `autoscaling` and `schedule` aim at.
+              currentWindow:
+                description: The largest window of `schedule` that is open, or that the pool is growing
+                  for.
+                type: object
+                properties:
+                  name:
+                    description: The window's name.
+                    type: string
+                  startTime:
+                    type: string
+                    format: date-time
+                    description: When it opens.
+                  endTime:
+                    type: string
+                    format: date-time
+                    description: When it closes.
+                  replicas:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                    description: The members that it asks for.
+              nextWindow:
+                description: The window of `schedule` that opens next.
+                type: object
+                properties:
+                  name:
+                    description: The window's name.
+                    type: string
+                  startTime:
+                    type: string
+                    format: date-time
+                    description: When it opens.
+                  endTime:
+                    type: string
+                    format: date-time
+                    description: When it closes.
+                  replicas:
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                    description: The members that it asks for.
               warmUpSeconds:
                 description: The measured time from a member's creation to Ready.
                 type: integer

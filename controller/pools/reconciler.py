@@ -15,7 +15,7 @@ from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies.conditions import Condition
 from sandkeeper.policies.objects import Obj, dig, is_deleting, owner, owner_reference, uid
-from sandkeeper.policies.pools import autoscaling, status
+from sandkeeper.policies.pools import autoscaling, schedule, status
 from sandkeeper.policies.pools.member import degraded_by_error
 from sandkeeper.policies.pools.plan import Plan, grace_period, is_orphaned_member, plan
 from sandkeeper.policies.pools.template import new_member
@@ -35,6 +35,8 @@ class _State:
     """What is remembered of a pool between its reconciles."""
 
     demand: autoscaling.Demand | None = None
+    scheduled: schedule.Capacity | None = None
+    scheduled_for: object = None  # the windows that it follows from
     delayed_until: float = 0  # by the replenish delay
     throttled_until: float = 0  # by the refill rate
     plan: Plan = field(default_factory=Plan)  # what is left of it
@@ -91,6 +93,18 @@ class PoolReconciler:
         state.demand = state.demand or autoscaling.Demand(pool, time.time())
         return state.demand
 
+    def _size(self, pool: Obj, state: _State, now: float) -> tuple[int, float | None]:
+        """The size to aim at, and when that or the windows in the status may next change."""
+        windows, known = pool["spec"].get("schedule"), state.scheduled
+        if not (known and known.holds_at(now) and windows == state.scheduled_for):
+            state.scheduled = schedule.capacity(windows, now) if windows else None
+            state.scheduled_for = windows
+        size, shrink_at = schedule.minimum(pool, state.scheduled), None
+        if "autoscaling" in pool["spec"]:
+            demanded, shrink_at = self._demand_of(pool).size(pool, now)
+            size = max(size, demanded)
+        return size, earliest(shrink_at, state.scheduled.until if state.scheduled else None)
+
     async def _reconcile(self, key: Key) -> float | None:
         cluster, now = self._cluster, time.time()
         if key[1] == _ALL_POOLS:
@@ -98,10 +112,8 @@ class PoolReconciler:
         pool = cluster.pools.get(key)
         if pool is None or is_deleting(pool):
             return None
-        size, shrink_at = pool["spec"].get("replicas", 1), None
-        if "autoscaling" in pool["spec"]:
-            size, shrink_at = self._demand_of(pool).size(pool, now)
         template, state = cluster.template_of(pool), self._state(uid(pool))
+        size, resize_at = self._size(pool, state, now)
         yielding = self._giving_way.yielding(pool, template)
 
         inputs = pool["spec"], dig(template, "metadata", "resourceVersion"), size, yielding
@@ -119,13 +131,12 @@ class PoolReconciler:
                 raise
             problem = degraded_by_error(str(error))
         if resumed and not problem:
-            return earliest(wake_at, shrink_at, state.planned_until)
-        await self._report(
-            pool, size, problem if template else status.missing_template(pool), yielding
-        )
+            return earliest(wake_at, resize_at, state.planned_until)
+        shown = problem if template else status.missing_template(pool)
+        await self._report(pool, size, state, shown, yielding)
         if problem:
-            raise Retry(shrink_at)
-        return earliest(wake_at, shrink_at)
+            raise Retry(resize_at)
+        return earliest(wake_at, resize_at)
 
     async def _plan(
         self, pool: Obj, template: Obj | None, size: int, state: _State, *, yielding: bool
@@ -196,11 +207,18 @@ class PoolReconciler:
                 await cluster.sandboxes.delete(orphan)
 
     async def _report(
-        self, pool: Obj, size: int, problem: Condition | None, yielding: Condition | None
+        self,
+        pool: Obj,
+        size: int,
+        state: _State,
+        problem: Condition | None,
+        yielding: Condition | None,
     ) -> None:
         cluster = self._cluster
         members, now = await members_of(cluster, pool), time.time()
-        shown = status.pool_status(pool, size, members, now, problem=problem, yielding=yielding)
+        shown = status.pool_status(
+            pool, size, members, now, problem=problem, yielding=yielding, scheduled=state.scheduled
+        )
         reported = await cluster.pools.set_status(pool, shown)
         for reason, message, warning in status.events(pool, reported):
             cluster.events.record(reported, reason, message, warning=warning)

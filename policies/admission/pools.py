@@ -1,5 +1,6 @@
 """Pools, and what a claim asks of its pool's template."""
 
+from sandkeeper.policies.admission import schedule
 from sandkeeper.policies.admission.pods import MAX_VOLUMES, containers, entries
 from sandkeeper.policies.admission.request import Caution, Findings, Request
 from sandkeeper.policies.admission.shape import field_name
@@ -7,8 +8,6 @@ from sandkeeper.policies.claims import inputs
 from sandkeeper.policies.lifetime.limits import pod_labels
 from sandkeeper.policies.objects import Obj, annotations, dig
 from sandkeeper.policies.violation import Violation
-
-_UNLIKELY_SIZE = 10_000
 
 
 def size(request: Request) -> Findings:
@@ -19,8 +18,9 @@ def size(request: Request) -> Findings:
     if most and most < replicas:
         problem = f"{most} is less than spec.replicas"
         yield Violation("spec.autoscaling.maxReplicas", problem, f"set it to {replicas} or more")
-    if replicas > _UNLIKELY_SIZE:
+    if replicas > schedule.UNLIKELY_SIZE:
         yield Caution("spec.replicas", f"{replicas} starts that many pods", "check the number")
+    yield from schedule.windows(request)
     strategy = request.spec.get("updateStrategy", {})
     if "maxSurge" in strategy and strategy.get("type") != "RollingUpdate":
         fix = "set spec.updateStrategy.type to RollingUpdate, or remove it"

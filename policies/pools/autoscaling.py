@@ -33,7 +33,8 @@ class Demand:
         self._peaks: deque[tuple[float, int]] = deque()
         # After a restart, the stored size holds for one more delay, unless it was just the minimum.
         stored = dig(pool, "status", "desiredReplicas", default=0)
-        if stored > pool["spec"].get("replicas", 1):
+        scheduled = dig(pool, "status", "currentWindow", "replicas", default=0)
+        if stored > max(pool["spec"].get("replicas", 1), scheduled):
             self._peaks.append((now, stored))
 
     def record(self, pool: Obj, now: float) -> None:

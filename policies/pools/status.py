@@ -9,6 +9,7 @@ from sandkeeper.policies.pools import autoscaling
 from sandkeeper.policies.pools.member import Member, degraded, obstacle
 from sandkeeper.policies.pools.plan import strategy
 from sandkeeper.policies.pools.references import reference_faults
+from sandkeeper.policies.pools.schedule import Capacity
 from sandkeeper.policies.times import created
 
 
@@ -34,12 +35,15 @@ def pool_status(
     *,
     problem: Condition | None = None,
     yielding: Condition | None = None,
+    scheduled: Capacity | None = None,
 ) -> Obj:
     """`problem` is the pool's own. `yielding` says who the pool leaves room to, if it does."""
     members = [member for member in members if not is_deleting(member.sandbox)]
     outdated = sum(member.outdated for member in members)
     stalled = len(members) < size or (outdated and strategy(pool) == "RollingUpdate")
     problem = problem or (yielding if stalled else None) or shortage(members)
+    if scheduled and scheduled.fault:
+        problem = problem or degraded("InvalidConfiguration", scheduled.fault)
     status = {
         "replicas": len(members) or None,
         "readyReplicas": sum(member.ready for member in members) or None,
@@ -48,7 +52,10 @@ def pool_status(
         "selector": f"{keys.POOL}={keys.name_hash(name(pool))}",
         "conditions": stamped([problem], pool, now),
     }
-    if "autoscaling" in pool["spec"]:
+    if scheduled:
+        shown = {"currentWindow": scheduled.current, "nextWindow": scheduled.upcoming}
+        status |= {field: opening.status() for field, opening in shown.items() if opening}
+    if scheduled or "autoscaling" in pool["spec"]:
         warm_up = autoscaling.warm_up_seconds(pool, (member.sandbox for member in members))
         status |= {"desiredReplicas": size, "warmUpSeconds": warm_up}
     return compact(status)

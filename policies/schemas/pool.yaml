@@ -19,6 +19,7 @@ columns:
   - {name: Members, type: integer, jsonPath: .status.replicas, priority: 1}
   - {name: Max, type: integer, jsonPath: .spec.autoscaling.maxReplicas, priority: 1}
   - {name: Warm-Up, type: integer, jsonPath: .status.warmUpSeconds, priority: 1}
+  - {name: Next-Window, type: string, jsonPath: .status.nextWindow.startTime, priority: 1}
   - {name: Template, type: string, jsonPath: .spec.sandboxTemplateRef.name, priority: 1}
 
 spec:
@@ -29,7 +30,7 @@ spec:
     sandboxTemplateRef: {$ref: reference, description: The SandboxTemplate that members are made from.}
     replicas:
       $ref: count
-      description: How many unclaimed members to keep. With `autoscaling`, the minimum.
+      description: How many unclaimed members to keep. With `autoscaling` or `schedule`, the minimum.
       default: 1
     autoscaling:
       description: Sizes the pool to the most claims seen within one warm-up time, plus a fifth.
@@ -43,6 +44,38 @@ spec:
           minimum: 0
           maximum: 86400
           x-implied: 300
+    schedule:
+      description: Windows of time in which the pool keeps more members. Where they overlap, the largest counts.
+      type: array
+      maxItems: 32
+      x-kubernetes-list-type: atomic
+      items:
+        type: object
+        required: [name, cron, durationSeconds, replicas]
+        properties:
+          name:
+            description: What the status calls this window.
+            type: string
+            maxLength: 63
+            pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
+            x-fix: use up to 63 lower-case letters, digits or '-'
+          cron:
+            description: "When it opens: minute, hour, day of month, month and day of week, as in `0 9 * * 1-5`."
+            type: string
+            maxLength: 128
+          timeZone:
+            description: The IANA time zone of `cron`, such as `Europe/Berlin`.
+            type: string
+            maxLength: 64
+            x-implied: UTC
+          durationSeconds: {$ref: duration, maximum: 31622400, description: How long it stays open.}
+          replicas: {$ref: count, description: The pool's minimum while it is open.}
+          leadSeconds:
+            description: How long before it opens the pool grows, so that the members are Ready by then.
+            type: integer
+            minimum: 0
+            maximum: 86400
+            x-implied: 300
     readinessGracePeriodSeconds:
       $ref: count
       minimum: 30
@@ -76,7 +109,19 @@ status:
     replicas: {$ref: count, description: Members that are not being deleted.}
     readyReplicas: {$ref: count, description: Members that are Ready.}
     outdatedReplicas: {$ref: count, description: Members that were made from an earlier version of the template.}
-    desiredReplicas: {$ref: count, description: The size that `autoscaling` aims at.}
+    desiredReplicas: {$ref: count, description: The size that `autoscaling` and `schedule` aim at.}
+    currentWindow:
+      description: The largest window of `schedule` that is open, or that the pool is growing for.
+      type: object
+      properties: &opening
+        name: {description: The window's name., type: string}
+        startTime: {$ref: time, description: When it opens.}
+        endTime: {$ref: time, description: When it closes.}
+        replicas: {$ref: count, description: The members that it asks for.}
+    nextWindow:
+      description: The window of `schedule` that opens next.
+      type: object
+      properties: *opening
     warmUpSeconds: {description: The measured time from a member's creation to Ready., type: integer}
     selector: {description: A label selector for the members' pods., type: string}
     observedGeneration: {$ref: generation}

@@ -106,6 +106,8 @@ def _pools(pools: list[Obj], claims: list[Obj] | None) -> list[Obj]:
             "outdated": dig(pool, "status", "outdatedReplicas", default=0),
             "claims": None if claims is None else claimed[namespace(pool), name(pool)],
             "warmUpSeconds": dig(pool, "status", "warmUpSeconds"),
+            "currentWindow": dig(pool, "status", "currentWindow"),
+            "nextWindow": dig(pool, "status", "nextWindow"),
             "reason": dig(condition(pool, "Degraded"), "reason"),
             "message": dig(condition(pool, "Degraded"), "message"),
         }
@@ -143,8 +145,10 @@ def _upcoming(cluster: Cluster, pairs: list[Pair]) -> Iterator[Obj]:
 
 def render(report: Obj, limit: int) -> list[str]:
     scoped = report["namespace"] is not None
+    windows = _windows(report["pools"])
     sections = [
         _pool_lines(report, scoped),
+        _limited(_window_lines(windows, scoped), len(windows), limit),
         _limited(_node_lines(report), len(report["nodes"]), limit),
         _limited(_next_lines(report["next"], scoped), len(report["next"]), limit),
         [*_summary(report), *map(_balloon_line, report["balloons"]), *text.not_shown(report)],
@@ -185,6 +189,31 @@ def _pool_state(pool: Obj) -> str:
     if pool["ready"] < pool["desired"]:
         return text.paint("Filling", "yellow") + outdated
     return (text.paint("Full", "green") if pool["desired"] else "Empty") + outdated
+
+
+def _windows(pools: list[Obj]) -> list[tuple[Obj, Obj]]:
+    """Each pool's current and next window, the earliest first. During a lead, they are the same."""
+    found = []
+    for pool in pools:
+        current, upcoming = pool["currentWindow"], pool["nextWindow"]
+        found += [(pool, each) for each in (current, upcoming != current and upcoming) if each]
+    return sorted(found, key=lambda pair: pair[1].get("startTime", ""))
+
+
+def _window_lines(windows: list[tuple[Obj, Obj]], scoped: bool) -> list[str]:
+    header = "NAMESPACE", "POOL", "WINDOW", "MEMBERS", "OPENS", "CLOSES"
+    rows = (
+        (
+            pool["namespace"],
+            pool["name"],
+            window.get("name"),
+            window.get("replicas"),
+            text.when(window.get("startTime", "")),
+            text.relative(window.get("endTime", "")),
+        )
+        for pool, window in windows
+    )
+    return text.table(header[scoped:], (row[scoped:] for row in rows))
 
 
 def _node_lines(report: Obj) -> list[str]:

@@ -1,0 +1,131 @@
+"""A pool's minimum size by the clock. It follows from the time alone, so a restart changes none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.times import format_time
+
+DEFAULT_LEAD = 300
+# Long enough for 29 February. It bounds the search for a date that never comes.
+HORIZON_YEARS = 5
+_DAY = 86400
+
+
+class Unreadable(ValueError):
+    """A window's `cron` or `timeZone` cannot be used."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(problem)
+        self.field = field
+
+
+class Opening(NamedTuple):
+    """One occurrence of a window."""
+
+    name: str
+    start: float
+    end: float
+    replicas: int
+
+    def status(self) -> Obj:
+        times = {"startTime": format_time(self.start), "endTime": format_time(self.end)}
+        return {"name": self.name, **times, "replicas": self.replicas}
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What a schedule asks for. It holds from `since` until just before `until`."""
+
+    since: float
+    until: float
+    current: Opening | None  # the largest window that is open, or within its lead
+    upcoming: Opening | None  # the next window to open
+    fault: str | None  # of the first window that is ignored because it cannot be read
+
+    def holds_at(self, now: float) -> bool:
+        return self.since <= now < self.until
+
+
+def capacity(windows: list[Obj], now: float) -> Capacity:
+    held: list[Opening] = []
+    coming: list[Opening] = []
+    changes, fault = [now + _DAY], None  # the horizon moves on, too
+    for position, window in enumerate(windows):
+        try:
+            first = next_opening(window, now - window["durationSeconds"])
+        except Unreadable as error:
+            fault = fault or f"spec.schedule[{position}].{error.field} {error}, so it is ignored"
+            continue
+        if first is None:
+            continue
+        # Of the openings that have not ended, the first is the first to need members. So one
+        # look-up decides, however many of them overlap.
+        grows_at = first.start - window.get("leadSeconds", DEFAULT_LEAD)
+        if grows_at <= now:
+            held.append(first)
+        changes.append(first.end if grows_at <= now else grows_at)
+        if following := first if first.start > now else next_opening(window, now):
+            coming.append(following)
+            changes.append(following.start)
+    current = max(held, key=lambda each: (each.replicas, each.end), default=None)
+    upcoming = min(coming, key=lambda each: (each.start, -each.replicas), default=None)
+    return Capacity(now, min(changes), current, upcoming, fault)
+
+
+def minimum(pool: Obj, asked: Capacity | None) -> int:
+    scheduled = asked.current.replicas if asked and asked.current else 0
+    return max(pool["spec"].get("replicas", 1), scheduled)
+
+
+def next_opening(window: Obj, after: float) -> Opening | None:
+    """The window's first opening that is later than `after`. Raises Unreadable."""
+    # In the second pass of a repeated hour, the library first offers times of the first pass.
+    start = next((at for at in _starts(window, after) if at > after), None)
+    if start is None:
+        return None
+    return Opening(window["name"], start, start + window["durationSeconds"], window["replicas"])
+
+
+@cache
+def zone_names() -> frozenset[str]:
+    """IANA's names. The system's list would differ between machines, and has `localtime`."""
+    return frozenset(files("tzdata").joinpath("zones").read_text(encoding="utf-8").split())
+
+
+def _starts(window: Obj, after: float) -> Iterator[float]:
+    zone, line = window.get("timeZone", "UTC"), window["cron"]
+    if zone not in zone_names():
+        raise Unreadable("timeZone", "is not a known time zone")
+    if (count := len(line.split())) != 5:
+        raise Unreadable("cron", f"has {count} field{'' if count == 1 else 's'} instead of 5")
+    try:
+        search = _BoundedSearch(line, datetime.fromtimestamp(after, _zone(zone)))
+    except CronSimError as error:
+        raise Unreadable("cron", f"has a {str(error).lower()}") from None
+    return (moment.timestamp() for moment in search)
+
+
+@cache
+def _zone(name: str) -> ZoneInfo:
+    return ZoneInfo(name)  # its own cache keeps only eight, and reads a file for any other
+
+
+class _BoundedSearch(CronSim):
+    """The library would try each day of 50 years, while claims wait for the event loop."""
+
+    def __init__(self, line: str, after: datetime) -> None:
+        super().__init__(line, after)
+        self._last_year = after.year + HORIZON_YEARS
+
+    def advance_month(self) -> None:
+        super().advance_month()
+        if self.dt.year > self._last_year:
+            raise StopIteration
