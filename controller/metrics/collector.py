@@ -15,7 +15,8 @@ from prometheus_client.registry import Collector
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
-from sandkeeper.controller.metrics import lifecycle
+from sandkeeper.controller.metrics import lifecycle, usage
+from sandkeeper.controller.metrics.endings import Endings
 from sandkeeper.kube.cache import Cache, Index
 from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.activity.clock import is_failing
@@ -35,7 +36,7 @@ from sandkeeper.policies.times import created
 
 log = structlog.get_logger()
 T = TypeVar("T", bound=Hashable)
-FAMILIES = (*metrics.PER_OBJECT, *lifecycle.FAMILIES)
+FAMILIES = (*metrics.PER_OBJECT, *lifecycle.FAMILIES, *usage.FAMILIES)
 # A series outlives its object by this long at least, so that its last count is scraped.
 _SWEEP_SECONDS = 300
 _SANDBOX_LABELS = (
@@ -55,6 +56,8 @@ class MetricsCollector(Collector):
     def __init__(self, cluster: CachedCluster) -> None:
         self._cluster = cluster
         self._orphans: set[tuple[str, tuple[str, ...], float]] = set()
+        self._meter = usage.Meter(cluster)
+        Endings(cluster)
         # Indexes keep the counts, or each scrape would hold claims up while it read every object.
         sandboxes = cluster.sandboxes
         sandboxes.listeners.append(lifecycle.Lifecycle().changed)
@@ -92,16 +95,22 @@ class MetricsCollector(Collector):
         metrics.expect_pods(cluster.templates.all())
         metrics.expect_endings(in_use, chain.from_iterable(self._endings.sizes()))
         metrics.expect_probes(self._probed.sizes())
+        self._meter.update_counters()
         for family in FAMILIES:
             yield from family.collect()
 
-    async def keep_sweeping(self) -> None:
+    async def run(self, last_led_at: float | None = None) -> None:
+        """Call once the caches are filled."""
+        self._meter.start(last_led_at)
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self.sweep()
 
+    keep_sweeping = run
+
     def sweep(self) -> None:
         """Drop the series that name a deleted object, and have not moved since the last sweep."""
+        self._meter.drop_unread(_SWEEP_SECONDS)
         templates = set(map(name, self._cluster.templates.all()))
         before, self._orphans = self._orphans, set()
         for family in FAMILIES:

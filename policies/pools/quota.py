@@ -15,7 +15,7 @@ from sandkeeper.policies import pods
 from sandkeeper.policies.conditions import Condition
 from sandkeeper.policies.objects import Obj, condition, dig, is_deleting
 from sandkeeper.policies.pools.member import Member, degraded, worth
-from sandkeeper.policies.pools.quantities import amount
+from sandkeeper.policies.resources import amount, pod_totals
 from sandkeeper.policies.states import is_member, is_suspended
 
 Amounts = Mapping[str, Decimal]  # by a quota's name for the resource, such as "requests.cpu"
@@ -80,7 +80,7 @@ def would_use(template: Obj, resource: str) -> bool:
     plain = resource.removeprefix("requests.").removeprefix("limits.")
     if plain in ("cpu", "memory", "pods", "count/pods", _SANDBOXES):
         return True
-    return bool(_compute(spec["podTemplate"]["spec"]).get(resource))
+    return bool(pod_totals(spec["podTemplate"]["spec"]).get(resource))
 
 
 def usage(pod: Obj | None, volumes: Iterable[Obj], *, service: bool) -> Amounts:
@@ -89,7 +89,7 @@ def usage(pod: Obj | None, volumes: Iterable[Obj], *, service: bool) -> Amounts:
     if pod:
         used["count/pods"] += 1
         if not pods.is_finished(pod):
-            used |= _compute(pod["spec"]) | {"pods": Decimal(1)}
+            used |= pod_totals(pod["spec"]) | {"pods": Decimal(1)}
     for volume in volumes:
         size = amount(dig(volume, "spec", "resources", "requests", "storage")) or 0
         for prefix in ("", dig(volume, "spec", "storageClassName", default="") + _BY_CLASS):
@@ -99,40 +99,6 @@ def usage(pod: Obj | None, volumes: Iterable[Obj], *, service: bool) -> Amounts:
     if service:
         used["services"] = used["count/services"] = Decimal(1)
     return dict(used)
-
-
-def _compute(pod_spec: Obj) -> dict[str, Decimal]:
-    """A pod's requests and limits, under each name that a quota can give them."""
-    sidecars: list[Obj] = []
-    starters: list[Obj] = []
-    for container in _listed(pod_spec, "initContainers"):
-        always = dig(container, "restartPolicy") == "Always"
-        (sidecars if always else starters).append(container)
-    total: defaultdict[str, Decimal] = defaultdict(Decimal)
-    for container in (*_listed(pod_spec, "containers"), *sidecars):
-        for resource, wanted in _declared(container).items():
-            total[resource] += wanted
-    for container in starters:
-        for resource, wanted in _declared(container).items():
-            total[resource] = max(total[resource], wanted)
-    total |= _declared(pod_spec)
-    return total | {key.removeprefix("requests."): wanted for key, wanted in total.items()}
-
-
-def _listed(pod_spec: Obj, key: str) -> list[Obj]:
-    """The CRD does not look inside a template's pod spec, so any value may be of any type."""
-    return pod_spec[key] if isinstance(pod_spec.get(key), list) else []
-
-
-def _declared(holder: Obj) -> dict[str, Decimal]:
-    given = (dig(holder, "resources", part) for part in ("limits", "requests"))
-    limits, requests = (part if isinstance(part, dict) else {} for part in given)
-    parts = {"limits": limits, "requests": limits | requests}  # a request defaults to its limit
-    return {
-        f"{part}.{resource}": amount(quantity) or Decimal()
-        for part, quantities in parts.items()
-        for resource, quantity in quantities.items()
-    }
 
 
 class Group(NamedTuple):

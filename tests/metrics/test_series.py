@@ -13,7 +13,7 @@ from sandkeeper.controller.metrics.collector import FAMILIES, MetricsCollector
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.kube.cache import Cache
 from sandkeeper.policies.lifetime.deadline import Deadline
-from sandkeeper.policies.objects import namespace
+from sandkeeper.policies.objects import dig, namespace, owner
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import policy, pool, sandbox, template
 
@@ -24,6 +24,7 @@ def empty_caches():
     kinds = "sandboxes", "claims", "pools", "templates", "sandbox_policies", "namespaces"
     caches = SimpleNamespace(**{kind: Cache() for kind in kinds})
     caches.sandboxes_by_namespace = caches.sandboxes.index(namespace)
+    caches.sandboxes_by_owner = caches.sandboxes.index(lambda each: dig(owner(each), "uid"))
     caches.pools_by_namespace = caches.pools.index(namespace)
     return caches
 

@@ -1,0 +1,98 @@
+"""Counts what sandboxes use, from the changes that the caches bring. It makes no request."""
+
+import time
+
+import structlog
+from prometheus_client import Counter
+
+from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.policies import usage
+from sandkeeper.policies.objects import Obj, name, namespace, owner, uid
+
+log = structlog.get_logger()
+_LABELS = ["namespace", "pool", "state"]
+_SECONDS = Counter(
+    "sandkeeper_sandbox_seconds",
+    "The time that sandboxes spent running, paused, or warm in a pool",
+    _LABELS,
+    registry=None,
+)
+_REQUESTED = Counter(
+    "sandkeeper_requested_seconds",
+    "That time, multiplied by their requests: cpu in cores, memory in bytes, gpu in devices",
+    [*_LABELS, "resource"],
+    registry=None,
+)
+FAMILIES = (_SECONDS, _REQUESTED)
+
+
+class Meter:
+    # The counters outlive a term of leading, so a later term must not count this time again.
+    _counted_until = 0.0
+
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster, self._ledger = cluster, usage.Ledger()
+        self._uses: dict[str, usage.Use] = {}  # by the Sandbox's UID
+
+    def start(self, last_led_at: float | None) -> None:
+        """Call once the caches are filled. What runs now counts from when the last leader left."""
+        cluster, now, ticks = self._cluster, time.time(), time.monotonic()
+        uncounted_since = max(last_led_at or 0, Meter._counted_until) or now
+        for sandbox in cluster.sandboxes.all():
+            try:
+                if used := self._use(sandbox):
+                    began = usage.in_state_since(sandbox, cluster.pod_of(sandbox), used.state)
+                    already = max(0, now - max(began or now, uncounted_since))
+                    self._ledger.start(used, ticks, already=already)
+                    self._uses[uid(sandbox)] = used
+            except Exception:  # one bad object must not stop the leader
+                log.exception("usage not counted", object=f"{namespace(sandbox)}/{name(sandbox)}")
+        cluster.sandboxes.listeners.append(self._sandbox_changed)
+        cluster.pods.listeners.append(self._pod_changed)
+
+    def update_counters(self) -> None:
+        """Call for each scrape."""
+        for series, seconds in self._ledger.read(time.monotonic()).items():
+            counter = (
+                _REQUESTED.labels(*series) if series.resource else _SECONDS.labels(*series[:3])
+            )
+            counter.inc(seconds)
+            if seconds:
+                Meter._counted_until = time.time()
+
+    def drop_unread(self, seconds: float) -> None:
+        self._ledger.drop_unread(time.monotonic() - seconds)
+
+    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if old and (new is None or uid(new) != uid(old)):
+            self._set(uid(old), None)
+        if new:
+            self._set(uid(new), self._use(new))
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        refs = ((pod, owner(pod, "Sandbox")) for pod in (old, new) if pod)
+        for key in {(namespace(pod), ref["name"]) for pod, ref in refs if ref}:
+            self._sandbox_changed(None, self._cluster.sandboxes.get(key))
+
+    def _set(self, sandbox_uid: str, used: usage.Use | None) -> None:
+        if used == self._uses.get(sandbox_uid):
+            return
+        now = time.monotonic()
+        if before := self._uses.pop(sandbox_uid, None):
+            self._ledger.stop(before, now)
+        if used:
+            self._ledger.start(used, now)
+            self._uses[sandbox_uid] = used
+
+    def _use(self, sandbox: Obj) -> usage.Use | None:
+        return usage.use(sandbox, self._cluster.pod_of(sandbox), self._pool(sandbox))
+
+    def _pool(self, sandbox: Obj) -> str:
+        """A Sandbox keeps the pool that it was first counted under, though its claim goes first.
+
+        Anybody who may write claims chooses the name, so only a pool that exists makes a series.
+        """
+        if (known := self._uses.get(uid(sandbox))) and known.pool:
+            return known.pool
+        pool = usage.pool_name(sandbox, self._cluster.claim_of(sandbox))
+        return pool if pool and self._cluster.pools.get((namespace(sandbox), pool)) else ""

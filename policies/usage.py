@@ -1,0 +1,186 @@
+"""What sandboxes use over time, and the record of each one's end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from sandkeeper.policies import keys, pods
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    condition,
+    dig,
+    is_deleting,
+    labels,
+    name,
+    namespace,
+    owner,
+    uid,
+)
+from sandkeeper.policies.resources import amount, pod_totals
+from sandkeeper.policies.states import is_member, is_suspended, ready_reason
+from sandkeeper.policies.times import created, format_time, read_time
+
+State = Literal["running", "paused", "warm"]
+# Amounts are whole thousandths, so that what is added to a sum and taken off again leaves nothing.
+_MILLI = 1000
+_MOST_LABELS = 64
+
+
+class Requests(NamedTuple):
+    """In thousandths of a core, a byte and a device."""
+
+    cpu: int = 0
+    memory: int = 0
+    gpu: int = 0
+
+
+class Use(NamedTuple):
+    """What one Sandbox uses at a moment, and under which labels that is counted."""
+
+    namespace: str
+    pool: str
+    state: State
+    requests: Requests
+
+
+class Series(NamedTuple):
+    namespace: str
+    pool: str
+    state: State
+    resource: str  # empty for the sandboxes themselves
+
+
+def requests(pod_spec: Obj) -> Requests:
+    """What the scheduler reserves for such a pod. A GPU is any resource named `<vendor>/gpu`."""
+    totals = pod_totals(pod_spec)
+    cpu, memory = (
+        totals.get(key, 0) + (amount(dig(pod_spec, "overhead", key, default=0)) or 0)
+        for key in ("cpu", "memory")
+    )
+    gpu = sum(
+        n for key, n in totals.items() if key.startswith("requests.") and key.endswith("/gpu")
+    )
+    return Requests(int(cpu * _MILLI), int(memory * _MILLI), int(gpu * _MILLI))
+
+
+def use(sandbox: Obj, pod: Obj | None, pool: str) -> Use | None:
+    """None while it holds no room and is not paused, as when it waits for a node or has finished.
+
+    `pod` is a cached one, with its `requests`. They count rather than the Sandbox's, since a
+    LimitRange may have added to them, and an edit of the Sandbox reaches only its next pod.
+    """
+    if pod and pod["spec"].get("nodeName") and not pods.is_finished(pod):
+        state: State = "warm" if is_member(sandbox) else "running"
+        return Use(namespace(sandbox), pool, state, pod.get("requests", Requests()))
+    if is_suspended(sandbox) and not is_member(sandbox) and not has_ended(sandbox):
+        wanted = requests(dig(sandbox, "spec", "podTemplate", "spec", default={}))
+        return Use(namespace(sandbox), pool, "paused", wanted)
+    return None
+
+
+def in_state_since(sandbox: Obj, pod: Obj | None, state: State) -> float | None:
+    """When the Sandbox entered this state, by the times that are stored, if they show it."""
+    holder, kind = (sandbox, "Suspended") if state == "paused" else (pod, "PodScheduled")
+    found = condition(holder, kind) or {}
+    since = read_time(found.get("lastTransitionTime")) if found.get("status") == "True" else None
+    return since and max(since, _start(sandbox))
+
+
+@dataclass
+class _Account:
+    at: float
+    rate: int = 0
+    used: float = 0
+    is_new: bool = True
+
+    def advance(self, now: float) -> None:
+        self.used += self.rate * (now - self.at)
+        self.at = now
+
+
+class Ledger:
+    """Sums use over time. Neither a change nor a reading costs more for more sandboxes.
+
+    Its times must never go back.
+    """
+
+    def __init__(self) -> None:
+        self._accounts: dict[Series, _Account] = {}
+
+    def start(self, used: Use, now: float, *, already: float = 0) -> None:
+        """`already` is for how many uncounted seconds this use has been going on."""
+        for account, rate in self._accounts_of(used, now):
+            account.rate += rate
+            account.used += rate * already
+
+    def stop(self, used: Use, now: float) -> None:
+        for account, rate in self._accounts_of(used, now):
+            account.rate -= rate
+
+    def read(self, now: float) -> dict[Series, float]:
+        """The seconds that each series has gained since the last reading.
+
+        A new series gains nothing until its second reading. Prometheus counts only the rise between
+        two samples, so it would miss whatever the first one held.
+        """
+        gained = {}
+        for series, account in list(self._accounts.items()):
+            if account.is_new:
+                gained[series], account.is_new = 0.0, False
+                continue
+            account.advance(now)
+            gained[series], account.used = account.used / _MILLI, 0
+            if not account.rate:
+                del self._accounts[series]
+        return gained
+
+    def drop_unread(self, before: float) -> None:
+        """Forget the series that stopped before this time, as they pile up if nobody reads."""
+        accounts = self._accounts.items()
+        self._accounts = {key: each for key, each in accounts if each.rate or each.at >= before}
+
+    def _accounts_of(self, used: Use, now: float) -> Iterator[tuple[_Account, int]]:
+        for resource, rate in zip(("", *Requests._fields), (_MILLI, *used.requests), strict=True):
+            if rate:
+                series = Series(used.namespace, used.pool, used.state, resource)
+                if (account := self._accounts.get(series)) is None:
+                    account = self._accounts[series] = _Account(now)
+                account.advance(now)
+                yield account, rate
+
+
+def has_ended(sandbox: Obj) -> bool:
+    return is_deleting(sandbox) or ready_reason(sandbox) == "SandboxExpired"
+
+
+def pool_name(sandbox: Obj, claim: Obj | None) -> str | None:
+    if is_member(sandbox):
+        return dig(owner(sandbox), "name")
+    return dig(claim, "spec", "warmPoolRef", "name")
+
+
+def ending(sandbox: Obj, claim: Obj | None, now: float) -> Obj:
+    """The record of a Sandbox that has ended. A deadline that ended it replaces the cause."""
+    given = (labels(sandbox) | labels(claim)).items()
+    own = (pair for pair in given if not pair[0].startswith(keys.AGENTS))
+    expired = ready_reason(sandbox) == "SandboxExpired"
+    return {
+        "namespace": namespace(sandbox),
+        "sandbox": name(sandbox),
+        "uid": uid(sandbox),
+        "claim": dig(owner(sandbox, "SandboxClaim"), "name"),
+        "pool": pool_name(sandbox, claim),
+        "labels": dict(islice(own, _MOST_LABELS)),
+        "start": format_time(_start(sandbox)),
+        "end": format_time(now),
+        "cause": "ShutdownTime" if expired else "Deleted",
+        "source": "Spec" if expired else None,
+    }
+
+
+def _start(sandbox: Obj) -> float:
+    """When it was claimed, or else created. The status is first, since users cannot edit it."""
+    claimed = dig(sandbox, "status", "claimedTime") or annotations(sandbox).get(keys.CLAIMED_AT)
+    return read_time(claimed) or created(sandbox)
