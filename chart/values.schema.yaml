@@ -163,7 +163,7 @@ properties:
         description: Where the Lease is. When empty, the release's namespace.
       routerNamespace:
         $ref: namespace
-        description: Where the router runs that the default NetworkPolicy lets in.
+        description: Where the gateway runs, or another router. The default NetworkPolicy lets it in from there.
       maxRequestsInFlight: {$ref: count, minimum: 1, description: The most calls to the API server at once.}
       probeConcurrency: {$ref: count, minimum: 1, description: The most activity probes at once.}
       allowedLabelDomains:
@@ -173,7 +173,7 @@ properties:
       blockedCIDRs:
         description: More address ranges that the default NetworkPolicy closes, such as `240.0.0.0/4`.
         type: array
-        items: {type: string, pattern: '^(([0-9]{1,3}\.){3}[0-9]{1,3}|[0-9a-fA-F]*:[0-9a-fA-F:]+)/[0-9]{1,3}$'}
+        items: {$ref: cidr}
       sandboxEvents:
         description: False turns off the Events that report each Sandbox's pod starting and ending.
         type: boolean
@@ -192,14 +192,15 @@ properties:
       rbac:
         type: object
         properties:
-          podExec: {description: "False withdraws `pods/exec`, so `podExec` probes fail.", type: boolean}
+          podExec: {description: "False withdraws `pods/exec`, so `podExec` probes and `claimSetup` fail.", type: boolean}
           readSecrets:
-            description: False withdraws reading Secrets, so a probe's `tokenEnv` cannot come from one.
+            description: False withdraws reading Secrets, so a probe's `tokenEnv` and a claim's `files` cannot come from one.
             type: boolean
           deleteVolumes:
             description: >-
-              True grants `delete` on PersistentVolumeClaims. OpenShift asks for it before a Sandbox may
-              [take over an existing one](install.md#platforms).
+              False withholds `delete` on PersistentVolumeClaims.
+              [Kept volumes](teams.md#keep-the-volumes-of-a-sandbox-that-ends) then stay past their time, and on
+              OpenShift a Sandbox cannot take over an existing volume.
             type: boolean
             x-optional: true
       <<: &pod
@@ -248,6 +249,85 @@ properties:
               group: {description: The API group of an external issuer., type: string}
       <<: *pod
 
+  gateway:
+    description: >-
+      The [gateway](install.md#the-gateway) carries requests to sandboxes, and wakes those that are paused.
+      It runs in `controller.routerNamespace`, which must exist.
+    type: object
+    x-optional: true
+    properties:
+      enabled: {description: Whether to run it., type: boolean}
+      auth:
+        description: Whether callers need a credential. It has no default.
+        type: string
+        enum: [token, none]
+      domain:
+        $ref: hostOrEmpty
+        description: "For browsers: each sandbox is at `<port>-<UID>.<domain>`. It needs `auth: token`."
+      peers:
+        description: >-
+          Who may connect, as the `from` of a NetworkPolicy. Empty admits everybody under `token`, and
+          nobody under `none`. A port-forward always gets in.
+        type: array
+        items:
+          type: object
+          minProperties: 1
+          properties:
+            namespaceSelector: {$ref: selector}
+            podSelector: {$ref: selector}
+            ipBlock:
+              type: object
+              required: [cidr]
+              properties:
+                cidr: {$ref: cidr}
+                except: {type: array, items: {$ref: cidr}}
+      replicas: {$ref: count, minimum: 1, description: "No sandbox can be reached while none answers, so keep two."}
+      wakeTimeoutSeconds:
+        description: The longest that a request is held for a sandbox that is waking or starting, 1 to 3600.
+        type: integer
+        minimum: 1
+        maximum: 3600
+      drainSeconds:
+        description: How long a pod that is being replaced lets its open requests finish, 1 to 86400.
+        type: integer
+        minimum: 1
+        maximum: 86400
+      host:
+        $ref: hostOrEmpty
+        description: >-
+          The name at which the Ingress or HTTPRoute takes the SDKs' requests. When empty, `domain`; with
+          neither, any name.
+      ingress:
+        type: object
+        properties:
+          enabled: {description: Adds an Ingress for `host` and `*.<domain>`., type: boolean}
+          className: {description: "Its IngressClass. When empty, the cluster's default.", type: string}
+          annotations: {$ref: labels, description: "Its annotations, such as those that lift your controller's limits."}
+          tlsSecretName: {description: "A Secret in the gateway's namespace, with a certificate for those names.", type: string}
+      httpRoute:
+        type: object
+        properties:
+          enabled: {description: Adds an HTTPRoute of the Gateway API for the same names., type: boolean}
+          parentRefs:
+            description: The Gateways that it attaches to.
+            type: array
+            items:
+              type: object
+              required: [name]
+              properties:
+                group: {type: string}
+                kind: {type: string}
+                namespace: {$ref: namespace}
+                name: {type: string, minLength: 1}
+                sectionName: {type: string}
+                port: {type: integer, minimum: 1, maximum: 65535}
+          annotations: {$ref: labels, description: Its annotations.}
+      extraArgs:
+        description: More flags for `sandkeeper gateway`.
+        type: array
+        items: {type: string}
+      <<: *pod
+
   userRoles:
     description: The [roles for users](security.md#roles-for-users), which the chart makes and you bind.
     type: object
@@ -255,7 +335,7 @@ properties:
     properties:
       aggregate:
         description: >-
-          Adds the viewer's rights to the built-in role `view`, and the rights of all three roles to
+          Adds the viewer's rights to the built-in role `view`, and the rights of all the roles to
           `edit` and `admin`.
         type: boolean
 
@@ -279,7 +359,7 @@ properties:
       serviceMonitor:
         type: object
         properties:
-          enabled: {description: Has the Prometheus Operator scrape both servers., type: boolean}
+          enabled: {description: Has the Prometheus Operator scrape the servers., type: boolean}
           interval: {description: How often., type: string, pattern: '^([0-9]+(ms|s|m|h))+$'}
           labels: {$ref: labels, description: The labels that your Prometheus selects by.}
       prometheusRule:
@@ -301,7 +381,10 @@ properties:
     type: [object, "null"]
 
 definitions:
+  cidr: {type: string, pattern: '^(([0-9]{1,3}\.){3}[0-9]{1,3}|[0-9a-fA-F]*:[0-9a-fA-F:]+)/[0-9]{1,3}$'}
   count: {type: integer, minimum: 0, maximum: 2147483647}
+  # With a port and a UID in front, a name of this length still fits the 253 characters of DNS.
+  hostOrEmpty: {type: string, maxLength: 210, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$'}
   labels: {type: [object, "null"], additionalProperties: {type: string}}
   # A name is limited to 63 characters because it also goes into a label's value.
   name: {type: string, maxLength: 63, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
@@ -312,5 +395,7 @@ definitions:
   quantity:
     type: [number, string]
     pattern: '^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$'
+  # Not null, since a NetworkPolicy reads a blank selector as absent, and may then admit more.
+  selector: {type: object, allOf: [{$ref: '#/definitions/V1LabelSelector'}]}
   spread: {type: array, items: {$ref: V1TopologySpreadConstraint}}
   tolerations: {type: array, items: {$ref: V1Toleration}}

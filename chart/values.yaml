@@ -94,12 +94,15 @@ controller:
   config: {}
   extraArgs: []
   rbac:
-    # Without it podExec probes fail, and a failing probe never pauses or deletes.
+    # Without it podExec probes fail, and a failing probe never pauses or deletes. Templates
+    # with claimSetup cannot be used.
     podExec: true
-    # Without it a probe cannot use a tokenEnv that comes from a Secret.
+    # Without it a probe cannot use a tokenEnv that comes from a Secret, and a claim's files cannot
+    # come from one.
     readSecrets: true
-    # On OpenShift, a Sandbox can take over an existing PersistentVolumeClaim only with this right.
-    deleteVolumes: false
+    # Without it kept volumes stay past their time, and on OpenShift a Sandbox cannot take over an
+    # existing PersistentVolumeClaim.
+    deleteVolumes: true
   # These requests are enough for 10,000 sandboxes. There is no memory limit, because nothing expires
   # or pauses while the controller is being killed and restarted.
   resources:
@@ -154,7 +157,51 @@ webhook:
   affinity: {}
   topologySpreadConstraints: []
 
-# The ClusterRoles sandkeeper-tenant, sandkeeper-template-author and sandkeeper-viewer.
+# Carries requests to sandboxes, wakes those that are paused, and reports their traffic as activity.
+# It runs in controller.routerNamespace, which must exist.
+gateway:
+  enabled: false
+  # `auth` has no default. With token, each caller needs a credential, which the SDK's plain tunnel
+  # cannot send. With none, whoever reaches the gateway can use every claimed sandbox.
+  # auth: token
+  # For browsers: each sandbox is at <port>-<UID>.<domain>. Use a domain that serves nothing else.
+  domain: ""
+  # Who may connect, as a NetworkPolicy's `from`. Empty admits everybody with token, and nobody with none.
+  peers: []
+  # No sandbox can be reached while no replica answers, so keep two to survive a drain.
+  replicas: 2
+  # A held request keeps its connection open for this long at most.
+  wakeTimeoutSeconds: 120
+  # Raising it lets longer requests outlive a rollout or a drain, and makes both slower.
+  drainSeconds: 120
+  # The name at which an Ingress or HTTPRoute takes the SDKs' requests. When empty, `domain`.
+  host: ""
+  ingress:
+    enabled: false
+    className: ""
+    annotations: {}
+    tlsSecretName: ""
+  httpRoute:
+    enabled: false
+    parentRefs: []
+    annotations: {}
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 192Mi
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  podSecurityContext: *podSecurityContext
+  securityContext: *securityContext
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+
+# The ClusterRoles for users, such as sandkeeper-tenant. docs/security.md lists them.
 userRoles:
   # True adds their rights to the built-in roles view, edit and admin, in every namespace.
   aggregate: false

@@ -5,6 +5,8 @@ A cluster has one operator, so its names are fixed: the servers and `sandkeeper 
 {{- define "sandkeeper.webhook.name" }}sandkeeper-webhook{{ end }}
 {{- define "sandkeeper.webhook.configuration" }}sandkeeper{{ end }}
 {{- define "sandkeeper.webhook.secret" }}sandkeeper-webhook-certs{{ end }}
+{{- define "sandkeeper.gateway.name" }}sandkeeper-gateway{{ end }}
+{{- define "sandkeeper.gateway.secret" }}sandkeeper-gateway-key{{ end }}
 {{- define "sandkeeper.crdHook.name" }}sandkeeper-crds{{ end }}
 {{- define "sandkeeper.test.name" }}sandkeeper-test{{ end }}
 {{- define "sandkeeper.fromChartLabel" }}sandkeeper.io/from-chart{{ end }}
@@ -15,6 +17,9 @@ Lease, only one of them acts during a move.
 */}}
 {{- define "sandkeeper.lease.name" }}a3317529.agent-sandbox.x-k8s.io{{ end }}
 {{- define "sandkeeper.config.name" }}agent-sandbox-config{{ end }}
+
+{{/* The gateway's Service has the name of agent-sandbox's router, which the SDKs look for. */}}
+{{- define "sandkeeper.router.service" }}sandbox-router-svc{{ end }}
 
 {{- define "sandkeeper.lease.namespace" }}
 {{- .Values.controller.leaderElectionNamespace | default .Release.Namespace }}

@@ -72,7 +72,7 @@ serviceAccountName: {{ .name }}
 enableServiceLinks: false
 {{- include "sandkeeper.nonEmpty" (pick .values "priorityClassName" "nodeSelector" "tolerations") }}
 {{- $affinity := .values.affinity | default dict }}
-{{- if not (has .component (list "controller" "webhook")) }}
+{{- if not (has .component (list "controller" "webhook" "gateway")) }}
 {{- /* The CRD Job and the test pod share the controller's settings, but take only its node affinity. An
 anti-affinity that keeps the controller's replicas apart could leave them no node. */}}
 {{- $affinity = pick $affinity "nodeAffinity" }}
@@ -108,4 +108,18 @@ readinessProbe:
   periodSeconds: 2
   timeoutSeconds: 5
   failureThreshold: 5
+{{- end }}
+
+{{/* Lets a drain take one of a server's replicas at a time. Takes what sandkeeper.metadata takes. */}}
+{{- define "sandkeeper.serverBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "sandkeeper.metadata" . }}
+spec:
+  # With minAvailable, a single or broken replica would block drains for ever.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "sandkeeper.selector" . | nindent 6 }}
 {{- end }}

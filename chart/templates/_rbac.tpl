@@ -7,7 +7,7 @@ kind: ServiceAccount
 
 {{/*
 A role and its binding. Takes what sandkeeper.metadata takes, the rules as YAML, and account: the
-ServiceAccount that gets them.
+ServiceAccount that gets them. Optional: accountNamespace (by default the release's).
 */}}
 {{- define "sandkeeper.grant" }}
 {{- $kind := ternary "ClusterRole" "Role" (.cluster | default false) }}
@@ -28,7 +28,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ .account }}
-    namespace: {{ .root.Release.Namespace | quote }}
+    namespace: {{ .accountNamespace | default .root.Release.Namespace | quote }}
 {{- end }}
 
 {{/* Like sandkeeper.grant, in each watched namespace or else across the cluster. */}}

@@ -33,6 +33,24 @@ viewer:
     - apiGroups: [""]
       resources: [events]
       verbs: [get, list, watch]
+restorer:
+  aggregateTo: edit
+  rules:
+    - apiGroups: [extensions.agents.x-k8s.io]
+      resources: [sandboxclaims]
+      verbs: [restore]
+    - apiGroups: [""]
+      resources: [persistentvolumeclaims]
+      verbs: [get, list]
+{{- if (.Values.gateway).enabled }}
+# It amounts to running commands in the namespace's sandboxes, so no other role includes it.
+gateway-user:
+  aggregateTo: edit
+  rules:
+    - apiGroups: [agents.x-k8s.io]
+      resources: [sandboxes/proxy]
+      verbs: [create]
+{{- end }}
 {{- end }}
 
 {{- if .Values.operator.enabled }}

@@ -9,6 +9,15 @@ controller:
   podAnnotations:
     example.com/owner: platform
 
+gateway:
+  enabled: true
+  auth: token
+  domain: sandboxes.example.net
+  peers:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: ingress}
+  ingress: {enabled: true, className: public, tlsSecretName: sandboxes-tls}
+
 nodePlaceholder:
   enabled: true
 prePuller:

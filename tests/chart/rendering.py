@@ -53,6 +53,22 @@ def pod_spec(objects, deployment):
     return one(objects, "Deployment", deployment)["spec"]["template"]["spec"]
 
 
+def rights(objects, account):
+    """Return each (namespace, resource, verb) of a ServiceAccount; None is the whole cluster."""
+    roles = {
+        (role["metadata"].get("namespace"), role["metadata"]["name"]): role["rules"]
+        for role in of_kind(objects, "Role", "ClusterRole")
+    }
+    return {
+        (binding["metadata"].get("namespace"), resource, verb)
+        for binding in of_kind(objects, "RoleBinding", "ClusterRoleBinding")
+        if binding["subjects"][0]["name"] == account
+        for rule in roles[binding["metadata"].get("namespace"), binding["roleRef"]["name"]]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
 def as_text(values):
     # JSON, because PyYAML leaves unquoted some strings that Helm reads as booleans or numbers.
     return values if isinstance(values, str) else json.dumps(values or {}, ensure_ascii=False)

@@ -28,7 +28,7 @@ RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("e
 def bare(tmp_path_factory):
     settings = Settings(nodes=1, operator=False, audit=False)
     with temporary_cluster(settings, tmp_path_factory.mktemp("bare")) as cluster:
-        for each in (NAMESPACE, "agents"):
+        for each in (NAMESPACE, "agents", "agent-sandbox-system"):
             metadata = {"name": each, "labels": RESTRICTED}
             cluster.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
         yield cluster

@@ -8,26 +8,19 @@ import yaml
 
 from sandkeeper.dev import binaries
 from sandkeeper.paths import CHART
-from tests.chart.rendering import NAMESPACE, everything, of_kind, one, pod_spec, render, template
+from tests.chart.rendering import (
+    NAMESPACE,
+    everything,
+    of_kind,
+    one,
+    pod_spec,
+    render,
+    rights,
+    template,
+)
 from tests.support.tools import Tool
 
 CONFIGURATIONS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
-
-
-def rights(objects, account):
-    """Return each (namespace, resource, verb) of a ServiceAccount; None is the whole cluster."""
-    roles = {
-        (role["metadata"].get("namespace"), role["metadata"]["name"]): role["rules"]
-        for role in of_kind(objects, "Role", "ClusterRole")
-    }
-    return {
-        (binding["metadata"].get("namespace"), resource, verb)
-        for binding in of_kind(objects, "RoleBinding", "ClusterRoleBinding")
-        if binding["subjects"][0]["name"] == account
-        for rule in roles[binding["metadata"].get("namespace"), binding["roleRef"]["name"]]
-        for resource in rule["resources"]
-        for verb in rule["verbs"]
-    }
 
 
 def entries(objects):

@@ -69,7 +69,8 @@ def test_on_aks_the_enforcer_has_no_field_to_fight_over():
 def test_on_openshift_no_pod_has_a_fixed_user_or_group():
     specs = pods(documented("OpenShift"))
 
-    assert set(specs) == {"controller", "webhook", "crd-hook", "test", "placeholder", "pre-puller"}
+    servers = {"controller", "webhook", "gateway"}
+    assert set(specs) == servers | {"crd-hook", "test", "placeholder", "pre-puller"}
     for spec in specs.values():
         assert not re.search("runAsUser|runAsGroup|fsGroup", str(spec))
         assert spec["securityContext"]["runAsNonRoot"] is True
@@ -103,6 +104,8 @@ def strict(tmp_path_factory):
 
 def test_the_controllers_rights_suffice_where_owner_references_are_checked(strict):
     api = Kube(strict.kubeconfig)
+    withheld = {"controller": {"rbac": {"deleteVolumes": False}}}
+    api.apply(one(render(withheld), "ClusterRole", "sandkeeper-controller"))
     entry = volume()
     metadata = {"name": f"{name(entry)}-heir", "labels": {"agents.x-k8s.io/adoptable": "true"}}
     api.create(entry | {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata})
@@ -116,8 +119,7 @@ def test_the_controllers_rights_suffice_where_owner_references_are_checked(stric
     refused = api.wait_reason("Sandbox", "heir", "ReconcilerError")
     assert "can't delete" in condition(refused, "Ready")["message"]
 
-    values = {"controller": {"rbac": {"deleteVolumes": True}}}
-    api.apply(one(render(values), "ClusterRole", "sandkeeper-controller"))
+    api.apply(one(render(), "ClusterRole", "sandkeeper-controller"))
 
     heir = api.wait_ready("Sandbox", "heir")
     assert owns(heir, api.get("PersistentVolumeClaim", metadata["name"]))

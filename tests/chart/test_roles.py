@@ -24,6 +24,9 @@ AUTHOR |= each(("get", "update", "patch"), EXTENSIONS, "sandboxwarmpools/scale")
 VIEWER = each(READ, EXTENSIONS, "sandboxclaims", "sandboxtemplates", "sandboxwarmpools")
 VIEWER |= each(READ, CORE, "sandboxes") | each(READ, "sandkeeper.io", "sandboxpolicies")
 VIEWER |= each(READ, "", "events")
+RESTORE = each(["restore"], EXTENSIONS, "sandboxclaims")
+RESTORER = RESTORE | each(("get", "list"), "", "persistentvolumeclaims")
+GATEWAY_USER = each(["create"], CORE, "sandboxes/proxy")
 
 
 def rights(client):
@@ -50,6 +53,8 @@ def test_each_role_grants_exactly_the_rights_in_the_manual(api):
     assert rights(roles.tenant(api)) - everybody == TENANT
     assert rights(roles.template_author(api)) - everybody == AUTHOR
     assert rights(roles.viewer(api)) - everybody == VIEWER
+    assert rights(roles.user_with(api, "sandkeeper-restorer")) - everybody == RESTORER
+    assert rights(roles.user_with(api, "sandkeeper-gateway-user")) - everybody == GATEWAY_USER
 
 
 def test_each_role_can_do_its_job_and_not_the_others(api, new_namespace):
@@ -81,7 +86,9 @@ def test_the_built_in_roles_gain_these_rights_only_on_request(api):
         return {right for right in rights(client) if right[0] in (CORE, EXTENSIONS)}
 
     def apply(values):
-        for role in of_kind(render(values), "ClusterRole"):
+        for role in of_kind(
+            render(values | {"gateway": {"enabled": True, "auth": "none"}}), "ClusterRole"
+        ):
             if role["metadata"]["labels"]["app.kubernetes.io/component"] == "user-role":
                 api.apply(role)
 
@@ -91,7 +98,8 @@ def test_the_built_in_roles_gain_these_rights_only_on_request(api):
 
     try:
         apply({"userRoles": {"aggregate": True}})
-        wait_for(lambda: ours(edit) == TENANT | AUTHOR | viewing, "edit to gain the rights")
+        editing = TENANT | AUTHOR | RESTORE | GATEWAY_USER | viewing
+        wait_for(lambda: ours(edit) == editing, "edit to gain the rights")
         assert ours(view) == viewing
     finally:
         apply({})

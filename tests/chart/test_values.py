@@ -170,7 +170,7 @@ def test_pools_inherit_placement_unless_they_have_their_own():
 
 
 def test_a_release_without_the_operator_has_only_pools_policies_and_balloons():
-    objects = render(everything() | {"operator": {"enabled": False}})
+    objects = render(everything() | {"operator": {"enabled": False}, "gateway": {}})
 
     components = {obj["metadata"]["labels"]["app.kubernetes.io/component"] for obj in objects}
     assert components == {"pool", "policy", "placeholder", "pre-puller"}

@@ -4,6 +4,10 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 {{ include "sandkeeper.metadata" (dict "root" . "component" "monitoring" "name" "sandkeeper" "labels" $values.labels) }}
 spec:
+  {{- with include "sandkeeper.gateway" . | fromJson }}
+  namespaceSelector:
+    matchNames: {{ list $.Release.Namespace .namespace | uniq | toJson }}
+  {{- end }}
   selector:
     matchLabels:
       app.kubernetes.io/name: sandkeeper

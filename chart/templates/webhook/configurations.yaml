@@ -1,7 +1,7 @@
 {{/*
 CEL that is true if the requester may install definitions while the webhook is down. The only
-privilege that the webhook guards is the right to exec. Skipping the webhook therefore gives nothing
-to somebody who has that right already, or who may edit the webhook's configuration.
+privilege that the webhook guards in a definition is the right to exec. Skipping the webhook therefore
+gives nothing to somebody who has that right already, or who may edit the webhook's configuration.
 */}}
 {{- define "sandkeeper.webhook.trusted" -}}
 authorizer.group('').resource('pods').subresource('exec').namespace(request.?namespace.orValue('')).check('create').allowed()

@@ -1,0 +1,51 @@
+{{/*
+What the gateway's objects pass to sandkeeper.metadata, except root, as JSON. It is empty while the
+gateway is off. The gateway runs in the router's namespace: the SDKs look for its Service there, and a
+template's default NetworkPolicy admits pods from there.
+*/}}
+{{- define "sandkeeper.gateway" }}
+{{- $own := dict }}
+{{- if (.Values.gateway).enabled }}
+{{- include "sandkeeper.gateway.check" . }}
+{{- $name := include "sandkeeper.gateway.name" . }}
+{{- $own = dict "component" "gateway" "name" $name "account" $name "namespace" .Values.controller.routerNamespace }}
+{{- end }}
+{{- toJson $own }}
+{{- end }}
+
+{{/* Refuses values with which the gateway would not work, or would be open by accident. */}}
+{{- define "sandkeeper.gateway.check" }}
+{{- $values := .Values.gateway }}
+{{- if not .Values.operator.enabled }}
+{{- fail "gateway.enabled: a cluster has one gateway, and it belongs to the operator's release; turn it on there" }}
+{{- end }}
+{{- if not $values.auth }}
+{{- fail "gateway.auth: it has no default; set it to token, which asks each caller for a credential, or to none, which lets whoever reaches the gateway use every sandbox" }}
+{{- end }}
+{{- /* The schema cannot require these: an older release's values, when reused, have none of them. */}}
+{{- range $key := list "replicas" "wakeTimeoutSeconds" "drainSeconds" }}
+{{- if kindIs "invalid" (index $values $key) }}
+{{- fail (printf "gateway.%s: it has no value; give it one or remove the blank key, and use --reset-then-reuse-values in place of --reuse-values" $key) }}
+{{- end }}
+{{- end }}
+{{- if eq $values.auth "none" }}
+{{- if $values.domain }}
+{{- fail "gateway.domain: with gateway.auth set to none, any web page could use any sandbox; set gateway.auth to token, or remove the domain" }}
+{{- end }}
+{{- range $kind := list "ingress" "httpRoute" }}
+{{- if and (index $values $kind | default dict).enabled (not $values.peers) }}
+{{- fail (printf "gateway.%s: with gateway.auth set to none, everybody who reaches it can use every sandbox; set gateway.auth to token or, if only trusted clients reach it, list its proxy's pods in gateway.peers" $kind) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The host names of an Ingress or HTTPRoute as a JSON list, which is empty for any host. */}}
+{{- define "sandkeeper.gateway.hosts" }}
+{{- $values := .Values.gateway }}
+{{- $hosts := list ($values.host | default $values.domain) }}
+{{- with $values.domain }}
+{{- $hosts = append $hosts (print "*." .) }}
+{{- end }}
+{{- compact $hosts | toJson }}
+{{- end }}

@@ -1,0 +1,3 @@
+{{- with include "sandkeeper.gateway" . | fromJson }}
+{{- include "sandkeeper.serverBudget" (set . "root" $) }}
+{{- end }}

@@ -1,0 +1,33 @@
+{{- define "sandkeeper.gateway.sandboxRules" }}
+# The ValidatingAdmissionPolicy of the same name confines the patch to one annotation.
+- apiGroups: [agents.x-k8s.io]
+  resources: [sandboxes]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+{{- if eq .Values.gateway.auth "token" }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "sandkeeper.gateway.secret" . }}]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+
+{{- define "sandkeeper.gateway.reviewRules" }}
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+{{- end }}
+
+{{- with include "sandkeeper.gateway" . | fromJson }}
+{{- $own := merge (dict "root" $ "accountNamespace" .namespace) . }}
+{{- include "sandkeeper.serviceAccount" $own }}
+{{- include "sandkeeper.grantWhereWatched" (merge (dict "rules" (include "sandkeeper.gateway.sandboxRules" $)) $own) }}
+{{- if eq $.Values.gateway.auth "token" }}
+{{- include "sandkeeper.grant" (merge (dict "name" (print .name "-cluster") "cluster" true "rules" (include "sandkeeper.gateway.reviewRules" $)) $own) }}
+{{- end }}
+{{- end }}
