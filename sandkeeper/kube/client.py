@@ -177,17 +177,20 @@ class Client:
                 raise await self._refusal(reply.status, await reply.read(), reply.headers)
             yield reply.content
 
-    async def execute(
-        self, pod_path: str, container: str, command: Sequence[str], limit: int
-    ) -> tuple[bytes, Obj]:
-        """Run a command in a pod, and return its output and its final Status.
+    @asynccontextmanager
+    async def exec_socket(
+        self, pod_path: str, container: str, command: Sequence[str], *, stdin: bool = False
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """Start a command in a pod.
 
-        The Status is empty if the stream was cut, after `limit` bytes or too many messages.
+        A message's first byte is 0 for input, 1 for output and 3 for the final Status.
         """
         url, options = await self._target(f"{pod_path}/exec", {})
+        if stdin and not self._may_write():
+            raise ApiError(0, "this replica is no longer the leader")
         params = [("container", container), ("stdout", "true")]
+        params += [("stdin", "true")] if stdin else []
         params += [("command", word) for word in command]
-        channels = {1: bytearray(), 3: bytearray()}  # stdout, and the Status
         try:
             async with self._session.ws_connect(
                 url,
@@ -197,15 +200,26 @@ class Client:
                 timeout=aiohttp.ClientWSTimeout(ws_close=0),
                 **options,
             ) as socket:
-                messages = 0
-                async for message in socket:
-                    messages += 1
-                    if message.type is aiohttp.WSMsgType.BINARY and message.data[0] in channels:
-                        channels[message.data[0]] += message.data[1:]
-                    if len(channels[1]) > limit or messages >= MAX_EXEC_MESSAGES:
-                        break
+                yield socket
         except aiohttp.ClientHttpProxyError as error:
             raise _proxy_refusal(error) from None
         except aiohttp.WSServerHandshakeError as error:
             raise await self._refusal(error.status, b"", {}) from None
+
+    async def execute(
+        self, pod_path: str, container: str, command: Sequence[str], limit: int
+    ) -> tuple[bytes, Obj]:
+        """Run a command in a pod, and return its output and its final Status.
+
+        The Status is empty if the stream was cut, after `limit` bytes or too many messages.
+        """
+        channels = {1: bytearray(), 3: bytearray()}  # stdout, and the Status
+        async with self.exec_socket(pod_path, container, command) as socket:
+            messages = 0
+            async for message in socket:
+                messages += 1
+                if message.type is aiohttp.WSMsgType.BINARY and message.data[0] in channels:
+                    channels[message.data[0]] += message.data[1:]
+                if len(channels[1]) > limit or messages >= MAX_EXEC_MESSAGES:
+                    break
         return bytes(channels[1]), orjson.loads(channels[3] or b"{}")

@@ -35,6 +35,8 @@ class Lease:
         self._valid_until = 0.0
         self._term = 0
         self.reachable = False
+        # The `renewTime` that the Lease had when this term began: the last sign of a leader.
+        self.previous_renewal: str | None = None
 
     @property
     def term(self) -> int | None:
@@ -86,6 +88,7 @@ class Lease:
             change["leaseTransitions"] = spec.get("leaseTransitions", -1) + 1
         await self._write(client, change)
         if not self.term:
+            self.previous_renewal = spec.get("renewTime")
             self._term += 1
         self._valid_until = started + _VALID_SECONDS
 
