@@ -1,0 +1,55 @@
+"""Which credential a request carries, and what a scoped token opens.
+
+A refusal here is the same whether or not the Sandbox exists.
+"""
+
+from typing import Literal, NamedTuple
+
+from sandkeeper.policies.gateway import links
+from sandkeeper.policies.gateway.refusal import Refusal
+from sandkeeper.policies.gateway.requests import Request, Target
+from sandkeeper.policies.gateway.tokens import Scope
+from sandkeeper.policies.objects import Obj, name, namespace, uid
+
+
+class Credential(NamedTuple):
+    carrier: Literal["link", "cookie", "header"]
+    token: str
+
+
+def credential(request: Request, target: Target) -> Credential:
+    """Links and cookies count only on a sandbox's own host, which no other sandbox shares."""
+    if request.link:
+        if not target.by_host:
+            raise Refusal("BadRequest", f"{links.PARAMETER} works only on a sandbox's own host.")
+        return Credential("link", links.read_link(request.link)[0])
+    if request.cookie and target.by_host:
+        fetch = request.fetch_site, request.fetch_destination
+        if links.is_foreign(request.host, request.origin, *fetch):
+            raise Refusal("ForeignOrigin", "Another page may not use this sandbox's cookie.")
+        return Credential("cookie", request.cookie)
+    scheme, _, token = request.authorization.partition(" ")
+    if scheme.lower() != "bearer" or not (token.strip() and token.isascii()):
+        raise unauthenticated()
+    return Credential("header", token.strip())
+
+
+def in_scope(scope: Scope, target: Target, sandbox: Obj | None) -> bool:
+    """`sandbox` is the one that the target names now, if there is one."""
+    key = (namespace(sandbox), name(sandbox)) if sandbox else target.key
+    found = uid(sandbox) if sandbox else target.uid
+    if scope.port not in (None, target.port) or (scope.uid and found and scope.uid != found):
+        return False
+    # With no key, the host names a Sandbox that is gone. Only its own link may learn that.
+    return key == (scope.namespace, scope.name) if key else scope.uid == found
+
+
+def unauthenticated() -> Refusal:
+    return Refusal(
+        "Unauthenticated",
+        "The token is missing, not valid or expired. Send a bearer token, or open a new link.",
+    )
+
+
+def forbidden() -> Refusal:
+    return Refusal("Forbidden", "This token does not open that sandbox and port.")

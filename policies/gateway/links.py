@@ -1,0 +1,65 @@
+"""How a browser reaches a sandbox: a host of its own, a signed link, and then a cookie."""
+
+import re
+import string
+from urllib.parse import quote, urlsplit
+
+CONFIG_MAP = "sandkeeper-gateway"  # its `url` is the base of every link
+PARAMETER = "sandkeeper_token"
+# A browser takes a `__Host-` cookie only from the host itself, so no sandbox can set another's.
+COOKIE = "__Host-sandkeeper"
+_LABEL = re.compile(r"([1-9][0-9]{0,4})-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+
+
+def host_name(uid: str, port: int, domain: str) -> str:
+    """It has the UID, so a later Sandbox of the same name inherits no cookie or storage."""
+    return f"{port}-{uid}.{domain}"
+
+
+def read_host(host: str, domain: str) -> tuple[str, int] | None:
+    """The UID and the port that a `Host` header names, if it is a sandbox's."""
+    label, _, rest = _without_port(host).partition(".")
+    found = _LABEL.fullmatch(label)
+    return (found[2], int(found[1])) if found and rest == domain else None
+
+
+def link(base_url: str, uid: str, port: int, token: str, path: str = "/") -> str:
+    """`base_url` is like `https://sandboxes.example.com`. `path` may have a query."""
+    base = urlsplit(base_url)
+    rest, mark, fragment = _local(path).partition("#")
+    signed = f"{rest}{'&' if '?' in rest else '?'}{PARAMETER}={token}"
+    return f"{base.scheme}://{host_name(uid, port, base.netloc)}{signed}{mark}{fragment}"
+
+
+def read_link(uri: str) -> tuple[str, str]:
+    """The token in a request's query, and where to send the browser once it has the cookie."""
+    path, _, query = uri.partition("?")
+    prefix, pairs = f"{PARAMETER}=", query.split("&")
+    tokens = [pair.removeprefix(prefix) for pair in pairs if pair.startswith(prefix)]
+    kept = "&".join(pair for pair in pairs if not pair.startswith(prefix))
+    return tokens[-1] if tokens else "", _local(f"{path}?{kept}" if kept else path)
+
+
+def set_cookie(token: str, seconds: int) -> str:
+    return f"{COOKIE}={token}; Max-Age={seconds}; Path=/; Secure; HttpOnly; SameSite=Lax"
+
+
+def is_foreign(host: str, origin: str, fetch_site: str, fetch_destination: str) -> bool:
+    """Whether another page made the browser send this request.
+
+    All sandboxes' hosts are one site, so SameSite does not keep the cookie from such a request.
+    Images, scripts and frames are fetched with no `Origin`, and only `Sec-Fetch-Site` shows them.
+    Following a link is allowed, since the page that had the link sees nothing of the answer.
+    """
+    if origin:
+        return _without_port(origin.partition("://")[2]) != _without_port(host)
+    return fetch_site not in ("", "none", "same-origin") and fetch_destination != "document"
+
+
+def _without_port(host: str) -> str:
+    return host.partition(":")[0].lower()
+
+
+def _local(path: str) -> str:
+    """A browser reads a path that starts with two slashes, or a backslash, as another host."""
+    return "/" + quote(path.lstrip("/\\"), safe=string.punctuation, errors="surrogateescape")

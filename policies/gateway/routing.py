@@ -1,0 +1,114 @@
+"""Where a request for a Sandbox goes. The address always comes from the pod that it owns now."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from sandkeeper.policies import keys, pods, setup
+from sandkeeper.policies.activity.wake import is_paused
+from sandkeeper.policies.conditions import readiness
+from sandkeeper.policies.gateway.refusal import Refusal
+from sandkeeper.policies.objects import (
+    Obj,
+    annotations,
+    condition,
+    dig,
+    is_deleting,
+    is_true,
+    labels,
+    name,
+    namespace,
+    owner,
+    owns,
+    uid,
+)
+from sandkeeper.policies.states import is_member, is_suspended, ready_reason
+from sandkeeper.policies.times import read_time
+
+_WILL_NOT_START = ("PodFailed", "PodSucceeded", "InvalidConfiguration", "MultiplePods")
+# A pod with no readiness probe is Ready before its server listens, so a new pod gets this long.
+_STARTUP_SECONDS = 30
+# A closed port of an older pod is tried for as long as agent-sandbox's router tries it.
+_REDIAL_SECONDS = 1.4
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    pod_uid: str
+    ip: str
+    ready_since: float
+
+
+def refusal(sandbox: Obj, now: float) -> Refusal | None:
+    """Why a request for this Sandbox should not even wait."""
+    ends = read_time(sandbox["spec"].get("shutdownTime"))
+    expired = (ends is not None and ends <= now) or ready_reason(sandbox) == "SandboxExpired"
+    if expired or is_deleting(sandbox) or _is_unclaimed(sandbox):
+        return not_found(name(sandbox))
+    if is_suspended(sandbox) and not is_paused(sandbox):
+        return Refusal(
+            "Suspended",
+            f"The sandbox {name(sandbox)} was suspended by a person, so traffic does not wake it. "
+            "Run `sandkeeper resume` on it.",
+        )
+    if readiness(sandbox) and not is_paused(sandbox) and ready_reason(sandbox) in _WILL_NOT_START:
+        return unreachable(name(sandbox))
+    return None
+
+
+def endpoint(
+    sandbox: Obj, owned: Collection[Obj], pods_at: Callable[[str], Collection[Obj]]
+) -> Endpoint | None:
+    """Where the Sandbox serves, or None while a request has to wait.
+
+    Sandboxes and pods come by two watches, and either may lag, so both must show the same address.
+    """
+    # The mark of a pause stays until the controller has taken in the resume. Until then the status
+    # may still describe the pod that the pause is deleting.
+    if is_suspended(sandbox) or keys.PAUSED_BY in annotations(sandbox):
+        return None
+    live = [pod for pod in owned if live_ip(pod) and namespace(pod) == namespace(sandbox)]
+    if len(live) != 1 or not is_true(sandbox, "Ready"):
+        return None
+    pod, ip = live[0], pods.addresses(live[0])[0]
+    if not (owns(sandbox, pod) and pods.is_ready(pod) and setup.is_done(sandbox, uid(pod))):
+        return None
+    # A pod on a lost node keeps its status. If another has its IP, one of the two is wrong.
+    if ip not in dig(sandbox, "status", "podIPs", default=()) or len(pods_at(ip)) > 1:
+        return None
+    since = read_time(dig(condition(pod, "Ready"), "lastTransitionTime"))
+    return Endpoint(uid(pod), ip, since or 0)
+
+
+def on_host_network(owned: Collection[Obj]) -> bool:
+    """Such a pod has its node's address, where every port is not its own."""
+    return any(dig(pod, "spec", "hostNetwork") for pod in owned)
+
+
+def live_ip(pod: Obj) -> str | None:
+    """The IP that the pod holds now, if it is the pod's alone."""
+    if pods.is_finished(pod) or on_host_network([pod]):
+        return None
+    return next(iter(pods.addresses(pod)), None)
+
+
+def closed_port_deadline(found: Endpoint, arrived: float) -> float:
+    """Until when a request that found the Sandbox Ready waits for its port to open."""
+    return max(arrived + _REDIAL_SECONDS, min(found.ready_since, arrived) + _STARTUP_SECONDS)
+
+
+def not_found(called: str) -> Refusal:
+    return Refusal("NotFound", f"The sandbox does not exist or has expired: {called}")
+
+
+def unreachable(called: str) -> Refusal:
+    return Refusal("Unreachable", f"Could not connect to the backend sandbox: {called}")
+
+
+def timed_out(called: str) -> Refusal:
+    return Refusal("Timeout", f"Timed out waiting for the backend sandbox: {called}")
+
+
+def _is_unclaimed(sandbox: Obj) -> bool:
+    """Whether a claim may yet get it. A member with no owner returns to a pool of the same name."""
+    orphan = keys.POOL in labels(sandbox) and owner(sandbox) is None
+    return is_member(sandbox) or (orphan and keys.CLAIMED_AT not in annotations(sandbox))

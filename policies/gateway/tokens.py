@@ -1,0 +1,82 @@
+"""Scoped tokens: `v1.<payload>.<signature>`, as agent-sandbox's router has them.
+
+Each namespace has its own key, so whoever may read one key can sign for that namespace alone.
+"""
+
+import base64
+import hmac
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sandkeeper.policies.objects import Obj, dig
+
+KEY_SECRET, KEY_FIELD = "sandkeeper-gateway-key", "key"
+MIN_KEY_BYTES = 32
+_VERSION = "v1."
+_CONTEXT = "agent-sandbox/scoped-token/v1."
+_LONGEST = 2048
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a token opens. With no UID, that includes a later Sandbox of the same name."""
+
+    namespace: str
+    name: str
+    expires: int
+    uid: str | None = None
+    port: int | None = None  # None: every port
+
+
+def key_of(secret: Obj | None) -> bytes | None:
+    """The signing key in a Secret, unless it is missing or too short to be safe."""
+    key = base64.b64decode(dig(secret, "data", KEY_FIELD, default=""))
+    return key if len(key) >= MIN_KEY_BYTES else None
+
+
+def is_scoped(token: str) -> bool:
+    return token.startswith(_VERSION)
+
+
+def sign(scope: Scope, key: bytes) -> str:
+    claims = {"ns": scope.namespace, "name": scope.name, "exp": scope.expires}
+    added = {"uid": scope.uid, "port": scope.port}
+    claims |= {field: value for field, value in added.items() if value is not None}
+    payload = _encode(json.dumps(claims, separators=(",", ":")).encode())
+    return f"{_VERSION}{payload}.{_signature(payload, key)}"
+
+
+def verify(token: str, key_for: Callable[[str], bytes | None], now: float) -> Scope | None:
+    """The token's scope, if the key of the namespace that it names signed it and it is in date."""
+    if not (is_scoped(token) and token.isascii() and len(token) <= _LONGEST):
+        return None
+    payload, _, signature = token.removeprefix(_VERSION).partition(".")
+    scope = _read(payload)
+    key = key_for(scope.namespace) if scope else None
+    if scope and key and hmac.compare_digest(signature, _signature(payload, key)):
+        return scope if now < scope.expires else None
+    return None
+
+
+def _read(payload: str) -> Scope | None:
+    try:
+        claims = json.loads(base64.b64decode(payload + "=" * (-len(payload) % 4), "-_", True))
+    except (ValueError, RecursionError):
+        return None
+    match claims, dig(claims, "uid"), dig(claims, "port"):
+        case (
+            {"ns": str(namespace), "name": str(name), "exp": int(expires)},
+            str() | None as uid,
+            int() | None as port,
+        ):
+            return Scope(namespace, name, expires, uid, port)
+    return None
+
+
+def _signature(payload: str, key: bytes) -> str:
+    return _encode(hmac.digest(key, (_CONTEXT + payload).encode(), "sha256"))
+
+
+def _encode(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
