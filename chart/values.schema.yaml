@@ -27,12 +27,13 @@ properties:
           description: Where its sandboxes and claims live. It must exist. When absent, the release's.
         replicas:
           description: >-
-            How many warm members to keep; with `autoscaling`, the minimum. Null or absent renders none,
-            so that an HPA or KEDA can own the field; the pool then starts at 1.
+            How many warm members to keep; with `autoscaling` or `schedule`, the minimum. Null or absent
+            renders none, so that an HPA or KEDA can own the field; the pool then starts at 1.
           type: [integer, "null"]
           minimum: 0
           maximum: 2147483647
         autoscaling: {$ref: autoscaling, description: "The pool's [`autoscaling`](reference.md)."}
+        schedule: {$ref: schedule, description: "The pool's [`schedule`](pools.md#capacity-by-the-clock)."}
         updateStrategy: {$ref: updateStrategy, description: "The pool's [`updateStrategy`](reference.md)."}
         readinessGracePeriodSeconds:
           $ref: readinessGracePeriodSeconds

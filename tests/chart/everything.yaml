@@ -29,6 +29,8 @@ pools:
     replicas: 2
     autoscaling:
       maxReplicas: 20
+    schedule:
+      - {name: class, cron: "0 9 29 2 *", timeZone: Europe/Berlin, durationSeconds: 7200, replicas: 10, leadSeconds: 600}
     updateStrategy:
       type: RollingUpdate
       maxSurge: 25%

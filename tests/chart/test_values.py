@@ -233,3 +233,10 @@ def test_the_fields_of_agent_sandbox_1_0_reach_the_pool_and_its_template():
     spec = one(objects, "SandboxTemplate", "python")["spec"]
     assert (spec["failedPodPolicy"], spec["spreadMembers"]) == ("Recreate", False)
     assert "/readinessGracePeriodSeconds" in refusal(pool(readinessGracePeriodSeconds=29))
+
+
+def test_a_schedule_reaches_the_pool():
+    given = everything()["pools"]["python"]["schedule"]
+
+    assert one(render(everything()), "SandboxWarmPool", "python")["spec"]["schedule"] == given
+    assert "'zone' not allowed" in refusal(pool(schedule=[given[0] | {"zone": "UTC"}]))

@@ -31,6 +31,6 @@ spec:
   {{- if not (kindIs "invalid" $pool.replicas) }}
   replicas: {{ int64 $pool.replicas }}
   {{- end }}
-  {{- include "sandkeeper.nonEmpty" (pick $pool "autoscaling" "updateStrategy" "readinessGracePeriodSeconds") | trim | nindent 2 }}
+  {{- include "sandkeeper.nonEmpty" (pick $pool "autoscaling" "schedule" "updateStrategy" "readinessGracePeriodSeconds") | trim | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -47,6 +47,7 @@ def _our_kinds() -> dict[str, Obj]:
     del template["properties"]["ttl"]["properties"]["shutdownAt"]
     return {
         "autoscaling": pod_spec.or_null(pool["autoscaling"]),
+        "schedule": pod_spec.or_null(pool["schedule"]),
         "updateStrategy": pod_spec.or_null(pool["updateStrategy"]),
         "readinessGracePeriodSeconds": pod_spec.or_null(pool["readinessGracePeriodSeconds"]),
         "SandboxTemplateSpec": template,
