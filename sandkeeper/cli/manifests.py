@@ -11,7 +11,7 @@ from sandkeeper.cli.documents import Unreadable, documents
 from sandkeeper.policies.admission.request import show
 from sandkeeper.policies.objects import Obj
 
-__all__ = ["MAX_BYTES", "Unreadable", "files_in", "parse", "read"]
+__all__ = ["MAX_BYTES", "Unreadable", "files_in", "read"]
 
 MAX_BYTES = 32 * 1024 * 1024
 _MAX_DOCUMENTS = 100_000
@@ -32,11 +32,6 @@ def files_in(path: Path, *, recursive: bool) -> list[Path]:
         return [path]
     found = path.rglob("*") if recursive else path.iterdir()
     return sorted(each for each in found if each.suffix in _SUFFIXES and each.is_file())
-
-
-def parse(data: bytes) -> list[Obj]:
-    """The objects alone. Text that holds only other data, such as Helm values, has none."""
-    return read(data, may_be_other=True).objects
 
 
 def read(data: bytes, *, may_be_other: bool) -> Contents:

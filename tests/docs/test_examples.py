@@ -6,7 +6,7 @@ judged alone, since a dry run stores nothing.
 
 from concurrent.futures import ThreadPoolExecutor
 
-from sandkeeper.cli.manifests import Unreadable, parse
+from sandkeeper.cli.manifests import Unreadable, read
 from sandkeeper.dev.api import ApiError
 from sandkeeper.policies.objects import dig, labels
 from tests.chart.rendering import template
@@ -27,14 +27,14 @@ FOREIGN_GROUPS = (
 
 def objects_in(example):
     if not example.text.startswith(VALUES) and example.file.name != "values.yaml":
-        objects = parse(example.text.encode())
-        if not objects or not all(obj.keys() >= {"apiVersion", "kind"} for obj in objects):
+        objects = read(example.text.encode(), may_be_other=True).objects
+        if not objects:
             raise Unreadable(f"it is neither whole manifests nor starts with `{VALUES}`")
         return objects
     done = template(example.text, check=False)
     if done.returncode:
         raise Unreadable(done.stderr)
-    rendered = parse(done.stdout.encode())
+    rendered = read(done.stdout.encode(), may_be_other=False).objects
     return [obj for obj in rendered if labels(obj).get("app.kubernetes.io/component") in COMPONENTS]
 
 
@@ -86,7 +86,7 @@ def test_a_wrong_block_is_reported_with_its_line(api, tmp_path):
     pod = "podTemplate: {spec: {containers: [{name: main, image: busybox}]}}"
     unmounted = pod.replace("busybox", "busybox, volumeMounts: [{name: absent, mountPath: /a}]")
     wrong = {
-        "spec: {ttl: {seconds: 60}}": "neither whole manifests",
+        "ttl: {seconds: 60}": "neither whole manifests",
         "kind: [": "line 2",
         f"{sandbox}{{{pod}, tll: {{}}}}": "tll",
         f"{sandbox}{{{pod}, activityProbe: {{}}}}": "set exactly one of",

@@ -17,7 +17,7 @@ import sys, time
 from sandkeeper.kube import blocking, credentials
 from sandkeeper.webhook.lookups import ClusterLookups, SharedLookups
 api = blocking.BlockingClient(credentials.for_server(sys.argv[1]), user_agent="test", timeout=900)
-ClusterLookups(SharedLookups(api, "default"), {}, time.monotonic() + 1).policies()
+ClusterLookups(SharedLookups(api, "default"), {}, time.monotonic() + 1, lambda: None).policies()
 """
 
 

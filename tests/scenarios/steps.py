@@ -1,6 +1,7 @@
 """Reading the files in examples/, and what several of the stories look at."""
 
-from sandkeeper.cli.manifests import parse
+import yaml
+
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.paths import EXAMPLES
 from sandkeeper.policies.objects import condition, dig, is_true, name, uid
@@ -19,7 +20,7 @@ def example(path, namespaces=None):
             return [move(each) for each in value]
         return moved.get(value, value)
 
-    return move(parse((EXAMPLES / path).read_bytes()))
+    return move(list(yaml.safe_load_all((EXAMPLES / path).read_bytes())))
 
 
 def named(claim, called, pool=None, **spec):
