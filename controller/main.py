@@ -44,9 +44,10 @@ async def _run(settings: Settings) -> None:
     stopping, stopped = asyncio.Event(), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    lease, sync = None, SyncState()
+    lease = None
     if settings.lease_namespace:
         lease = Lease(settings.kubeconfig, (settings.lease_namespace, LEASE))
+    sync = SyncState(lease)
 
     async with AsyncExitStack() as servers:
         await serve(

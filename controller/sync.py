@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from prometheus_client import Gauge
 
+from sandkeeper.kube.lease import Lease
 from sandkeeper.kube.watch import Watch
+from sandkeeper.policies.times import read_time
 
 # A restart of the API server, or the first list of a large cluster, takes about this long.
 _TOLERATED_SECONDS = 10
@@ -17,7 +19,8 @@ _UNSYNCED = Gauge(
 class SyncState:
     """It outlives the caches, so that a leader which keeps starting over counts as unsynced too."""
 
-    def __init__(self) -> None:
+    def __init__(self, lease: Lease | None = None) -> None:
+        self._lease = lease
         self._starting_since: float | None = None
         self._watches: Sequence[Watch] = ()
         _UNSYNCED.set_function(self.unsynced_seconds)
@@ -28,6 +31,10 @@ class SyncState:
     def following(self, watches: Sequence[Watch]) -> None:
         """The caches are filled. A standby has no watches."""
         self._starting_since, self._watches = None, watches
+
+    def last_led_at(self) -> float | None:
+        """When the previous leader was last known to follow the cluster."""
+        return read_time(self._lease and self._lease.previous_renewal)
 
     def unsynced_seconds(self) -> float:
         since = [self._starting_since, *(watch.unsynced_since for watch in self._watches)]

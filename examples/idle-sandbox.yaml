@@ -1,5 +1,6 @@
-# This Sandbox is paused after 16 s with no heartbeat, which is the shortest idle time allowed.
-# A heartbeat keeps it running, or resumes it:
+# This Sandbox is paused after 16 s with no request or heartbeat, which is the shortest idle time allowed.
+# Either of these keeps it running, or resumes it. On simulated nodes, only the second has an answer.
+#   curl -H 'X-Sandbox-ID: sleepy' "$SANDKEEPER_GATEWAY"
 #   kubectl annotate --overwrite sandbox sleepy sandkeeper.io/last-activity="$(date -u +%FT%TZ)"
 apiVersion: agents.x-k8s.io/v1beta1
 kind: Sandbox
@@ -23,7 +24,7 @@ spec:
       containers:
         - name: main
           image: busybox:1.36
-          command: [sleep, "2147483647"]
+          command: [sh, -c, 'echo "Hello from $HOSTNAME" >/tmp/index.html && exec httpd -f -p 8888 -h /tmp']
           resources:
             requests: {cpu: 10m, memory: 16Mi}
           securityContext:

@@ -12,6 +12,7 @@ import structlog
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.controller.metrics.endings import caused_by
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.resource import key_of
 from sandkeeper.kube.store import Store
@@ -73,9 +74,11 @@ async def end_sandbox(
             return time.time() + 1  # nothing goes before the time that its own status shows
         await cluster.sandboxes.require_unchanged(sandbox)
         # Garbage collection does the rest.
-        await cluster.claims.delete(claim, propagation(deadline, claim, sandbox))
+        with caused_by(cluster, sandbox, deadline):
+            await cluster.claims.delete(claim, propagation(deadline, claim, sandbox))
     else:
-        await cluster.sandboxes.delete(sandbox, propagation(deadline, sandbox))
+        with caused_by(cluster, sandbox, deadline):
+            await cluster.sandboxes.delete(sandbox, propagation(deadline, sandbox))
     told = [sandbox, claim] if claim else [sandbox]
     announce(cluster, told, deadline, dig(sandbox, "status", "activity", "lastActivity"))
     return None
@@ -126,11 +129,13 @@ async def end_claim(
         return later
     if deadline.action == "Expire" and sandbox:
         await cluster.claims.require_unchanged(claim)
-        await cluster.sandboxes.delete(sandbox)
+        with caused_by(cluster, sandbox, deadline):
+            await cluster.sandboxes.delete(sandbox)
     else:
         if sandbox and deadline.cause == "Finished":
             await cluster.sandboxes.require_unchanged(sandbox)
-        await cluster.claims.delete(claim, propagation(deadline, claim, sandbox))
+        with caused_by(cluster, sandbox, deadline):
+            await cluster.claims.delete(claim, propagation(deadline, claim, sandbox))
     announce(cluster, [claim], deadline)
     return None
 

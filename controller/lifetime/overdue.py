@@ -14,6 +14,7 @@ import structlog
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime import actions
+from sandkeeper.controller.metrics.endings import caused_by
 from sandkeeper.kube.errors import ApiError, Conflict
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key, key_of
@@ -131,7 +132,8 @@ class OverdueReconciler:
             if obj is None or is_deleting(obj):
                 return True
             try:
-                await store.delete(obj, how, any_version=any_version)
+                with caused_by(cluster, sandbox, deadline):
+                    await store.delete(obj, how, any_version=any_version)
             except ApiError as error:
                 # An ordinary deadline can wait for an outage to end. A policy's maximum does not.
                 if not (error.refused or (deadline.firm and error.transient)):

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from sandkeeper.policies import keys, pods
+from sandkeeper.policies import keys, pods, setup
 from sandkeeper.policies.activity.rules import probe_intervals, probe_kind
 from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_deleting, uid
 from sandkeeper.policies.states import is_suspended
@@ -91,7 +91,7 @@ def advance(
     elif paused_by or clock.get("podUID") != uid(pod):
         # A new pod starts a new run. So does a resume that came before the old pod was deleted.
         clock |= {"podUID": None, "runStartTime": None, "lastProbe": None}
-        if pods.is_ready(pod):
+        if pods.is_ready(pod) and setup.is_done(sandbox, uid(pod)):
             clock |= {"podUID": uid(pod), "runStartTime": format_time(now)}
             last = max(last or 0, now)
     if suspended and last is None:

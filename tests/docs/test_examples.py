@@ -19,7 +19,6 @@ COMPONENTS = ("pool", "policy", "placeholder", "pre-puller")
 FOREIGN_GROUPS = (
     "argoproj.io",
     "cert-manager.io",
-    "keda.sh",
     "kustomize.config.k8s.io",
     "monitoring.coreos.com",
 )
