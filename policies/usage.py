@@ -12,6 +12,7 @@ from sandkeeper.policies.objects import (
     condition,
     dig,
     is_deleting,
+    is_true,
     labels,
     name,
     namespace,
@@ -26,6 +27,7 @@ State = Literal["running", "paused", "warm"]
 # Amounts are whole thousandths, so that what is added to a sum and taken off again leaves nothing.
 _MILLI = 1000
 _MOST_LABELS = 64
+_READINGS_AT_ZERO = 3  # enough for a pair of Prometheus servers, and one reply that is lost
 
 
 class Requests(NamedTuple):
@@ -83,9 +85,11 @@ def use(sandbox: Obj, pod: Obj | None, pool: str) -> Use | None:
 def in_state_since(sandbox: Obj, pod: Obj | None, state: State) -> float | None:
     """When the Sandbox entered this state, by the times that are stored, if they show it."""
     holder, kind = (sandbox, "Suspended") if state == "paused" else (pod, "PodScheduled")
-    found = condition(holder, kind) or {}
-    since = read_time(found.get("lastTransitionTime")) if found.get("status") == "True" else None
-    return since and max(since, _start(sandbox))
+    if (found := condition(holder, kind)) is None:
+        since = holder and created(holder)  # as for a pod that was created with its node's name
+    else:
+        since = read_time(found.get("lastTransitionTime")) if is_true(holder, kind) else None
+    return max(since, _start(sandbox)) if since else None
 
 
 @dataclass
@@ -93,7 +97,7 @@ class _Account:
     at: float
     rate: int = 0
     used: float = 0
-    is_new: bool = True
+    readings_at_zero: int = 0
 
     def advance(self, now: float) -> None:
         self.used += self.rate * (now - self.at)
@@ -122,22 +126,21 @@ class Ledger:
     def read(self, now: float) -> dict[Series, float]:
         """The seconds that each series has gained since the last reading.
 
-        A new series gains nothing until its second reading. Prometheus counts only the rise between
-        two samples, so it would miss whatever the first one held.
+        A new series gains nothing at first, and catches up later. Prometheus counts only the rise
+        between two samples, so it would miss whatever its first sample held.
         """
         gained = {}
-        for series, account in list(self._accounts.items()):
-            if account.is_new:
-                gained[series], account.is_new = 0.0, False
-                continue
-            account.advance(now)
-            gained[series], account.used = account.used / _MILLI, 0
-            if not account.rate:
-                del self._accounts[series]
+        for series, account in self._accounts.items():
+            if account.readings_at_zero < _READINGS_AT_ZERO:
+                account.readings_at_zero += 1
+                gained[series] = 0.0
+            elif account.rate or account.used:
+                account.advance(now)
+                gained[series], account.used = account.used / _MILLI, 0
         return gained
 
-    def drop_unread(self, before: float) -> None:
-        """Forget the series that stopped before this time, as they pile up if nobody reads."""
+    def drop_idle(self, before: float) -> None:
+        """Forget the series in which nothing has been counted since this time."""
         accounts = self._accounts.items()
         self._accounts = {key: each for key, each in accounts if each.rate or each.at >= before}
 

@@ -110,7 +110,7 @@ class MetricsCollector(Collector):
 
     def sweep(self) -> None:
         """Drop the series that name a deleted object, and have not moved since the last sweep."""
-        self._meter.drop_unread(_SWEEP_SECONDS)
+        self._meter.drop_idle()
         templates = set(map(name, self._cluster.templates.all()))
         before, self._orphans = self._orphans, set()
         for family in FAMILIES:

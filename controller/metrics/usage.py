@@ -10,6 +10,7 @@ from sandkeeper.policies import usage
 from sandkeeper.policies.objects import Obj, name, namespace, owner, uid
 
 log = structlog.get_logger()
+_IDLE_SECONDS = 1200  # long enough for a few of the slowest scrapes
 _LABELS = ["namespace", "pool", "state"]
 _SECONDS = Counter(
     "sandkeeper_sandbox_seconds",
@@ -60,8 +61,8 @@ class Meter:
             if seconds:
                 Meter._counted_until = time.time()
 
-    def drop_unread(self, seconds: float) -> None:
-        self._ledger.drop_unread(time.monotonic() - seconds)
+    def drop_idle(self) -> None:
+        self._ledger.drop_idle(time.monotonic() - _IDLE_SECONDS)
 
     def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and (new is None or uid(new) != uid(old)):

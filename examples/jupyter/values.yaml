@@ -8,7 +8,16 @@ prePuller:
 pools:
   python:
     namespace: cs101
-    # KEDA sets this pool's replicas (keda.yaml). A value here would undo that at each upgrade.
+    replicas: 2
+    # 180 notebooks are Ready for the class at 09:00 on Tuesdays. The pool grows from 08:45, and
+    # until 09:05 it replaces each notebook that a student takes.
+    schedule:
+      - name: tuesday-class
+        cron: "0 9 * * 2"
+        timeZone: Europe/London
+        leadSeconds: 900
+        durationSeconds: 300
+        replicas: 180
     autoscaling:
       maxReplicas: 200
     nodePlaceholder:

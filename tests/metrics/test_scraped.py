@@ -37,6 +37,7 @@ def run(cluster, _controller, tmp_path_factory):
             act(api)
             wait_for(lambda: count(_controller, api, "pauses"), "the pause to be counted")
             wait_for(lambda: count(_controller, api, "expiries"), "the expiry to be counted")
+            wait_for(lambda: count(_controller, api, "requested_seconds", state="paused"), "usage")
             prometheus.wait_scraped()
             yield SimpleNamespace(api=api, prometheus=prometheus)
     finally:
@@ -44,19 +45,20 @@ def run(cluster, _controller, tmp_path_factory):
         namespaces.empty(api)
 
 
-def count(controller, api, what):
-    return controller.metric(f"sandkeeper_{what}_total", namespace=api.namespace)
+def count(controller, api, what, **labels):
+    return controller.metric(f"sandkeeper_{what}_total", namespace=api.namespace, **labels)
 
 
 def set_the_scene(api):
     api.create(policy(only=api.namespace, activityRules=PAUSE))
-    api.warm_pool(envVarsInjectionPolicy="Allowed")
+    sized = pod_template(container={"resources": {"requests": {"cpu": "500m"}}})
+    api.warm_pool(envVarsInjectionPolicy="Allowed", podTemplate=sized)
     api.create(template("slow", podTemplate=pod_template(annotations=steer(start_seconds=3))))
     api.create(pool("empty", template="slow", replicas=0))
     api.create(template("gpu", podTemplate=pod_template(nodeSelector={"gpu": "none"})))
     api.create(pool("gpu", template="gpu"))
     api.create(sandbox("deaf", activityProbe={"jupyter": {"port": 1}, "probeIntervalSeconds": 1}))
-    api.create(sandbox("idle", activityProbe=PROBE))
+    api.create(sandbox("idle", activityProbe=PROBE, podTemplate=sized))
     api.wait("Sandbox", "idle", lambda found: dig(found, "status", "activity", "rules"))
     api.wait("SandboxWarmPool", "gpu", lambda found: condition(found, "Degraded"))
     api.wait("Sandbox", "deaf", lambda found: dig(found, "status", "activity", "lastProbe"))
@@ -75,6 +77,7 @@ def act(api):
 def values(run, expression):
     """Fill in Grafana's variables, and return the numbers that a panel would draw."""
     given = {"$namespace": run.api.namespace, "$pool": ".*", "$__rate_interval": "10m"}
+    given["$resource"] = "cpu"
     expression = re.sub(r"\$\w+", lambda match: given[match[0]], expression)
     return [value for _, value in run.prometheus.query(expression) if math.isfinite(value)]
 
@@ -108,6 +111,7 @@ def test_the_dashboards_variables_offer_the_namespace_and_its_pools(run):
 
     assert run.api.namespace in offered["namespace"]
     assert offered["pool"] == {"pool", "empty", "gpu"}
+    assert offered["resource"] == {"cpu"}
 
 
 @pytest.mark.parametrize(
@@ -165,7 +169,8 @@ def test_no_label_names_a_sandbox_or_a_claim(run):
     series = run.prometheus.query(f'{{namespace="{run.api.namespace}"}}')
     names = {name(each) for kind in ("Sandbox", "SandboxClaim") for each in run.api.list(kind)}
 
-    seen = {value for labels, _ in series for key, value in labels.items() if key != "launch_type"}
+    fixed = "launch_type", "state"  # one of their values is "warm"
+    seen = {value for labels, _ in series for key, value in labels.items() if key not in fixed}
 
     assert seen and not seen & names
 

@@ -8,10 +8,12 @@ Not checked here:
   tests/real/test_activity.py::test_a_file_on_the_volume_survives_pause_and_resume.
 - That the pre-puller's images reach the node:
   tests/real/test_chart.py::test_the_pre_puller_runs_the_pools_image_on_each_node.
-- KEDA itself, which no test runs. A write to the scale of its target stands for it.
+- That a pool grows by itself when a window's lead begins: tests/pools/test_schedule.py.
 """
 
 import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -33,6 +35,7 @@ from tests.support.clocks import HOUR, from_now, moment, status, table_row, wait
 from tests.support.pools import wait_members
 
 GPU, TOKEN = "nvidia.com/gpu", "the-token"
+LONDON = ZoneInfo("Europe/London")
 GPU_RULE, TEACHING_RULE, CATCH_ALL = 1, 2, 3
 GPU_IDLE, GPU_RUN, TEACHING_IDLE = 16, 17, 18
 PAUSE = "activity", "rules", "pauseSandbox"
@@ -62,6 +65,8 @@ def two_gpus(api):
 def values(campus):
     (values,) = example("jupyter/values.yaml", campus)
     values["pools"]["python"]["autoscaling"] = {"maxReplicas": 3, "scaleDownDelaySeconds": 1}
+    values["pools"]["python"]["replicas"] = 1
+    values["pools"]["python"]["schedule"][0]["replicas"] = 1  # or the test would depend on the day
     values["pools"]["python"]["nodePlaceholder"]["replicas"] = 1
     values["pools"]["statistics"]["replicas"] = 0
     return values
@@ -145,7 +150,7 @@ def test_a_term(api, campus, values, policy, notebooks, kubectl, controller, add
     # During the week of Audit.
     a_misplaced_catch_all_is_refused(api, policy)
     wait_saying(lab, "queued", f"Insufficient {GPU}")
-    keda_raises_the_floor(course)
+    the_schedule_fills_the_pool_for_a_class(course)
     overdue = audit_says_what_would_pause(notebooks, kubectl)
     for notebook in notebooks.values():
         notebook.wait_probed_after(overdue)
@@ -193,12 +198,14 @@ def a_misplaced_catch_all_is_refused(api, policy):
         api.apply(policy | {"spec": policy["spec"] | {"activityRules": rules}})
 
 
-def keda_raises_the_floor(course):
-    target = example("jupyter/keda.yaml")[0]["spec"]["scaleTargetRef"]
+def the_schedule_fills_the_pool_for_a_class(course):
     pool = course.wait(POOL, "python", lambda found: status(found, "desiredReplicas") == 1)
-    assert target["apiVersion"] == pool["apiVersion"]
+    opens = datetime.fromtimestamp(moment(pool, "nextWindow", "startTime"), LONDON)
+    assert f"{opens:%A %H:%M}" == "Tuesday 09:00"
+    # The next of these classes is always within the example's lead.
+    moved = pool["spec"]["schedule"][0] | {"cron": "*/10 * * * *", "replicas": 2}
 
-    course.patch(target["kind"], target["name"], {"spec": {"replicas": 2}}, "scale")
+    course.patch(POOL, "python", {"spec": {"schedule": [moved]}})
 
     course.wait(POOL, "python", lambda found: status(found, "desiredReplicas") == 2)
     wait_members(course, 2, pool="python")

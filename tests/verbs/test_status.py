@@ -2,11 +2,13 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import condition, dig, name
 from tests.support.builders import claim, pod, pod_template, policy, pool, sandbox, steer, template
+from tests.support.pools import wait_ready_replicas
 from tests.verbs.idle import PAUSE
 
 BALLOON = {"app.kubernetes.io/name": "sandkeeper", "app.kubernetes.io/component": "placeholder"}
@@ -52,6 +54,22 @@ def test_it_shows_pools_nodes_balloons_and_what_comes_next(api, admin, new_names
     assert "\x1b" not in shown.stdout
     assert "sandboxclaim/mine" not in (cut := admin("status", "--limit=1").stdout)
     assert "and 1 more; --limit 0 shows all" in cut
+
+
+def test_it_shows_the_open_window_and_the_next_one(api, admin):
+    now = time.gmtime(time.time() - 3600)
+    daily = f"{now.tm_min} {now.tm_hour} * * *"
+    window = {"name": "class", "cron": daily, "durationSeconds": 3 * 3600, "replicas": 2}
+    api.create_all([template(), pool(replicas=0, schedule=[window]), pool("plain", replicas=0)])
+    stored = wait_ready_replicas(api, 2)["status"]
+
+    (plain, scheduled), shown = admin.json("status")["pools"], rows(admin("status"))
+
+    assert (plain["nextWindow"], scheduled["nextWindow"]) == (None, stored["nextWindow"])
+    assert ["pool", "2/2"] in [row[:2] for row in shown]
+    current, upcoming = (row[3:] for row in shown if row[:3] == ["pool", "class", "2"])
+    assert current[1:4] == ["ago", f"({stored['currentWindow']['startTime']})", "in"]
+    assert (upcoming[0], upcoming[2]) == ("in", f"({stored['nextWindow']['startTime']})")
 
 
 def test_the_namespace_comes_from_the_context_unless_a_flag_says_otherwise(
