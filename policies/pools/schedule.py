@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -87,8 +87,7 @@ def minimum(pool: Obj, asked: Capacity | None) -> int:
 
 def next_opening(window: Obj, after: float) -> Opening | None:
     """The window's first opening that is later than `after`. Raises Unreadable."""
-    # In the second pass of a repeated hour, the library first offers times of the first pass.
-    start = next((at for at in _starts(window, after) if at > after), None)
+    start = _next_start(window["cron"], _zone(window.get("timeZone", "UTC")), after)
     if start is None:
         return None
     return Opening(window["name"], start, start + window["durationSeconds"], window["replicas"])
@@ -100,22 +99,52 @@ def zone_names() -> frozenset[str]:
     return frozenset(files("tzdata").joinpath("zones").read_text(encoding="utf-8").split())
 
 
-def _starts(window: Obj, after: float) -> Iterator[float]:
-    zone, line = window.get("timeZone", "UTC"), window["cron"]
-    if zone not in zone_names():
+@cache
+def _zone(name: str) -> ZoneInfo:
+    """`ZoneInfo` itself keeps only eight zones, and reads a file for any other."""
+    if name not in zone_names():
         raise Unreadable("timeZone", "is not a known time zone")
+    return ZoneInfo(name)
+
+
+def _next_start(line: str, zone: ZoneInfo, after: float) -> float | None:
+    """Follow Debian's cron: a line with a fixed time opens once, whatever the clocks do that day.
+
+    The library is given times without a zone. With one, it skips openings where the clocks change
+    by half an hour (Lord Howe), and never returns where they change at 03:45 (Chatham).
+    """
+    is_fixed = not any(field.startswith("*") for field in line.split()[:2])
+    wall = datetime.fromtimestamp(after, zone).replace(tzinfo=None)
+    # Within a repeated hour, a time that has been on the clock may come again.
+    first, second = _passes(wall, zone)
+    again = []
+    for match in _matches(line, wall - timedelta(seconds=second - first)):
+        first, second = _passes(match, zone)
+        if first > second and not is_fixed:
+            continue
+        while first > second:
+            match += timedelta(minutes=1)
+            first, second = _passes(match, zone)
+        if second > after and not is_fixed:
+            again.append(second)
+        if first > after:
+            return min([first, *again])
+    return min(again, default=None)
+
+
+def _passes(wall: datetime, zone: ZoneInfo) -> tuple[float, float]:
+    """When the clock first and last shows this time. For a skipped time, the first is the later."""
+    first, second = (wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
+    return first, second
+
+
+def _matches(line: str, after: datetime) -> Iterator[datetime]:
     if (count := len(line.split())) != 5:
         raise Unreadable("cron", f"has {count} field{'' if count == 1 else 's'} instead of 5")
     try:
-        search = _BoundedSearch(line, datetime.fromtimestamp(after, _zone(zone)))
+        return _BoundedSearch(line, after)
     except CronSimError as error:
         raise Unreadable("cron", f"has a {str(error).lower()}") from None
-    return (moment.timestamp() for moment in search)
-
-
-@cache
-def _zone(name: str) -> ZoneInfo:
-    return ZoneInfo(name)  # its own cache keeps only eight, and reads a file for any other
 
 
 class _BoundedSearch(CronSim):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sandkeeper.policies.pools import autoscaling, schedule
 from sandkeeper.policies.times import format_time, parse_time
 from tests.admission.judging import fields, judge, lines, stored
-from tests.support.builders import pool
+from tests.support.builders import pool, template
 
 HOUR, DAY = 3600, 86400
 BERLIN = "Europe/Berlin"
@@ -87,6 +87,8 @@ CHANGES = [
     ("America/Santiago", "2027-09-05T04:00:00"),
     ("Australia/Lord_Howe", "2027-04-03T15:00:00"),  # by half an hour
     ("Australia/Lord_Howe", "2027-10-02T15:30:00"),
+    ("Pacific/Chatham", "2027-04-03T14:00:00"),  # at a quarter to the hour
+    ("Pacific/Chatham", "2027-09-25T14:00:00"),
 ]
 
 
@@ -122,6 +124,18 @@ def test_it_agrees_with_watching_the_clock(change, hour, minute, quarters, nudge
     for moment in (now, found.until - 0.5):
         assert bool(found.current) == any(s - lead <= moment < s + length for s in starts)
         assert found.upcoming.start == min(s for s in starts if s > moment)
+
+
+@pytest.mark.parametrize(("zone", "change"), CHANGES)
+@pytest.mark.parametrize("hour", [23, 0, 1, 2, 3])
+def test_a_line_with_a_star_opens_whenever_the_clock_shows_such_a_time(zone, change, hour):
+    times = [at(change) + 900 * step for step in range(-12, 2 * 24 * 4)]
+    starts = [each for each in times if datetime.fromtimestamp(each, ZoneInfo(zone)).hour == hour]
+
+    for now in times[:24]:
+        opening = schedule.next_opening(window(f"*/15 {hour} * * *", timeZone=zone), now)
+
+        assert opening.start == min(start for start in starts if start > now)
 
 
 @pytest.mark.parametrize(
@@ -217,7 +231,7 @@ def test_a_refusal_names_the_field_and_the_fix(given, field, words):
     ],
 )
 def test_what_is_refused_and_what_only_warns(windows, refused, warned):
-    verdict = judge(pool(schedule=windows))
+    verdict = judge(pool(schedule=windows), template())
 
     assert fields(verdict.faults) == [f"spec.schedule{each}" for each in refused]
     assert fields(verdict.warnings) == [f"spec.schedule{each}" for each in warned]
