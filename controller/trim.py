@@ -1,6 +1,7 @@
 """What the cache keeps of each built-in kind: only the fields that the controller reads."""
 
 from sandkeeper.kube.store import without_bookkeeping
+from sandkeeper.policies import usage
 from sandkeeper.policies.objects import Obj, dig
 
 _CONTAINER = ("name", "state", "lastState", "restartCount")
@@ -28,7 +29,9 @@ def trim_pod(pod: Obj) -> Obj:
         _only(c, "restartPolicy") for c in pod["spec"]["containers"] if "restartPolicy" in c
     ]:
         spec["containers"] = own
-    return metadata_only(pod) | {"spec": spec, "status": status}
+    # The containers' resources are kept only as their sum, which is all that usage needs.
+    kept = {"spec": spec, "status": status, "requests": usage.requests(pod["spec"])}
+    return metadata_only(pod) | kept
 
 
 def _is_troubled(container: Obj) -> bool:
