@@ -42,7 +42,7 @@ async def lead(settings: Settings, sync: SyncState, may_write: Callable[[], bool
                     await watch.synced.wait()
                 sync.following(cluster.watches)
                 cluster.scheduler.start()
-                tasks.create_task(collector.keep_sweeping())
+                tasks.create_task(collector.run(sync.last_led_at()))
                 metrics.LEADER.set(1)
                 log.info("leading", sandboxes=len(cluster.sandboxes.all()))
         finally:
@@ -52,6 +52,7 @@ async def lead(settings: Settings, sync: SyncState, may_write: Callable[[], bool
             metrics.LEADER.set(0)
             metrics.WORK_PENDING.set_function(lambda: 0)
             REGISTRY.unregister(collector)
+            reconcilers.sandboxes.setups.close()
             await reconcilers.sandboxes.prober.close()
 
 

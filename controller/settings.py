@@ -33,6 +33,7 @@ class Settings:
     template_workers: int
     pool_workers: int
     probe_concurrency: int
+    setup_concurrency: int
     max_batch: int
     replenish_delay: float
     max_refill_rate: float

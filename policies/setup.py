@@ -1,6 +1,23 @@
 """`claimSetup`: what it adds to a pod, and whether a pod has been set up for its claim."""
 
+from typing import NamedTuple
+
 from sandkeeper.policies.objects import Obj, dig, owner
+
+VOLUME = "sandkeeper-claim"
+DEFAULT_DIRECTORY = "/run/claim"
+DEFAULT_TIMEOUT = 60
+DIRECTORY_VARIABLE = "SANDKEEPER_CLAIM_DIR"
+POD_UID_VARIABLE = "SANDKEEPER_POD_UID"
+# Room for the old files beside the new ones, and for a little of the script's own.
+_VOLUME_SIZE = "16Mi"
+
+
+class Mount(NamedTuple):
+    """The part of `claimSetup` that a running pod cannot be given later."""
+
+    container: str
+    directory: str
 
 
 def applies(sandbox: Obj) -> bool:
@@ -16,3 +33,59 @@ def is_done(sandbox: Obj, pod_uid: str | None) -> bool:
     if not applies(sandbox):
         return True
     return pod_uid is not None and dig(sandbox, "status", "setup", "podUID") == pod_uid
+
+
+def mount(obj: Obj, pod_of: Obj | None = None) -> Mount | None:
+    """Where a template or a Sandbox wants the files, in its own pod or in that of `pod_of`."""
+    given = obj["spec"].get("claimSetup")
+    if given is None:
+        return None
+    first = next(iter(lasting_containers((pod_of or obj)["spec"]["podTemplate"]["spec"])), {})
+    container = given.get("container") or str(first.get("name"))
+    return Mount(container, given.get("directory") or DEFAULT_DIRECTORY)
+
+
+def fits(template: Obj, sandbox: Obj) -> bool:
+    """Whether the Sandbox's pod has the volume that the template's `claimSetup` needs, if any."""
+    return mount(template, sandbox) in (None, mount(sandbox))
+
+
+def lasting_containers(pod_spec: Obj) -> list[Obj]:
+    """The containers and sidecars. The CRD does not check a pod spec, so any type may be wrong."""
+
+    def listed(key: str) -> list[Obj]:
+        found = pod_spec.get(key)
+        return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+
+    sidecars = [each for each in listed("initContainers") if each.get("restartPolicy") == "Always"]
+    return listed("containers") + sidecars
+
+
+def volume() -> Obj:
+    return {"name": VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": _VOLUME_SIZE}}
+
+
+def with_volume(pod_spec: Obj, where: Mount) -> Obj:
+    """The pod spec with the memory volume, and the variables that setup reads in the container."""
+    variables: list[Obj] = [
+        {"name": DIRECTORY_VARIABLE, "value": where.directory},
+        {"name": POD_UID_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
+    ]
+
+    def mounted(container: Obj) -> Obj:
+        if container.get("name") != where.container:
+            return container
+        mounts = _others(container.get("volumeMounts"), VOLUME)
+        return container | {
+            "volumeMounts": [*mounts, {"name": VOLUME, "mountPath": where.directory}],
+            # Ours go first, so that the container's own variables can refer to them.
+            "env": variables + _others(container.get("env"), DIRECTORY_VARIABLE, POD_UID_VARIABLE),
+        }
+
+    groups = [key for key in ("containers", "initContainers") if pod_spec.get(key)]
+    changed = {key: list(map(mounted, pod_spec[key])) for key in groups}
+    return pod_spec | changed | {"volumes": [*_others(pod_spec.get("volumes"), VOLUME), volume()]}
+
+
+def _others(entries: list[Obj] | None, *names: str) -> list[Obj]:
+    return [entry for entry in entries or () if entry.get("name") not in names]

@@ -188,6 +188,7 @@ TUNING = {
     "kube-api-qps": Flag("qps", _number, "-1", "requests a second; 0 or less for no limit"),
     "kube-api-burst": Flag("burst", _count, "10", "requests at once beyond that rate"),
     "probe-concurrency": Flag("probe_concurrency", _count, "256", "activity probes at once"),
+    "setup-concurrency": Flag("setup_concurrency", _count, "512", "pods being set up at once"),
     "sandbox-concurrent-workers": Flag("sandbox_workers", _count, "100", "reconciles at once"),
     "sandbox-claim-concurrent-workers": Flag("claim_workers", _count, "50", "reconciles at once"),
     "sandbox-template-concurrent-workers": Flag(

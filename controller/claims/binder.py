@@ -13,7 +13,7 @@ from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
-from sandkeeper.policies.claims import adoption, binding, inputs
+from sandkeeper.policies.claims import adoption, binding, files, inputs
 from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.conditions import error_seen
@@ -103,7 +103,10 @@ class Binder:
 
     def _choose(self, claim: Obj, pool: Obj, attempt: Attempt) -> None:
         """Choose a member and reserve it. There is no `await` here, so no two claims take one."""
-        if reason := inputs.forces_cold_start(claim):
+        template = self._cluster.template_of(pool)
+        if claim["spec"].get("files") or inputs.takes_env_as_file(template):
+            files.check(claim, self._template(pool))
+        if reason := inputs.forces_cold_start(claim, template):
             attempt.cold_reason = reason
             return
         cluster, coming = self._cluster, False

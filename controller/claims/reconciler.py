@@ -12,7 +12,7 @@ from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import conditions, keys
-from sandkeeper.policies.claims import binding, inputs, status
+from sandkeeper.policies.claims import binding, files, inputs, status
 from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.lifetime.claim import claim_timeline, with_first_clocks
@@ -106,6 +106,7 @@ class ClaimReconciler:
             return claim, sandbox
         if sandbox:
             inputs.check_metadata(claim, self._binder.label_domains, sandbox)
+            files.check_has_setup(claim, sandbox)
             wanted = binding.in_step(sandbox, claim)
             return claim, await self._cluster.sandboxes.update(sandbox, wanted)
         if binding.was_bound(claim, self._cluster.sandboxes.get(_recorded_key(claim))):
@@ -127,6 +128,8 @@ class ClaimReconciler:
         """Write the claim's status. This is step 2 of binding, and its commit point."""
         cluster = self._cluster
         pod = sandbox and cluster.pod_of(sandbox)
+        if sandbox and not problem and "status" not in claim and status.awaits_setup(sandbox, pod):
+            return claim  # within a second, the Sandbox says that it is set up or why it is not
         recorded = None if sandbox else cluster.sandboxes.get(_recorded_key(claim))
         ready = problem or status.observed_ready(claim, sandbox, pod, recorded)
         if sandbox and not problem and status.turns_final(claim, ready):

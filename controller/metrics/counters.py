@@ -107,6 +107,19 @@ _PAUSES = Counter(
 PROBES = Counter(
     "sandkeeper_probes", "Activity probes", ["namespace", "probe", "result"], registry=None
 )
+_SETUPS = Counter(
+    "sandkeeper_setups",
+    "Tries to set a pod up for its claim, to update its files, or to check them after a restart",
+    ["namespace", "step", "result"],
+    registry=None,
+)
+_SETUP_TIME = Histogram(
+    "sandkeeper_setup_seconds",
+    "From reading a claim's Secrets to the end of its script, for each setup that succeeds",
+    ["namespace"],
+    buckets=_CLAIM_SECONDS,
+    registry=None,
+)
 PER_OBJECT: tuple[Counter | Histogram, ...] = (
     *_SINCE_ANNOTATION.values(),
     _BINDINGS,
@@ -117,6 +130,8 @@ PER_OBJECT: tuple[Counter | Histogram, ...] = (
     _EXPIRIES,
     _PAUSES,
     PROBES,
+    _SETUPS,
+    _SETUP_TIME,
 )
 
 LEADER = Gauge("sandkeeper_leader", "1 on the replica that acts")
@@ -177,6 +192,12 @@ def pod_started(before: Obj, sandbox: Obj, pod: Obj) -> None:
         _START_UP.labels(*where).observe(max(0, ready - placed))
 
 
+def setup_tried(where: str, step: str, result: str, seconds: float) -> None:
+    _SETUPS.labels(where, step, result).inc()
+    if (step, result) == ("Setup", "Success"):
+        _SETUP_TIME.labels(where).observe(seconds)
+
+
 def ended(where: str, deadline: Deadline) -> None:
     _ending(where, deadline.action, deadline.cause, deadline.source, deadline.rule).inc()
 
@@ -204,6 +225,11 @@ def expect_pods(templates: Iterable[Obj]) -> None:
     for template in templates:
         _NODE_WAIT.labels(namespace(template), name(template))
         _START_UP.labels(namespace(template), name(template))
+        if "claimSetup" in template["spec"]:
+            _SETUP_TIME.labels(namespace(template))
+            results = "Success", "Waiting", "Failure", "Timeout"
+            for step, result in product(("Setup", "Update", "Check"), results):
+                _SETUPS.labels(namespace(template), step, result)
 
 
 Ending = tuple[str, str, str, str, int | None]  # namespace, action, cause, source, rule

@@ -13,6 +13,7 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.controller.sandboxes import children
 from sandkeeper.controller.sandboxes.history import PodHistory
+from sandkeeper.controller.sandboxes.setup import SetupRunner
 from sandkeeper.kube.errors import unless_refused
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key
@@ -30,7 +31,7 @@ from sandkeeper.policies.objects import (
     owner,
     uid,
 )
-from sandkeeper.policies.sandboxes import events
+from sandkeeper.policies.sandboxes import events, setup_progress
 from sandkeeper.policies.sandboxes.replacements import without_run
 from sandkeeper.policies.sandboxes.status import (
     Children,
@@ -48,6 +49,7 @@ class SandboxReconciler:
         workers = cluster.settings.sandbox_workers
         self.queue = Queue("sandbox", self._reconcile, cluster.scheduler, workers)
         self.prober = Prober(cluster, finished=self.queue.add)
+        self.setups = SetupRunner(cluster, finished=self.queue.add)
         self._history = PodHistory(cluster)
 
     async def _reconcile(self, key: Key) -> float | None:
@@ -57,6 +59,7 @@ class SandboxReconciler:
             structlog.contextvars.bind_contextvars(claim=f"{key[0]}/{ref['name']}")
         if sandbox is None or is_deleting(sandbox):
             self.prober.forget(key)
+            self.setups.forget(key)
             self._policies.observe(key, None)
             return None
         claim = cluster.claim_of(sandbox)
@@ -77,14 +80,23 @@ class SandboxReconciler:
         expired = await steps.sandbox_has_expired(cluster, sandbox)
         if expired:
             self._history.backoffs.pop(uid(sandbox), None)
+            self.setups.forget(key)
         elif is_suspended(sandbox):
             sandbox = await self._end_run(sandbox)
+        elif claim and len(cluster.pods_by_owner[uid(sandbox)]) == 1:
+            # A claim waits for the setup, so it starts before the writes to the pod's labels.
+            self.setups.advance(sandbox, claim, cluster.pod_of(sandbox))
         found = None if expired else await children.reconcile(cluster, sandbox, self._history)
         if found:
             sandbox = await self._name_pod(sandbox, found)
             if later := quiet_until(sandbox, found, time.time()):
                 return later
+            found.setup = self.setups.advance(sandbox, claim, found.pod)
+            if later := setup_progress.quiet_until(sandbox, found.setup, time.time()):
+                return later
         wake_at = await self._report_and_enforce(key, sandbox, claim, found)
+        if found and found.setup:
+            wake_at = earliest(wake_at, found.setup.retry_at)
         if found and found.needs_retry:
             raise Retry(earliest(wake_at, found.recreate_at))
         return earliest(wake_at, found.recreate_at if found else None)

@@ -2,10 +2,16 @@
 apiVersion: extensions.agents.x-k8s.io/v1beta1
 kind: SandboxClaim
 metadata:
-  generateName: conversation-
+  name: conversation-42
   namespace: agents
 spec:
   warmPoolRef:
     name: agent
   # Enough for a new node and a boot. After that the claim ends, and says what it was waiting for.
   readyTimeoutSeconds: 180
+  # Anybody who can read the claim can read these, so the token is in a Secret.
+  env:
+    - {name: REPO, value: "https://example.com/customer/app.git"}
+  files:
+    - {path: settings.json, value: '{"model": "small"}'}
+    - {path: token, secretKeyRef: {name: conversation-42, key: token}}

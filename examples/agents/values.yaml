@@ -34,6 +34,15 @@ pools:
       activityRules:
         - config: {secondsSinceActive: 900}
           effect: {deleteSandbox: true}
+      # A claimed pod gets its claim's variables and files in /run/claim, and is Ready once this has run.
+      envVarsInjectionPolicy: Allowed
+      claimSetup:
+        envAsFile: true
+        script: |
+          #!/bin/sh
+          set -e
+          . /run/claim/env
+          [ -d /project/.git ] || git clone -- "$REPO" /project
       # Only claimed pods get this, so Karpenter may still consolidate nodes that hold only members.
       claimedPodMetadata:
         annotations:
@@ -68,9 +77,13 @@ pools:
             runAsNonRoot: true
             runAsUser: 1000
             seccompProfile: {type: RuntimeDefault}
+          volumes:
+            - {name: project, emptyDir: {}}
           containers:
             - name: agent
               image: registry.example.com/you/agent:1.4.0
+              volumeMounts:
+                - {name: project, mountPath: /project}
               ports:
                 - {name: daemon, containerPort: 7070}
               # Without this, a member would count as warm before its daemon had started.

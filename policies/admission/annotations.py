@@ -20,7 +20,7 @@ def annotation_field(key: str) -> str:
 
 
 def spelling(request: Request) -> Findings:
-    by_name = {key.partition("/")[2]: key for key in _FOR_PEOPLE}
+    by_name = {key.partition("/")[2]: key for key in (*_FOR_PEOPLE, keys.FILES_VERSION)}
     for key in annotations(request.obj):
         if key not in KNOWN and re.search(LOOKS_LIKE_OURS, key):
             meant = closest(key.rpartition("/")[2], by_name, cutoff=0.6)

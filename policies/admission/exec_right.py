@@ -1,8 +1,8 @@
 """Which writes need the right to exec into pods.
 
-The controller runs a `podExec` script with its own rights. Whoever decides what the script is, or
-where it runs, must therefore have that right too. This is the one check that guards a privilege, so
-it reads the objects exactly as they were sent, and no other fault or limit can skip it.
+The controller runs `podExec` and `claimSetup` with its own rights. Whoever decides what the script
+is, or where it runs, must therefore have that right too. This is the one check that guards a
+privilege, so it reads the objects exactly as they were sent, and no other fault can skip it.
 """
 
 import json
@@ -25,10 +25,12 @@ _SURROUNDINGS = (
 
 
 def faults(write: Write, lookups: Lookups) -> Findings:
-    guarded = _guarded_change(write)
+    of_probe = _guarded_change(write)
+    guarded = of_probe or _guarded_setup(write)
     if guarded and (refusal := lookups.exec_refusal(write.namespace)):
         field, why = guarded
-        fix = "get the right to create pods/exec, or use another probe"
+        other = "use another probe" if of_probe else "remove claimSetup"
+        fix = f"get the right to create pods/exec, or {other}"
         yield Violation(field, f"{why}{refusal}", fix)
 
 
@@ -45,6 +47,18 @@ def _guarded_change(write: Write) -> tuple[str, str] | None:
         return annotation_field(keys.POD_NAME), "could make podExec run in another pod, and "
     if write.kind == "Sandbox" and _hides_probe(write):
         return annotation_field(keys.ON_CLAIM), "holds an activityProbe, and "
+    return None
+
+
+def _guarded_setup(write: Write) -> tuple[str, str] | None:
+    """The same for `claimSetup`. It acts only under a claim, where `pod-name` is guarded anyway."""
+    if dig(write.obj, "spec", "claimSetup") is None:
+        return None
+    if _changes(write, "spec", "claimSetup"):
+        return "spec.claimSetup", ""
+    for path in _SURROUNDINGS:
+        if _changes(write, "spec", *path):
+            return ".".join(["spec", *path]), "changes the pod that claimSetup runs in, and "
     return None
 
 

@@ -3,7 +3,7 @@
 import re
 from itertools import product
 
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, setup
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
 from sandkeeper.policies.admission.shape import field_name
 from sandkeeper.policies.objects import Obj, dig
@@ -68,6 +68,8 @@ def dry_run(request: Request) -> Findings:
     if not edited and not request.changes("spec", "volumeClaimTemplates"):
         return
     pod, entry_at = _with_volumes(request.spec)
+    if "claimSetup" in request.spec and isinstance(volumes := pod.get("volumes") or [], list):
+        pod = pod | {"volumes": [*volumes, setup.volume()]}  # any container may mount it
     if any(_bad_quantities(pod)):
         return  # `basics` has named the field; Kubernetes would refuse it without naming it
     claims_add_volumes = request.spec.get("volumeClaimTemplatesPolicy") in ("Allowed", "Overrides")

@@ -14,6 +14,7 @@ from sandkeeper.policies.admission import (
     oversize,
     pods,
     pools,
+    setup,
 )
 from sandkeeper.policies.admission.defaults import default_patch
 from sandkeeper.policies.admission.request import (
@@ -56,6 +57,8 @@ _TIMER = (
 _POD = (pods.metadata, pods.basics, pods.dry_run, pods.recreation, activity.probe_target)
 _ACTIVITY = (activity.probe, activity.rule_list, activity.rules_need_probe)
 _CLAIM = (names.references, pools.claim_metadata, pools.claim_fits_template, lifetime.finish_timer)
+_SETUP = (setup.claim_setup, setup.room_in_pod)
+_FILES = (setup.claim_files, setup.claim_fits_setup)
 _POOL = (names.service_name, names.references, pools.size, pools.readiness_grace)
 
 # Each CRD enforces these by itself, besides its schema.
@@ -64,9 +67,9 @@ _IN_CRD: dict[str, tuple[Check, ...]] = {
     "SandboxTemplate": (lifetime.template_deadline,),
 }
 _CHECKS: dict[str, tuple[Check, ...]] = {
-    "Sandbox": (*_EVERY_KIND, *_TTL, *_TIMER, *_POD, *_ACTIVITY),
-    "SandboxTemplate": (*_EVERY_KIND, *_TTL, *_POD, *_ACTIVITY, pools.spread),
-    "SandboxClaim": (*_EVERY_KIND, *_TTL, *_TIMER, *_CLAIM),
+    "Sandbox": (*_EVERY_KIND, *_TTL, *_TIMER, *_POD, *_SETUP, *_ACTIVITY),
+    "SandboxTemplate": (*_EVERY_KIND, *_TTL, *_POD, *_SETUP, *_ACTIVITY, pools.spread),
+    "SandboxClaim": (*_EVERY_KIND, *_TTL, *_TIMER, *_CLAIM, *_FILES),
     "SandboxWarmPool": (*_EVERY_KIND, *_POOL),
     "SandboxPolicy": (*_EVERY_KIND, limits.policy_itself, activity.policy_match, *_ACTIVITY),
 }

@@ -20,6 +20,7 @@ LOOKS_LIKE_OURS = (
 # These are written on the way to Ready or on every heartbeat, and hold nothing to check.
 UNCHECKED_ANNOTATIONS = (
     keys.CLIENT_REQUESTED_AT,
+    keys.FILES_VERSION,
     keys.FIRST_OBSERVED_AT,
     keys.FIRST_READY_AT,
     keys.LAST_ACTIVITY,

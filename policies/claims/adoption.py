@@ -61,6 +61,8 @@ def under_strategy(
     member: Candidate, sandbox: Obj, pool: Obj, current: TemplateRevision | None
 ) -> Candidate | None:
     """The candidate as the pool's update strategy sees it, or None if that forbids adopting it."""
+    if current and current.lacks_setup(sandbox):
+        return None
     if strategy(pool) == "OnReplenish" or not current or not current.is_outdated(sandbox):
         return member
     return None if strategy(pool) == "Recreate" else member._replace(outdated=True)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, setup
 from sandkeeper.policies.claims import inputs, records
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import (
@@ -35,7 +35,8 @@ _POOL_MARKS = (
 def cold_sandbox(claim: Obj, template: Obj, now: float) -> Obj:
     sandbox = new_sandbox(template, name(claim), "cold")
     spec = sandbox["spec"]
-    spec["podTemplate"]["spec"] = inputs.with_env(spec["podTemplate"]["spec"], claim, template)
+    if not inputs.takes_env_as_file(template):
+        spec["podTemplate"]["spec"] = inputs.with_env(spec["podTemplate"]["spec"], claim, template)
     if volumes := inputs.merged_volumes(claim, template):
         spec["volumeClaimTemplates"] = volumes
     return bound(sandbox, claim, template, now)
@@ -68,6 +69,12 @@ def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
         keys.TEMPLATE_TTL: seconds and str(seconds),
         keys.TTL_ENABLED_AT: seconds and format_time(now),
     }
+    # A member that was made before its template's `claimSetup` has no volume for that.
+    claim_setup = (template if setup.fits(template, sandbox) else sandbox)["spec"].get("claimSetup")
+    if claim_setup is not None:
+        pool = owner(sandbox, "SandboxWarmPool") or claim["spec"]["warmPoolRef"]
+        stamps[keys.BOUND_FROM] = pool["name"]
+        stamps[keys.ENV_POLICY] = given.get("envVarsInjectionPolicy", "Disallowed")
     metadata = sandbox["metadata"] | {
         "ownerReferences": [owner_reference(claim)],
         "labels": _without(labels(sandbox), _POOL_MARKS) | marks,
@@ -80,7 +87,8 @@ def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
         "activityRules": given.get("activityRules"),
     }
     # The rest stays exactly as it is: even an empty `volumeClaimTemplates` is immutable.
-    spec = _without(sandbox["spec"], renewed) | compact(renewed)
+    spec = _without(sandbox["spec"], [*renewed, "claimSetup"]) | compact(renewed)
+    spec |= {} if claim_setup is None else {"claimSetup": claim_setup}  # `{}` is a setup too
     return sandbox | {"metadata": metadata, "spec": spec}
 
 

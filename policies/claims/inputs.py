@@ -139,9 +139,13 @@ def with_claim_metadata(base: Obj, claim: Obj) -> Obj:
     return merged
 
 
-def forces_cold_start(claim: Obj) -> str | None:
+def takes_env_as_file(template: Obj | None) -> bool:
+    return bool(dig(template, "spec", "claimSetup", "envAsFile"))
+
+
+def forces_cold_start(claim: Obj, template: Obj | None = None) -> str | None:
     """What the claim asks for that no running pod can be given: "Env", "Volumes" or nothing."""
-    if claim["spec"].get("env"):
+    if claim["spec"].get("env") and not takes_env_as_file(template):
         return "Env"
     return "Volumes" if claim["spec"].get("volumeClaimTemplates") else None
 

@@ -1,6 +1,6 @@
 """What a claim's status says. Its reasons and messages are protocol."""
 
-from sandkeeper.policies import keys, pods
+from sandkeeper.policies import keys, pods, setup
 from sandkeeper.policies.conditions import (
     FINAL_REASONS,
     Condition,
@@ -84,11 +84,18 @@ def observed_ready(
     if sandbox is None or is_deleting(sandbox):
         return not_ready("SandboxMissing", "Sandbox does not exist")
     ready = claim_ready(sandbox, pod)
+    if awaits_setup(sandbox, pod):
+        return not_ready("DependenciesNotReady", "Pod is not set up for the claim yet")
     if turns_ready(claim, ready) and not pods.carries_metadata(
         pod, claim["spec"].get("additionalPodMetadata", {})
     ):
         return not_ready("DependenciesNotReady", "Pod does not carry additionalPodMetadata yet")
     return ready
+
+
+def awaits_setup(sandbox: Obj, pod: Obj | None) -> bool:
+    """Whether the Sandbox's Ready is left over from its time as a member, or from its last pod."""
+    return not setup.is_done(sandbox, dig(pod, "metadata", "uid")) and is_true(sandbox, "Ready")
 
 
 def turns_ready(claim: Obj, ready: Condition) -> bool:
@@ -123,5 +130,6 @@ def claim_status(
             "firstReadyTime": dig(claim, "status", "firstReadyTime", default=ready_now),
             "podReplacements": dig(sandbox or claim, "status", "podReplacements"),
             "containerRestarts": dig(sandbox, "status", "containerRestarts"),
+            "setup": dig(sandbox, "status", "setup"),
         }
     )

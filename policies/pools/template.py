@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 from typing import Any
 
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, setup
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -22,7 +22,14 @@ _NAMESERVERS = ["8.8.8.8", "1.1.1.1"]
 # skew of even a soft spread as the most members that a node may have, and starts nodes for the
 # rest. So the skew is the number of pods that a kubelet runs by default.
 _SKEW = 110
-_COPIED = ("volumeClaimTemplates", "service", "failedPodPolicy", "activityProbe", "activityRules")
+_COPIED = (
+    "volumeClaimTemplates",
+    "service",
+    "failedPodPolicy",
+    "activityProbe",
+    "activityRules",
+    "claimSetup",
+)
 
 
 def secure_pod_spec(template: Obj) -> Obj:
@@ -97,6 +104,14 @@ class TemplateRevision:
             self._outdated_by_hash[made_from] = not self.matches(sandbox)
         return self._outdated_by_hash[made_from]
 
+    def lacks_setup(self, sandbox: Obj) -> bool:
+        """Whether no claim may have this member, since it would not get the template's setup."""
+        if "claimSetup" not in self.template["spec"]:
+            return False
+        # A claim gets the `claimSetup` of its member's own template.
+        origin = annotations(sandbox).get(keys.TEMPLATE_REF, name(self.template))
+        return origin != name(self.template) or not setup.fits(self.template, sandbox)
+
     def matches(self, sandbox: Obj) -> bool:
         pod, pool_hash = (
             dict(sandbox["spec"]["podTemplate"]["spec"]),
@@ -157,6 +172,7 @@ def _content(obj: Obj, pod: Obj | None = None) -> Any:
             "service": obj["spec"].get("service"),
             # `Retain` is left out, so that it equals a spec from before the field existed.
             "recreates": obj["spec"].get("failedPodPolicy") == "Recreate" or None,
+            "setup": list(setup.mount(obj) or ()),
             "volumes": [[dig(volume, "metadata", "name"), volume["spec"]] for volume in volumes],
         }
     )

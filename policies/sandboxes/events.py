@@ -71,6 +71,12 @@ def warnings(before: Obj, after: Obj, timeline: Timeline) -> Iterator[tuple[str,
     if ready.get("reason") == "MultiplePods" != was.get("reason"):
         yield "MultiplePods", ready["message"]
 
+    if ready.get("reason") == "SetupFailed" and ready["message"] != was.get("message"):
+        yield "SetupFailed", ready["message"]
+    stale = dig(after, "status", "setup", "message")
+    if stale and ready.get("status") == "True" and changed("setup", "message"):
+        yield "FilesNotUpdated", f"The pod keeps its earlier files: {stale}"
+
     probe = dig(after, "status", "activity", "lastProbe")
     if probe and probe["result"] != "Success" and changed("activity", "lastProbe", "message"):
         yield "ProbeFailed", f"{probe['message']}; nothing is paused or deleted until it succeeds"

@@ -1,8 +1,9 @@
 """What a Sandbox's Pod, Service and volumes look like, and which existing ones it may take over."""
 
+import json
 from collections import Counter
 
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, setup
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -88,6 +89,11 @@ def new_pod(sandbox: Obj) -> Obj:
             {"name": volume, "persistentVolumeClaim": {"claimName": pvc}}
             for volume, pvc in claims.items()
         ]
+    if where := setup.mount(sandbox):
+        if where.container not in [each.get("name") for each in setup.lasting_containers(spec)]:
+            problem = f"the pod has no container or sidecar {json.dumps(where.container)}"
+            raise ChildError(f"spec.claimSetup.container: {problem}", permanent=True)
+        spec = setup.with_volume(spec, where)
     metadata = propagated(sandbox, child_metadata(sandbox, name(sandbox)))
     return {"metadata": metadata, "spec": spec}
 

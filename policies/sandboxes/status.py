@@ -8,6 +8,7 @@ from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, name
 from sandkeeper.policies.sandboxes.manifests import ChildError
 from sandkeeper.policies.sandboxes.recreation import should_recreate
 from sandkeeper.policies.sandboxes.replacements import Loss, replacement_status, stays_succeeded
+from sandkeeper.policies.sandboxes.setup_progress import Progress, held_ready
 from sandkeeper.policies.states import is_member, is_suspended
 from sandkeeper.policies.times import created, format_time
 
@@ -30,6 +31,7 @@ class Children:
     recreate_at: float | None = None  # when the back-off after a failed pod ends
     service: Obj | None = None
     error: ChildError | None = None
+    setup: Progress | None = None
 
     @property
     def needs_retry(self) -> bool:
@@ -63,6 +65,7 @@ def sandbox_status(sandbox: Obj, found: Children | None, cluster_domain: str, no
         "service": found.service and name(found.service),
         "serviceFQDN": found.service and f"{name(found.service)}.{domain}",
         "containerRestarts": None if is_member(sandbox) else pods.container_restarts(pod),
+        "setup": found.setup and found.setup.status,
         **replacement_status(sandbox, found.pod, found.loss, now),
     }
 
@@ -75,7 +78,7 @@ def _shown_pod(sandbox: Obj, children: Children) -> Obj | None:
 def sandbox_conditions(sandbox: Obj, children: Children) -> list[Condition | None]:
     children = replace(children, pod=_shown_pod(sandbox, children))
     finished = _finished(sandbox, children)
-    ready = _ready(sandbox, children, finished)
+    ready = held_ready(_ready(sandbox, children, finished), children.setup)
     return [ready, _suspended(sandbox, children), _scheduled(children), finished]
 
 

@@ -61,6 +61,7 @@ def gather(cluster: Cluster, reference: str) -> Obj:
         "endings": endings,
         "podReplacements": dig(sandbox or claim, "status", "podReplacements"),
         "containerRestarts": dig(sandbox or claim, "status", "containerRestarts"),
+        "setup": dig(sandbox or claim, "status", "setup"),
         "warnings": events.warnings(cluster, [claim, sandbox, pod]),
         "notAllowed": cluster.hidden,
         "unreadable": cluster.odd,
@@ -102,6 +103,7 @@ def render(report: Obj) -> list[str]:
         "Start": _start(report["times"]),
         "Replaced": remedies.replacements(report),
         "Restarts": remedies.restarts(report),
+        "Setup": _setup(report),
         "Activity": _activity(report["activity"]),
         "Ends": _ends(report),
         "Warnings": (
@@ -157,6 +159,17 @@ def _start(times: Obj) -> Iterator[str]:
     if "claimCreated" in times:
         ready = step("claimReady", "claimCreated", ", Ready", "")
         yield f"claim created {text.relative(times['claimCreated'])}{ready}"
+
+
+def _setup(report: Obj) -> Iterator[str]:
+    """Until it is Ready, the row `Why` says what the setup waits for."""
+    done = report["setup"]
+    if not done or report["state"] != "Ready":
+        return
+    version = f", version {text.brief(done['version'])}" if "version" in done else ""
+    yield f"has the files of the claim's generation {done.get('observedGeneration')}{version}"
+    if "message" in done:
+        yield f"{text.paint('not updated', 'red')}: {done['message']}"
 
 
 def _activity(clock: Obj) -> Iterator[str]:

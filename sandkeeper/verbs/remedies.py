@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.verbs import text
 
@@ -12,6 +13,11 @@ _REMEDIES = {
     "EvictionByEvictionAPI": "the pod was evicted, as by a drain: a disruption budget delays that",
     "PreemptionByScheduler": "a more important pod took its room: set a higher priorityClassName",
 }
+_SETUP = (
+    "the setup is tried again, ever more slowly; a new value of the claim's annotation "
+    f"{keys.FILES_VERSION} retries it at once"
+)
+_SCRIPT = "the script's output is not kept: start it with `exec >/tmp/setup.log 2>&1` to see it"
 _VOLUME = "only files on a volume outlast a pod: add volumeClaimTemplates to keep work"
 
 
@@ -39,6 +45,8 @@ def remedies(report: Obj, sandbox: Obj | None) -> Iterator[str]:
     yield from (remedy for reason, remedy in _REMEDIES.items() if reason in causes)
     if report["podReplacements"] and not dig(sandbox, "spec", "volumeClaimTemplates"):
         yield _VOLUME
+    if report["reason"] == "SetupFailed":
+        yield from (_SETUP, _SCRIPT) if "the script" in report["message"] else (_SETUP,)
     again = f"`sandkeeper resume {report['object']} -n {report['namespace']}`"
     if report["reason"] == "PodFailed":
         yield f"{again} starts a new pod; `failedPodPolicy: Recreate` does that by itself"

@@ -5,6 +5,7 @@ Not checked here:
 - How soon the pool grows. `make bench` measures how soon claims are Ready.
 - Preemption under real kubelets:
   tests/real/test_chart.py::test_a_sandbox_preempts_exactly_one_balloon.
+- The example's setup, since simulated nodes have no exec: tests/real/test_setup.py runs it.
 - That a network plugin obeys the NetworkPolicy, and Karpenter the annotation. No test runs either.
 """
 
@@ -45,6 +46,7 @@ def values(agents):
     pool["replicas"] = FLOOR
     pool["autoscaling"] = {"maxReplicas": MOST, "scaleDownDelaySeconds": 5}
     template = pool["template"]
+    del template["claimSetup"]
     template["activityProbe"]["probeIntervalSeconds"] = 2
     template["activityProbe"]["http"]["timeoutSeconds"] = 2
     template["activityRules"][0]["config"]["secondsSinceActive"] = IDLE
@@ -55,7 +57,9 @@ def values(agents):
 
 @pytest.fixture
 def claim(agents):
-    return example("agents/claim.yaml", {"agents": agents})[0]
+    (claim,) = example("agents/claim.yaml", {"agents": agents})
+    del claim["spec"]["env"], claim["spec"]["files"]
+    return claim | {"metadata": {"generateName": "conversation-"}}
 
 
 def container(values):

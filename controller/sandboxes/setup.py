@@ -1,0 +1,156 @@
+"""Sets pods up for their claims, apart from reconciles, so that a slow one holds nothing up."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import aiohttp
+import structlog
+
+from sandkeeper.controller.cluster import SECRETS, CachedCluster
+from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.controller.sandboxes import setup_exec
+from sandkeeper.controller.sandboxes.setup_exec import SetupError
+from sandkeeper.kube.errors import ApiError, NotFound
+from sandkeeper.kube.fair import FairSemaphore
+from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.policies import pods, setup
+from sandkeeper.policies.claims import files
+from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.objects import Obj, namespace, uid
+from sandkeeper.policies.sandboxes import setup_progress as rules
+from sandkeeper.policies.sandboxes.setup_progress import Problem, Progress, Step
+from sandkeeper.policies.states import is_suspended
+
+log = structlog.get_logger()
+# Many claims can wait for their Secrets at once. The other requests in flight stay free.
+_READS_AT_ONCE = 8
+
+
+@dataclass
+class _Work:
+    """What is known of one pod's setup beyond its Sandbox's status."""
+
+    pod_uid: str
+    record: Obj
+    wanted: Obj = field(default_factory=dict)  # what the last try was to achieve
+    step: Step | None = None
+    task: asyncio.Task[None] | None = None
+    problem: Problem | None = None
+    failures: int = 0
+    since: float = 0
+    retry_at: float | None = None
+
+
+class SetupRunner:
+    def __init__(self, cluster: CachedCluster, finished: Callable[[Key], None]) -> None:
+        self._cluster, self._finished = cluster, finished
+        self._slots = FairSemaphore(cluster.settings.setup_concurrency)
+        self._reads = FairSemaphore(_READS_AT_ONCE)
+        self._work: dict[Key, _Work] = {}
+
+    def close(self) -> None:
+        for key in list(self._work):
+            self.forget(key)
+
+    def forget(self, key: Key) -> None:
+        work = self._work.pop(key, None)
+        if work and work.task:
+            work.task.cancel()
+
+    def advance(self, sandbox: Obj, claim: Obj | None, pod: Obj | None) -> Progress | None:
+        """Start whatever is due, and say how things stand. None if the Sandbox has no setup."""
+        key, stored = key_of(sandbox), rules.stored_record(sandbox)
+        if claim is None or not setup.applies(sandbox):
+            self.forget(key)
+            return None
+        if not pod or is_suspended(sandbox) or pods.is_terminating(pod) or pods.is_finished(pod):
+            self.forget(key)
+            return Progress(stored, "Setup")
+        if key in self._work and self._work[key].pod_uid != uid(pod):
+            self.forget(key)
+        work = self._work.setdefault(key, _Work(uid(pod), stored))
+        if work.task:
+            return Progress(work.record, work.step, work.problem, work.since)
+
+        wanted = rules.wanted_record(sandbox, claim, pod, work.wanted or work.record)
+        step = rules.next_step(work.record, wanted)
+        if step is None and work.step == "Update" and work.problem:
+            step = "Update"  # the edit was undone, but its failed update may have reached the pod
+        if step is None:
+            if stored == wanted:
+                self.forget(key)
+            return Progress(wanted)
+        if step != work.step or rules.next_step(work.wanted, wanted):
+            # The last try was for something else, so its back-off does not apply.
+            problem = work.problem if step == work.step else None
+            work = self._work[key] = _Work(uid(pod), work.record, wanted, step, problem=problem)
+        work.wanted = wanted
+        if not rules.can_run(sandbox, pod):
+            return Progress(work.record, step)
+        if (work.retry_at or 0) <= (now := time.time()):
+            work.since, work.retry_at = work.since or now, None
+            work.task = asyncio.create_task(self._run(work, step, sandbox, claim, pod))
+        return Progress(work.record, step, work.problem, work.since, work.retry_at)
+
+    async def _run(self, work: _Work, step: Step, sandbox: Obj, claim: Obj, pod: Obj) -> None:
+        started, problem = time.time(), None
+        try:
+            work.record = await self._attempt(work, step, sandbox, claim, pod)
+        except Exception as error:
+            problem = _problem(error)
+        now = time.time()
+        work.task, work.problem = None, problem
+        if problem:
+            work.failures += problem.result != "Waiting"
+            work.retry_at = now + rules.retry_delay(problem, work.failures, now - work.since)
+        result = problem.result if problem else "Success"
+        metrics.setup_tried(namespace(sandbox), step, result, now - started)
+        self._finished(key_of(sandbox))
+
+    async def _attempt(self, work: _Work, step: Step, sandbox: Obj, claim: Obj, pod: Obj) -> Obj:
+        """Return the pod's record afterwards."""
+        client, where = self._cluster.client, namespace(sandbox)
+        async with self._slots.slot(where):
+            if step == "Check":
+                intact = await setup_exec.is_intact(client, sandbox, pod)
+                return rules.after_check(work.record, work.wanted, intact=intact)
+            contents = files.Contents(claim, sandbox)
+            for secret_name in files.secret_names(claim):
+                contents.add(secret_name, await self._secret((where, secret_name)))
+            await setup_exec.set_up(client, sandbox, pod, contents.files)
+        return work.wanted
+
+    async def _secret(self, key: Key) -> Obj | None:
+        try:
+            async with self._reads.slot(key[0]):
+                return await self._cluster.client.request("GET", SECRETS.path(*key))
+        except NotFound:
+            return None
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            fix = "set the chart's controller.rbac.readSecrets"
+            message = f"the controller may not read Secrets; {fix}"
+            raise SetupError(Problem("Failure", message)) from None
+
+
+def _problem(error: Exception) -> Problem:
+    """Only texts that cannot hold a file's content are passed on."""
+    if isinstance(error, SetupError):
+        return error.problem
+    if isinstance(error, Refusal):
+        return Problem("Failure", error.message)
+    if isinstance(error, files.Unavailable):
+        return Problem("Waiting", str(error))
+    if isinstance(error, ApiError) and error.status == 403:
+        return Problem("Failure", "the controller may not exec; set controller.rbac.podExec")
+    if isinstance(error, ApiError | aiohttp.ClientError | OSError):
+        status = error.status if isinstance(error, ApiError) else 0
+        cause = f"the API server answered {status}" if status else "the connection was lost"
+        return Problem("Waiting", f"waiting to reach the pod and its Secrets: {cause}")
+    kind = type(error).__name__
+    log.error("setup failed", error=kind, at="".join(traceback.format_tb(error.__traceback__)))
+    return Problem("Failure", f"{kind}; see the controller's log")

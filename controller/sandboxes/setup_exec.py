@@ -1,0 +1,226 @@
+"""The one exec that sets a pod up: a shell program, and the exchange with it.
+
+    the pod says                       the controller says
+    <pod UID> done|new
+                                       the files, or an empty line if it only wanted to know that
+    files                              (they are in place)
+    exit <code>|timeout                (of the script)
+
+Paths and contents travel on standard input, so none is in the URL, the audit log or an argument.
+"""
+
+import asyncio
+import re
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+
+from sandkeeper.controller.cluster import PODS
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.resource import key_of
+from sandkeeper.policies import setup
+from sandkeeper.policies.objects import Obj, uid
+from sandkeeper.policies.sandboxes.setup_progress import Problem
+
+# Its arguments are the timeout, and the script's interpreter if there is a script.
+#
+# - As in a Secret volume, each set of files has a directory of its own, `..data` links to the
+#   current one, and each name links into `..data`. One rename therefore replaces all of them.
+# - This protocol cannot close standard input, so each file's length comes first. `dd` reads no
+#   further than that, and the closing line shows that the input was not cut.
+# - An exec outlives a controller that dies. A run therefore holds its `..pid` open while it works,
+#   and the next one waits for it. Of several that wait, only the one in `..latest` goes on.
+# - A watchdog kills a script that overruns, with its children, as for a `podExec` probe.
+_PROGRAM = r"""
+seconds=$1; shift; start=$PWD; umask 022
+[ "$SANDKEEPER_CLAIM_DIR" ] && cd "$SANDKEEPER_CLAIM_DIR" || { echo unmounted; exit 1; }
+[ -e ..done ] && state=done || state=new
+echo "$SANDKEEPER_POD_UID $state"
+read -r run && [ "$run" ] || exit 1
+echo "$run" >..latest && mkdir "$run" || exit 1
+trap 'rm -rf "$run"' EXIT
+while read -r size lines || exit 1; [ "$size" != end ]; do
+  IFS= read -r file || exit 1
+  while [ "$lines" -gt 1 ]; do
+    IFS= read -r more || exit 1
+    file="$file
+$more"; lines=$((lines - 1))
+  done
+  case $file in */*) mkdir -p "$run/${file%/*}" || exit 1;; esac
+  { [ "$size" = 0 ] || dd bs="$size" count=1 iflag=fullblock; } >"$run/$file" || exit 1
+done
+old=
+for other in ..v*; do
+  case $other in "$run" | ..v*[!0-9a-f]*) continue;; esac
+  old="$old $other"
+  while read -r pid <"$other/..pid" && [ "/proc/$pid/fd/9" -ef "$other/..pid" ]; do sleep 1; done
+done
+exec 9>"$run/..pid"
+echo $$ >&9 && read -r latest <..latest && [ "$latest" = "$run" ] || exit 1
+publish() {
+  for file in "$run"/* "$run"/.[!.]*; do
+    name=${file#*/}
+    [ -e "$file" ] && [ ! -L "./$name" ] || continue
+    [ ! -e "./$name" ] || rm -rf "./$name"
+    set -- "$@" "..data/$name"
+  done
+  { [ $# = 0 ] || ln -s "$@" .; } && ln -s "$run" "$run/..data" && mv -f "$run/..data" .
+}
+publish || exit 1
+trap - EXIT
+for name in ./* ./.[!.]*; do [ ! -L "$name" ] || [ -e "$name" ] || rm -f "$name"; done
+[ -z "$old" ] || rm -rf $old
+trap '' PIPE; echo files; trap - PIPE
+code=0
+if [ $# != 0 ] && [ ! -e ..done ]; then
+  if command -v setsid >/dev/null; then set -- setsid "$@"; fi
+  (cd "$start"; exec "$@" "$SANDKEEPER_CLAIM_DIR/$run/..script") </dev/null >/dev/null 2>&1 9>&- &
+  script=$!
+  (
+    trap 'kill -9 $!; wait; exit' TERM
+    sleep "$seconds" &
+    wait $! && { true >"$run/..late"; kill -9 "-$script" || kill -9 "$script"; }
+  ) </dev/null >/dev/null 2>&1 9>&- &
+  wait "$script"; code=$?
+  kill $!; wait $!
+fi
+if [ "$code" = 0 ]; then true >.ready && true >..done || exit 1; fi
+exec 9>&-
+[ "$code" != 0 ] && [ -e "$run/..late" ] && echo timeout || echo "exit $code"
+"""
+_STDIN, _STDOUT = b"\0", b"\1"
+_CHUNK = 32 << 10
+# The program says three short lines. These bound what a hostile container can make us read.
+_MAX_MESSAGES, _MAX_OUTPUT = 200, 1024
+# The pod enforces the timeout itself. This much later, we give up on a pod that does not.
+_MARGIN_SECONDS = 10
+
+
+class SetupError(Exception):
+    """Its message is shown to users, so it holds nothing that the pod said but an exit code."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+def _failure(message: str) -> SetupError:
+    return SetupError(Problem("Failure", message))
+
+
+def command(given: Obj) -> list[str]:
+    """`given` is a `claimSetup`."""
+    interpreter = []
+    if script := given.get("script"):
+        shebang = script.partition("\n")[0][2:] if script.startswith("#!") else ""
+        interpreter = shebang.strip().split(maxsplit=1) or ["sh"]
+    timeout = given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT)
+    return ["sh", "-c", _PROGRAM, "setup", str(timeout), *interpreter]
+
+
+def payload(given: Obj, files: dict[str, bytes]) -> bytes:
+    script = {"..script": given["script"].encode()} if given.get("script") else {}
+    parts = [f"..v{secrets.token_hex(8)}\n".encode()]
+    for path, content in (files | script).items():
+        lines = path.count("\n") + 1
+        parts += [f"{len(content)} {lines}\n{path}\n".encode(), content]
+    return b"".join([*parts, b"end\n"])
+
+
+class Session:
+    """A running program, in a pod that has shown its UID."""
+
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse, given: Obj, container: str) -> None:
+        self._socket, self._given, self._container = socket, given, container
+        self._output, self._messages = b"", 0
+        self.was_done = False  # whether the pod has been set up before
+
+    async def greet(self, pod: Obj) -> None:
+        """An exec addresses a pod by name, and another pod may have taken that name by now."""
+        where = f'container "{self._container}"'
+        line = await self._line()
+        if line is None:
+            raise _failure(f"{where} did not start sh; its image needs a shell, such as busybox")
+        if line == "unmounted":
+            fix = "suspend and resume the Sandbox to get a pod that has it"
+            raise _failure(f"{where} lacks the volume for the files; {fix}")
+        if line not in (f"{uid(pod)} done", f"{uid(pod)} new"):
+            raise SetupError(Problem("Waiting", "waiting for the pod that replaces the last one"))
+        self.was_done = line.endswith("done")
+
+    async def leave(self) -> None:
+        await self._socket.send_bytes(_STDIN + b"\n")
+
+    async def deliver(self, files: dict[str, bytes]) -> None:
+        data = payload(self._given, files)
+        for start in range(0, len(data), _CHUNK):
+            await self._socket.send_bytes(_STDIN + data[start : start + _CHUNK])
+        if await self._line() != "files":
+            raise _failure(
+                f'the files could not be written; container "{self._container}" needs dd, ln, '
+                "mkdir, mv and rm, and room in the directory"
+            )
+
+    async def finish(self) -> None:
+        line = await self._line() or ""
+        if line == "timeout":
+            seconds = self._given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT)
+            raise SetupError(Problem("Timeout", f"the script timed out after {seconds} s"))
+        if not re.fullmatch("exit [0-9]{1,3}", line):
+            raise _failure("the script was cut off, as by a restart of its container")
+        if line != "exit 0":
+            raise _failure(f"the script exited with {line.removeprefix('exit ')}")
+
+    async def _line(self) -> str | None:
+        """None once the program has ended, or has said too much."""
+        while b"\n" not in self._output:
+            message = await self._socket.receive()
+            self._messages += 1
+            if message.type is not aiohttp.WSMsgType.BINARY or self._messages > _MAX_MESSAGES:
+                return None
+            if message.data[:1] == _STDOUT:
+                self._output += message.data[1:]
+            if len(self._output) > _MAX_OUTPUT:
+                return None
+        line, _, self._output = self._output.partition(b"\n")
+        return line.decode(errors="replace")
+
+
+async def set_up(client: Client, sandbox: Obj, pod: Obj, files: dict[str, bytes]) -> None:
+    """Put the files in place, and run the script unless it has succeeded in this pod before."""
+    async with _session(client, sandbox, pod) as (session, deadline):
+        await session.deliver(files)
+        deadline.reschedule(asyncio.get_running_loop().time() + _patience(sandbox))
+        await session.finish()
+
+
+async def is_intact(client: Client, sandbox: Obj, pod: Obj) -> bool:
+    """Whether the pod still has what it was given."""
+    async with _session(client, sandbox, pod) as (session, _):
+        await session.leave()
+    return session.was_done
+
+
+def _patience(sandbox: Obj) -> int:
+    timeout = sandbox["spec"]["claimSetup"].get("timeoutSeconds", setup.DEFAULT_TIMEOUT)
+    return timeout + _MARGIN_SECONDS
+
+
+@asynccontextmanager
+async def _session(
+    client: Client, sandbox: Obj, pod: Obj
+) -> AsyncIterator[tuple[Session, asyncio.Timeout]]:
+    given, where = sandbox["spec"]["claimSetup"], setup.mount(sandbox)
+    container, path = where.container if where else "", PODS.path(*key_of(pod))
+    try:
+        async with (
+            asyncio.timeout(_patience(sandbox)) as deadline,
+            client.exec_socket(path, container, command(given), stdin=True) as socket,
+        ):
+            session = Session(socket, given, container)
+            await session.greet(pod)
+            yield session, deadline
+    except TimeoutError:
+        message = f'container "{container}" gave no answer within {_patience(sandbox)} s'
+        raise SetupError(Problem("Timeout", message)) from None

@@ -1,0 +1,60 @@
+"""Checks of a template's `claimSetup` and of a claim's `files`."""
+
+from sandkeeper.policies import setup
+from sandkeeper.policies.admission.pods import entries
+from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.claims import files, inputs
+from sandkeeper.policies.objects import dig
+from sandkeeper.policies.violation import Violation
+
+_SETUP = "spec.claimSetup"
+
+
+def claim_setup(request: Request) -> Findings:
+    given = request.spec.get("claimSetup", {})
+    if given.get("script", "").partition("\n")[0].endswith("\r"):
+        yield Violation(f"{_SETUP}.script", "has Windows line endings", "end them with LF alone")
+    policy = request.spec.get("envVarsInjectionPolicy", "Disallowed")
+    if request.kind == "SandboxTemplate" and given.get("envAsFile") and policy == "Disallowed":
+        problem = "does nothing, since no claim may have env"
+        yield Caution(f"{_SETUP}.envAsFile", problem, "set envVarsInjectionPolicy: Allowed")
+
+
+def room_in_pod(request: Request) -> Findings:
+    where, pod = setup.mount(request.obj), request.spec["podTemplate"]["spec"]
+    if where is None or not (lasting := setup.lasting_containers(pod)):
+        return
+    container = next((each for each in lasting if str(each.get("name")) == where.container), None)
+    if container is None:
+        problem = f"{show(where.container)} is not a container or a sidecar of the pod"
+        yield Violation(f"{_SETUP}.container", problem, "correct it, or omit it for the first")
+        return
+    for mounted in entries(container, "volumeMounts"):
+        path = str(mounted.get("mountPath")).rstrip("/")
+        if mounted.get("name") != setup.VOLUME and f"{path}/".startswith(f"{where.directory}/"):
+            problem = f"the container mounts another volume at {show(path)}"
+            yield Violation(f"{_SETUP}.directory", problem, "choose a directory with none in it")
+    claimed = (dig(v, "metadata", "name") for v in request.spec.get("volumeClaimTemplates", ()))
+    if setup.VOLUME in [*claimed, *(each.get("name") for each in entries(pod, "volumes"))]:
+        problem = f"adds the volume {show(setup.VOLUME)}, and the pod has one of that name"
+        yield Violation(_SETUP, problem, "rename yours")
+
+
+def claim_files(request: Request) -> Findings:
+    return files.faults(request.obj)
+
+
+def claim_fits_setup(request: Request) -> Findings:
+    """Only warnings, since the same sync may be about to change the template."""
+    claim = request.obj
+    template = request.template() if request.spec.get("files") or request.spec.get("env") else None
+    if template is None:
+        return
+    ending = "the claim will end as InvalidConfiguration"
+    try:
+        files.check_has_setup(claim, template)
+    except inputs.Refusal as refusal:
+        yield Caution("spec.files", ending, refusal.message)
+    if inputs.takes_env_as_file(template):
+        for fault in files.env_faults(claim, template):
+            yield Caution(fault.field, f"{fault.problem}, so {ending}", fault.fix)

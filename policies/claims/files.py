@@ -1,0 +1,195 @@
+"""The files that a claim's pod gets: which are valid, and which Secrets they may come from."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+
+from sandkeeper.policies import keys, setup
+from sandkeeper.policies.claims import inputs
+from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.objects import Obj, annotations, dig, name, uid
+from sandkeeper.policies.pools.references import name_faults
+from sandkeeper.policies.violation import Violation
+
+MAX_BYTES = 1 << 20
+ENV_FILE = "env"
+_RESERVED = (ENV_FILE, ".ready")
+_MAX_PATH, _MAX_PART = 1024, 255  # bytes
+_IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
+_TOO_LARGE = f"come to over 1 MiB ({MAX_BYTES} bytes)", "have the script fetch bulk data"
+
+
+class Unavailable(Exception):
+    """A Secret cannot be used yet. The text never tells a missing one from one not offered."""
+
+
+def faults(claim: Obj) -> Iterator[Violation]:
+    """What is wrong with `files`, whatever the template says. No fault quotes a file's content."""
+    entries = claim["spec"].get("files", ())
+    first_use: dict[str, int] = {}
+    for index, entry in enumerate(entries):
+        here, path = f"spec.files[{index}]", entry["path"]
+        if fault := _path_fault(path) or _clash(path, first_use):
+            yield Violation(f"{here}.path", f"{_quoted(path)} {fault[0]}", fault[1])
+        else:
+            first_use[path] = index
+        if ("value" in entry) == ("secretKeyRef" in entry):
+            problem = "has both" if "value" in entry else "has neither"
+            yield Violation(here, f"{problem} of value and secretKeyRef", "set exactly one")
+        elif ref := entry.get("secretKeyRef"):
+            yield from name_faults(ref["name"], f"{here}.secretKeyRef.name")
+    if sum(len(_encoded(entry.get("value", ""))) for entry in entries) > MAX_BYTES:
+        yield Violation("spec.files", *_TOO_LARGE)
+
+
+def _path_fault(path: str) -> tuple[str, str] | None:
+    parts = path.split("/")
+    if path.startswith("/") or ".." in parts:
+        return "leaves the directory", "write a relative path with no '..'"
+    if "" in parts or "." in parts or "\0" in path:
+        return "is not a file's path", "leave out empty parts, '.' and NUL characters"
+    if parts[0] in _RESERVED or path.startswith(".."):
+        return "is reserved", "do not start it with env/, .ready/ or '..', or name it env or .ready"
+    if len(_encoded(path)) > _MAX_PATH or any(len(_encoded(part)) > _MAX_PART for part in parts):
+        return "is too long", f"keep it to {_MAX_PATH} bytes, and each part to {_MAX_PART}"
+    return None
+
+
+def _clash(path: str, first_use: dict[str, int]) -> tuple[str, str] | None:
+    for other, index in first_use.items():
+        if other == path:
+            return f"is the path of spec.files[{index}] too", "remove one of the two"
+        if other.startswith(f"{path}/") or path.startswith(f"{other}/"):
+            problem = f"and spec.files[{index}] need one name as a file and as a directory"
+            return problem, "rename one of the two"
+    return None
+
+
+def check(claim: Obj, template: Obj) -> None:
+    """Raise Refusal unless a pod of this template can be given the claim's files."""
+    check_has_setup(claim, template)
+    for fault in faults(claim):
+        raise Refusal("InvalidConfiguration", str(fault))
+    _check_size(_inline(claim, template))
+
+
+def check_has_setup(claim: Obj, source: Obj) -> None:
+    """`source` is the template, or the Sandbox once the claim is bound."""
+    if claim["spec"].get("files") and "claimSetup" not in source["spec"]:
+        problem = f'{source["kind"]} "{name(source)}" has no claimSetup'
+        fix = "remove the files, or claim from a pool whose template has one"
+        raise Refusal("InvalidConfiguration", f"spec.files: {problem}; {fix}")
+
+
+def bound_terms(sandbox: Obj) -> Obj:
+    """What stands for the template after binding, so that no edit of a claim escapes its policy."""
+    policy = annotations(sandbox).get(keys.ENV_POLICY)
+    known = policy if policy in ("Allowed", "Overrides") else "Disallowed"
+    return sandbox | {"spec": sandbox["spec"] | {"envVarsInjectionPolicy": known}}
+
+
+def _inline(claim: Obj, template: Obj) -> dict[str, bytes]:
+    entries = claim["spec"].get("files", ())
+    found = {entry["path"]: _encoded(entry["value"]) for entry in entries if "value" in entry}
+    if inputs.takes_env_as_file(template):
+        found[ENV_FILE] = env_file(claim, template)
+    return found
+
+
+def env_file(claim: Obj, template: Obj) -> bytes:
+    """The claim's variables for `sh` to read. The template's policy applies as in a cold start."""
+    variables, target = claim["spec"].get("env", ()), {"containerName": _container(template)}
+    aimed = {"spec": {"env": [each | target for each in variables]}}
+    inputs.with_env(template["spec"]["podTemplate"]["spec"], aimed, template)
+    for fault in env_faults(claim, template):
+        raise Refusal("InvalidConfiguration", str(fault))
+    # Nothing is special between single quotes, except the quote itself.
+    quoted = ((each["name"], each["value"].replace("'", "'\\''")) for each in variables)
+    return _encoded("".join(f"export {key}='{value}'\n" for key, value in quoted))
+
+
+def env_faults(claim: Obj, template: Obj) -> Iterator[Violation]:
+    """What a pod's variables allow, but the file does not."""
+    container = _container(template)
+    for index, variable in enumerate(claim["spec"].get("env", ())):
+        here = f"spec.env[{index}]"
+        if not _IDENTIFIER.fullmatch(variable["name"]):
+            problem = f"{_quoted(variable['name'])} is not a name that sh can read from a file"
+            yield Violation(f"{here}.name", problem, "use letters, '_' and, after those, digits")
+        if "\0" in variable["value"]:
+            yield Violation(f"{here}.value", "has a NUL character", "put it in spec.files")
+        if variable.get("containerName", "") not in ("", container):
+            problem = f"only container {_quoted(container)} gets the env file"
+            yield Violation(f"{here}.containerName", problem, "leave it out")
+
+
+def _container(template: Obj) -> str:
+    where = setup.mount(template)
+    return where.container if where else ""
+
+
+def secret_names(claim: Obj) -> list[str]:
+    named = (dig(entry, "secretKeyRef", "name") for entry in claim["spec"].get("files", ()))
+    return list(dict.fromkeys(filter(None, named)))
+
+
+def is_offered(secret: Obj, claim: Obj, sandbox: Obj) -> bool:
+    """Whether whoever wrote the Secret meant it for this claim.
+
+    A claim's author can edit `warmPoolRef` at any time, so the pool is the one that binding
+    recorded on the Sandbox.
+    """
+    owners = [
+        ref["uid"]
+        for ref in dig(secret, "metadata", "ownerReferences", default=())
+        if ref["kind"] == "SandboxClaim" and ref["apiVersion"].startswith(keys.EXTENSIONS)
+    ]
+    if owners:
+        return uid(claim) in owners
+    offers, pool = annotations(secret), annotations(sandbox).get(keys.BOUND_FROM)
+    return offers.get(keys.FOR_CLAIM) == name(claim) or bool(
+        pool and offers.get(keys.FOR_POOL) == pool
+    )
+
+
+class Contents:
+    """Gathers a bound claim's files, one Secret at a time. Raises Refusal and Unavailable."""
+
+    def __init__(self, claim: Obj, sandbox: Obj) -> None:
+        terms = bound_terms(sandbox)
+        check(claim, terms)
+        self._claim, self._sandbox = claim, sandbox
+        self.files = _inline(claim, terms)
+
+    def add(self, secret_name: str, secret: Obj | None) -> None:
+        """`secret` is None if there is none of that name."""
+        if secret is None or not is_offered(secret, self._claim, self._sandbox):
+            raise Unavailable(
+                f'waiting for Secret "{secret_name}", which is missing or not offered to this '
+                f"claim; annotate it with {keys.FOR_CLAIM}={name(self._claim)}, or let the claim "
+                "own it"
+            )
+        for entry in self._claim["spec"]["files"]:
+            if dig(entry, "secretKeyRef", "name") == secret_name:
+                key = entry["secretKeyRef"]["key"]
+                if key not in dig(secret, "data", default={}):
+                    lack = f"which has no key {_quoted(key)}"
+                    raise Unavailable(f'waiting for Secret "{secret_name}", {lack}')
+                self.files[entry["path"]] = base64.b64decode(secret["data"][key] or "")
+                _check_size(self.files)
+
+
+def _check_size(files: dict[str, bytes]) -> None:
+    if sum(map(len, files.values())) > MAX_BYTES:
+        problem, fix = _TOO_LARGE
+        fault = Violation("spec.files", f"{problem}, Secrets and env included", fix)
+        raise Refusal("InvalidConfiguration", str(fault))
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")  # a manifest on disk can hold half a surrogate pair
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text[:80]) + ("..." if len(text) > 80 else "")

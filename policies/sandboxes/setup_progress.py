@@ -1,0 +1,135 @@
+"""How far a pod's setup has come, what is to be done next, and what that means for Ready.
+
+A *record* is a value of `status.setup` without its message: what one pod was given.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from sandkeeper.policies import keys, pods, setup
+from sandkeeper.policies.conditions import Condition, not_ready
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_true, uid
+
+# Setup gives a pod its files and runs the script. Update replaces the files. Check looks whether
+# they are still there after a container's restart, since a node's reboot empties the memory volume.
+Step = Literal["Setup", "Update", "Check"]
+
+_QUIET_SECONDS = 1
+_LONGEST_WAIT, _LONGEST_BACKOFF = 30, 300
+_MAX_VERSION = 253
+
+
+class Problem(NamedTuple):
+    result: Literal["Waiting", "Failure", "Timeout"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    record: Obj
+    step: Step | None = None  # what is under way, or will be tried
+    problem: Problem | None = None  # how the last try ended
+    since: float = 0  # when the step was first tried
+    retry_at: float | None = None
+
+    @property
+    def status(self) -> Obj | None:
+        return compact(self.record | {"message": self.problem and self.problem.message}) or None
+
+
+def stored_record(sandbox: Obj) -> Obj:
+    return compact(dig(sandbox, "status", "setup", default={}) | {"message": None})
+
+
+def wanted_record(sandbox: Obj, claim: Obj, pod: Obj, known: Obj) -> Obj:
+    """The record of a pod that is up to date. `known` is an earlier one, to save hashing again."""
+    generation = claim["metadata"]["generation"]
+    unedited = known.get("podUID") == uid(pod) and known.get("observedGeneration") == generation
+    return compact(
+        {
+            "podUID": uid(pod),
+            "observedGeneration": generation,
+            "version": annotations(claim).get(keys.FILES_VERSION, "")[-_MAX_VERSION:],
+            "digest": known.get("digest") if unedited else _digest(sandbox, claim),
+            "restarts": min(_container_status(sandbox, pod).get("restartCount", 0), 2**31 - 1)
+            or None,
+        }
+    )
+
+
+def _digest(sandbox: Obj, claim: Obj) -> str:
+    spec = claim["spec"]
+    env = spec.get("env") if sandbox["spec"]["claimSetup"].get("envAsFile") else None
+    text = json.dumps([uid(claim), spec.get("files") or None, env or None], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def next_step(record: Obj, wanted: Obj) -> Step | None:
+    """An edit that leaves the files alone reads no Secret, since that may be gone by now."""
+
+    def differs(*fields: str) -> bool:
+        return any(record.get(field) != wanted.get(field) for field in fields)
+
+    if differs("podUID"):
+        return "Setup"
+    if differs("restarts"):
+        return "Check"
+    return "Update" if differs("digest", "version") else None
+
+
+def after_check(record: Obj, wanted: Obj, *, intact: bool) -> Obj:
+    return compact(record | {"restarts": wanted.get("restarts")}) if intact else {}
+
+
+def can_run(sandbox: Obj, pod: Obj) -> bool:
+    """Whether the container runs. The pod need not be Ready, since it may wait for its files."""
+    status = _container_status(sandbox, pod)
+    return pods.phase(pod) == "Running" and (not status or "running" in status.get("state", {}))
+
+
+def _container_status(sandbox: Obj, pod: Obj) -> Obj:
+    """Empty for a container that runs and has never restarted, which the cache leaves out."""
+    where = setup.mount(sandbox)
+    for key in ("containerStatuses", "initContainerStatuses"):
+        for status in dig(pod, "status", key, default=()):
+            if where and status["name"] == where.container:
+                return status
+    return {}
+
+
+def retry_delay(problem: Problem, failures: int, waited: float) -> float:
+    """Secrets are not watched, so a missing one is asked for again: often at first, then seldom."""
+    if problem.result == "Waiting":
+        return min(max(waited / 4, 0.05), _LONGEST_WAIT)
+    return min(2 ** min(failures - 1, 10), _LONGEST_BACKOFF)
+
+
+def held_ready(ready: Condition, progress: Progress | None) -> Condition:
+    """The Sandbox's Ready, given what it would be without setup. An update leaves Ready alone."""
+    if progress is None or progress.step in (None, "Update"):
+        return ready
+    if ready.status != "True" and ready.reason != "DependenciesNotReady":
+        return ready
+    if progress.problem and progress.problem.result != "Waiting":
+        return not_ready("SetupFailed", f"Setup failed: {progress.problem.message}")
+    if progress.problem:
+        return not_ready("DependenciesNotReady", f"{ready.message}; {progress.problem.message}")
+    doing = "the claim's files" if progress.step == "Setup" else "a check of the claim's files"
+    script = " and the setup script" if progress.step == "Setup" else ""
+    if ready.status == "True" or progress.since:
+        return not_ready("DependenciesNotReady", f"{ready.message}; waiting for {doing}{script}")
+    return ready
+
+
+def quiet_until(sandbox: Obj, progress: Progress | None, now: float) -> float | None:
+    """Until when the status of a member that was just adopted can be put off.
+
+    Most setups end within that time, which saves the writes that would only say that one runs.
+    """
+    if progress is None or progress.step != "Setup" or progress.problem:
+        return None
+    just_adopted = is_true(sandbox, "Ready") and not dig(sandbox, "status", "claimedTime")
+    until = progress.since + _QUIET_SECONDS
+    return until if just_adopted and progress.since <= now < until else None
