@@ -19,6 +19,7 @@ MAX_NODES = 9
 # A cluster's folder must not be under these. Each node mounts an empty folder over them, which
 # would hide the node's credentials.
 HIDDEN_FROM_NODES = (Path("/run"), Path("/var/lib"), Path("/var/log"))
+_ANY_PORT = ("127.0.0.1", 0)
 
 
 def state(folder: Path) -> Path:
@@ -34,10 +35,16 @@ def boot(folder: Path, nodes: int) -> Path:
         raise DevError(f"nodes cannot see {folder}; avoid /run, /var/lib and /var/log")
     path = f"{binaries.kubernetes()}{os.pathsep}{search_path()}"
     say(f"Starting the control plane and {nodes} real node(s)")
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        descriptor = listener.fileno()
-        _script(folder, "up", str(nodes), str(descriptor), path=path, pass_fds=[descriptor])
-        return _write_kubeconfig(folder, port=listener.getsockname()[1])
+    with socket.create_server(_ANY_PORT) as api, socket.create_server(_ANY_PORT) as gateway:
+        descriptors = [api.fileno(), gateway.fileno()]
+        _script(folder, "up", str(nodes), *map(str, descriptors), path=path, pass_fds=descriptors)
+        (state(folder) / "gateway-url").write_text(f"http://127.0.0.1:{gateway.getsockname()[1]}")
+        return _write_kubeconfig(folder, port=api.getsockname()[1])
+
+
+def gateway_url(folder: Path) -> str:
+    """Return the loopback address that stands for the gateway's Service, once there is one."""
+    return (state(folder) / "gateway-url").read_text()
 
 
 def load(folder: Path, archive: Path) -> None:

@@ -12,6 +12,7 @@ from sandkeeper.dev.real import cluster
 from sandkeeper.dev.real.machine import run
 
 OPERATOR_REPOSITORY, OPERATOR_TAG = "sandkeeper", "dev"
+RUNTIME = "sandkeeper-runtime:dev"
 BUSYBOX = "busybox:1.36"
 PAUSE = "registry.k8s.io/pause:3.10"
 # Like the real pause program, this one exits at once when given -v. The init containers of balloons
@@ -37,17 +38,28 @@ def load_operator(folder: Path) -> None:
     _load(folder, build_operator(), f"{OPERATOR_REPOSITORY}:{OPERATOR_TAG}")
 
 
+def load_runtime(folder: Path) -> None:
+    """Put examples/runtime on the nodes, with busybox for its commands."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _lay_out_busybox(Path(scratch))
+        base = _from_files(Path(scratch), onto=_base())
+    _load(folder, _build(paths.EXAMPLES / "runtime", base), RUNTIME)
+
+
 def build_operator() -> str:
-    """Build the project's Dockerfile and return the image's id. Unchanged layers are reused."""
     source = paths.CHART.parent
     if not (source / "Dockerfile").exists():
         raise DevError("the image is built from a clone; run `make demo REAL=1` in one")
+    return _build(source, _base(), f"--build-arg=SANDKEEPER_COMMIT={version.build_info().commit}")
+
+
+def _build(source: Path, base: str, *options: str) -> str:
+    """Build a folder's Dockerfile and return the image's id. Unchanged layers are reused."""
     trusted = ssl.get_default_verify_paths().cafile or TRUSTED_CAS
     with tempfile.NamedTemporaryFile("r") as image_id:
         buildah(
             *("build", "--layers", "--pull-never", "--isolation=chroot"),
-            f"--build-arg=BASE={_base()}",
-            f"--build-arg=SANDKEEPER_COMMIT={version.build_info().commit}",
+            *(f"--build-arg=BASE={base}", *options),
             f"--volume={trusted}:{TRUSTED_CAS}:ro",  # so pip trusts this machine's CAs
             f"--iidfile={image_id.name}",
             source,
@@ -94,9 +106,9 @@ def _lay_out_busybox(root: Path) -> None:
     (root / "pause").chmod(0o755)
 
 
-def _from_files(root: Path, *settings: str) -> str:
-    """Make a one-layer image of a folder or tar file. The same files give the same id."""
-    container = buildah("from", "scratch")
+def _from_files(root: Path, *settings: str, onto: str = "scratch") -> str:
+    """Make an image with a folder or tar file as its top layer. The same files give the same id."""
+    container = buildah("from", "--pull-never", onto)
     buildah("add", container, root, "/")
     buildah("config", "--env=PATH=/usr/bin:/bin", *settings, container)
     return buildah("commit", "--quiet", "--rm", "--timestamp=0", container)

@@ -1,5 +1,5 @@
 # The life of a cluster in private Linux namespaces. cluster.py calls this, with CLUSTER_DIR set:
-#   up NODES LISTENER_FD   boot, and serve the API on that listening socket
+#   up NODES FD FD         boot, and serve the API and the gateway on those listening sockets
 #   load ARCHIVE           import an image on every node
 #   running                succeed if the cluster is up
 #   down                   end it, and remove all but its logs
@@ -23,7 +23,7 @@ up() {
   # Everything descends from this one process: when it dies, the kernel ends the rest.
   env -i PATH="$PATH" CLUSTER_DIR="$CLUSTER_DIR" CNI_BIN="$CNI_BIN" PYTHON="$PYTHON" \
     setsid unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc \
-    bash "$LIB/control-plane.sh" "$2" </dev/null &>"$LOGS/init.log" &
+    bash "$LIB/control-plane.sh" "$2" "$3" </dev/null &>"$LOGS/init.log" &
   identify $! >"$STATE/pid"
 
   wait_for "the cluster to boot" eval '[[ -f $STATE/ready || -s $STATE/exited ]] || ! running'

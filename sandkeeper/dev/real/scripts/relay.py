@@ -1,13 +1,18 @@
-"""Carry connections from the caller's loopback to the API server: relay.py FD HOST PORT.
+"""Carry connections from the caller's loopback into the cluster: relay.py FD HOSTS PORT.
+
+HOSTS is a pipe. Its latest line lists the addresses among which new connections are shared.
 
 A socket stays in the network namespace where it was made. So this process, inside the cluster's,
 can accept on a listener from outside, and the host needs no route or device.
 """
 
 import asyncio
+import random
 import socket
 import sys
+import threading
 from contextlib import closing, suppress
+from pathlib import Path
 
 
 async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
@@ -17,10 +22,16 @@ async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None
             await sink.drain()
 
 
-async def serve(listener: socket.socket, host: str, port: int) -> None:
+def follow(pipe: Path, hosts: list[str]) -> None:
+    with pipe.open() as lines:
+        for line in lines:
+            hosts[:] = line.split()
+
+
+async def serve(listener: socket.socket, hosts: list[str], port: int) -> None:
     async def relay(from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
-        with closing(to_client), suppress(OSError):
-            from_server, to_server = await asyncio.open_connection(host, port)
+        with closing(to_client), suppress(OSError, IndexError):  # IndexError: there is no host
+            from_server, to_server = await asyncio.open_connection(random.choice(hosts), port)
             await asyncio.gather(copy(from_client, to_server), copy(from_server, to_client))
 
     server = await asyncio.start_server(relay, sock=listener, backlog=1024)
@@ -28,5 +39,7 @@ async def serve(listener: socket.socket, host: str, port: int) -> None:
 
 
 if __name__ == "__main__":
-    descriptor, host, port = sys.argv[1:]
-    asyncio.run(serve(socket.socket(fileno=int(descriptor)), host, int(port)))
+    descriptor, pipe, port = sys.argv[1:]
+    hosts: list[str] = []
+    threading.Thread(target=follow, args=[Path(pipe), hosts], daemon=True).start()
+    asyncio.run(serve(socket.socket(fileno=int(descriptor)), hosts, int(port)))
