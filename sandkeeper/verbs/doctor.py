@@ -1,5 +1,6 @@
 """`sandkeeper doctor`: runs each check that the user's rights allow."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,7 +9,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs import text
-from sandkeeper.verbs.checks import install, move, restore, workloads
+from sandkeeper.verbs.checks import gateway, install, move, restore, workloads
 from sandkeeper.verbs.cluster import ODD_FIELD, Cluster, Failure
 
 _MOST_SUBJECTS = 5
@@ -39,10 +40,27 @@ def gather(cluster: Cluster, *, everywhere: bool) -> Obj:
             "Claims": partial(workloads.claims, everywhere=everywhere),
             "Restored claims": partial(restore.parted_claims, everywhere=everywhere),
             "Activity probes": partial(workloads.probes, everywhere=everywhere),
+            **_gateway_checks(cluster, everywhere),
         }
     results = [_run(cluster, title, check) for title, check in checks.items()]
     ok = all(each["result"] != "blocker" for each in results)
     return {"ok": ok, "installed": installed, "checks": results, "notAllowed": cluster.hidden}
+
+
+def _gateway_checks(cluster: Cluster, everywhere: bool) -> dict[str, Check]:
+    """The gateway is optional, so a cluster without one gets none of these."""
+    checks: dict[str, Check] = {}
+    if found := gateway.find(cluster):
+        checks = {
+            "The gateway runs": partial(gateway.running, deployment=found),
+            "The gateway is confined": partial(gateway.confined, deployment=found),
+            "Templates admit the gateway": partial(
+                gateway.admitted, deployment=found, everywhere=everywhere
+            ),
+        }
+    if url := os.environ.get(gateway.URL_VARIABLE):
+        checks["The gateway answers"] = partial(gateway.answers, url=url)
+    return checks
 
 
 def _run(cluster: Cluster, title: str, check: Check) -> Obj:

@@ -115,18 +115,23 @@ def leader(cluster: Cluster) -> Iterator[Finding]:
 
 def deployments(cluster: Cluster) -> Iterator[Finding]:
     for found in cluster.all("Deployment", True, labelSelector=_SERVERS):
-        ready, wanted = dig(found, "status", "readyReplicas", default=0), found["spec"]["replicas"]
-        if ready < max(wanted, 1):
-            describe = f"kubectl -n {namespace(found)} describe deployment {name(found)}"
-            cause = None
-            with cluster.unless_odd("Deployment", found):
-                cause = _obstacle(cluster, found)
-            yield Finding(
-                f"Deployment {namespace(found)}/{name(found)}",
-                f"{ready} of {wanted} pods are Ready" + (f": {cause}" if cause else ""),
-                f"see `{describe}`, and its pods' Events and logs" if wanted else "scale it up",
-                blocks=not ready,
-            )
+        yield from missing_pods(cluster, found)
+
+
+def missing_pods(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
+    ready = dig(deployment, "status", "readyReplicas", default=0)
+    wanted = deployment["spec"]["replicas"]
+    if ready < max(wanted, 1):
+        describe = f"kubectl -n {namespace(deployment)} describe deployment {name(deployment)}"
+        cause = None
+        with cluster.unless_odd("Deployment", deployment):
+            cause = _obstacle(cluster, deployment)
+        yield Finding(
+            f"Deployment {namespace(deployment)}/{name(deployment)}",
+            f"{ready} of {wanted} pods are Ready" + (f": {cause}" if cause else ""),
+            f"see `{describe}`, and its pods' Events and logs" if wanted else "scale it up",
+            blocks=not ready,
+        )
 
 
 def _obstacle(cluster: Cluster, deployment: Obj) -> str | None:
