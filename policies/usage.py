@@ -75,7 +75,7 @@ def use(sandbox: Obj, pod: Obj | None, pool: str) -> Use | None:
     """
     if pod and pod["spec"].get("nodeName") and not pods.is_finished(pod):
         state: State = "warm" if is_member(sandbox) else "running"
-        return Use(namespace(sandbox), pool, state, pod.get("requests", Requests()))
+        return Use(namespace(sandbox), pool, state, pod["requests"])
     if is_suspended(sandbox) and not is_member(sandbox) and not has_ended(sandbox):
         wanted = requests(dig(sandbox, "spec", "podTemplate", "spec", default={}))
         return Use(namespace(sandbox), pool, "paused", wanted)

@@ -99,14 +99,12 @@ class MetricsCollector(Collector):
         for family in FAMILIES:
             yield from family.collect()
 
-    async def run(self, last_led_at: float | None = None) -> None:
+    async def run(self, last_led_at: float | None) -> None:
         """Call once the caches are filled."""
         self._meter.start(last_led_at)
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self.sweep()
-
-    keep_sweeping = run
 
     def sweep(self) -> None:
         """Drop the series that name a deleted object, and have not moved since the last sweep."""

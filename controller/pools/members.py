@@ -24,7 +24,8 @@ async def members_of(cluster: CachedCluster, pool: Obj) -> list[Member]:
         pod = cluster.pod_of(sandbox)
         ready = is_true(sandbox, "Ready") and pods.is_ready(pod)
         outdated = bool(current and current.is_outdated(sandbox))
-        members.append(Member(sandbox, pod, ready, outdated, lifetime or None))
+        lacks_setup = bool(current and current.lacks_setup(sandbox))
+        members.append(Member(sandbox, pod, ready, outdated, lifetime or None, lacks_setup))
         if len(members) % _CHUNK == 0:
             await asyncio.sleep(0)
     return members

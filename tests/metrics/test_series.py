@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, generate_latest
+from structlog.testing import capture_logs
 
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics.collector import FAMILIES, MetricsCollector
@@ -115,6 +116,14 @@ KNOWN_ODD = st.sampled_from(
 )
 
 
+@pytest.fixture
+def unprinted():
+    """Printing a traceback with its variables takes seconds."""
+    with capture_logs():
+        yield
+
+
+@pytest.mark.usefixtures("unprinted")
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(spec=ODD, statuses=st.lists(ODD | KNOWN_ODD, min_size=2, max_size=2))
 def test_no_object_breaks_an_index_a_scrape_or_a_sweep(spec, statuses):

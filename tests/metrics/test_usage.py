@@ -82,7 +82,7 @@ def test_prometheus_reports_a_known_run_within_two_percent(api, cluster, control
         resumed = set_mode("Running", "NotSuspended")
         now = last_scrape(series=4)
 
-        end = now, now
+        end = now, time.time()  # a sample has the time at which its scrape began
         known = {
             ("pool", "warm"): total(between(filled, end), (claimed[0] - claimed[1], 0)),
             ("pool", "running"): between(claimed, end),
