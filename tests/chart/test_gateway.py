@@ -46,7 +46,6 @@ def test_turning_it_on_only_adds_its_objects_and_one_role():
         (gateway(domain="*.example.com"), "/gateway/domain"),
         (gateway(domain="https://example.com"), "/gateway/domain"),
         (gateway(wakeTimeoutSeconds="2m"), "/gateway/wakeTimeoutSeconds"),
-        (gateway(wakeTimeoutSeconds=None), "gateway.wakeTimeoutSeconds: it has no value"),
         (gateway(httpRoute={"enabled": True}), "gateway.httpRoute.parentRefs: it is empty"),
         (gateway(peers=[{"podSelecter": {}}]), "'podSelecter' not allowed"),
         (gateway(peers=[{"podSelector": None}]), "/gateway/peers/0/podSelector"),

@@ -22,12 +22,6 @@ template's default NetworkPolicy admits pods from there.
 {{- if not $values.auth }}
 {{- fail "gateway.auth: it has no default; set it to token, which asks each caller for a credential, or to none, which lets whoever reaches the gateway use every sandbox" }}
 {{- end }}
-{{- /* The schema cannot require these: an older release's values, when reused, have none of them. */}}
-{{- range $key := list "replicas" "wakeTimeoutSeconds" "drainSeconds" }}
-{{- if kindIs "invalid" (index $values $key) }}
-{{- fail (printf "gateway.%s: it has no value; give it one or remove the blank key, and use --reset-then-reuse-values in place of --reuse-values" $key) }}
-{{- end }}
-{{- end }}
 {{- if eq $values.auth "none" }}
 {{- if $values.domain }}
 {{- fail "gateway.domain: with gateway.auth set to none, any web page could use any sandbox; set gateway.auth to token, or remove the domain" }}
@@ -48,4 +42,18 @@ template's default NetworkPolicy admits pods from there.
 {{- $hosts = append $hosts (print "*." .) }}
 {{- end }}
 {{- compact $hosts | toJson }}
+{{- end }}
+
+{{/*
+The gateway's values as JSON. `helm upgrade --reuse-values` from a release without a gateway brings
+none of their defaults, so those that the pod needs are repeated here.
+*/}}
+{{- define "sandkeeper.gateway.values" }}
+{{- $values := pick .Values.controller "podSecurityContext" "securityContext" }}
+{{- $_ := merge $values (dict "replicas" 2 "wakeTimeoutSeconds" 120 "drainSeconds" 120) }}
+{{- $_ := set $values "resources" (dict "requests" (dict "cpu" "100m" "memory" "192Mi")) }}
+{{- range $key, $value := .Values.gateway }}
+{{- $_ := set $values $key $value }}
+{{- end }}
+{{- toJson $values }}
 {{- end }}

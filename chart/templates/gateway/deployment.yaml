@@ -1,5 +1,5 @@
 {{- with include "sandkeeper.gateway" . | fromJson }}
-{{- $values := $.Values.gateway }}
+{{- $values := include "sandkeeper.gateway.values" $ | fromJson }}
 {{- $own := merge (dict "root" $ "values" $values) . }}
 {{- $selector := include "sandkeeper.selector" $own }}
 {{- /* The Service, an Ingress and a load balancer each take a moment to stop sending a pod requests. */}}
