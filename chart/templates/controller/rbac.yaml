@@ -34,9 +34,9 @@
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [get, list, watch, create, patch]
-{{- if .Values.controller.rbac.deleteVolumes }}
-# The controller never deletes a volume, but that plugin asks for this right before it lets a Sandbox
-# become the owner of a PersistentVolumeClaim that exists already.
+{{- if ne (toJson .Values.controller.rbac.deleteVolumes) "false" }}
+# The controller deletes kept volumes when their time is up. That plugin also asks for this right before
+# it lets a Sandbox become the owner of a PersistentVolumeClaim that exists already.
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [delete]
