@@ -225,7 +225,7 @@ def expect_pods(templates: Iterable[Obj]) -> None:
     for template in templates:
         _NODE_WAIT.labels(namespace(template), name(template))
         _START_UP.labels(namespace(template), name(template))
-        if "claimSetup" in template["spec"]:
+        if dig(template, "spec", "claimSetup") is not None:
             _SETUP_TIME.labels(namespace(template))
             results = "Success", "Waiting", "Failure", "Timeout"
             for step, result in product(("Setup", "Update", "Check"), results):
