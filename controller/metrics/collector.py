@@ -95,6 +95,7 @@ class MetricsCollector(Collector):
         metrics.expect_pods(cluster.templates.all())
         metrics.expect_endings(in_use, chain.from_iterable(self._endings.sizes()))
         metrics.expect_probes(self._probed.sizes())
+        usage.expect(pools, in_use)
         self._meter.update_counters()
         for family in FAMILIES:
             yield from family.collect()

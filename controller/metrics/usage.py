@@ -1,6 +1,9 @@
 """Counts what sandboxes use, from the changes that the caches bring. It makes no request."""
 
 import time
+from collections.abc import Iterable
+from itertools import product
+from typing import get_args
 
 import structlog
 from prometheus_client import Counter
@@ -25,6 +28,18 @@ _REQUESTED = Counter(
     registry=None,
 )
 FAMILIES = (_SECONDS, _REQUESTED)
+
+
+def expect(pools: Iterable[Obj], namespaces: Iterable[str]) -> None:
+    """Create the usual series at 0, so that each leader serves them from its start to its end."""
+    usual = [
+        (namespace(pool), name(pool), state) for pool in pools for state in get_args(usage.State)
+    ]
+    usual += product(namespaces, [""], ("running", "paused"))
+    for series in usual:
+        _SECONDS.labels(*series)
+        for resource in ("cpu", "memory"):
+            _REQUESTED.labels(*series, resource)
 
 
 class Meter:

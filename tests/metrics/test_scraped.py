@@ -111,7 +111,7 @@ def test_the_dashboards_variables_offer_the_namespace_and_its_pools(run):
 
     assert run.api.namespace in offered["namespace"]
     assert offered["pool"] == {"pool", "empty", "gpu"}
-    assert offered["resource"] == {"cpu"}
+    assert offered["resource"] == {"cpu", "memory"}
 
 
 @pytest.mark.parametrize(

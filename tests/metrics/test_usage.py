@@ -75,19 +75,20 @@ def test_prometheus_reports_a_known_run_within_two_percent(api, cluster, control
             brief.append(between(came, went))
         paused = set_mode("Suspended", "PodTerminated")
 
-        unscraped = last_scrape(series=5)
+        scraped = last_scrape(series=5)
         with controller.stopped():
-            unscraped = time.time() - unscraped
+            unscraped = scraped - time.time(), 0  # what a leader counts after that is lost with it
             wait_past(time.time() + 2)
         resumed = set_mode("Running", "NotSuspended")
         now = last_scrape(series=4)
 
         end = now, time.time()  # a sample has the time at which its scrape began
+        refilling = claimed[0] - claimed[1], 0
         known = {
-            ("pool", "warm"): total(between(filled, end), (claimed[0] - claimed[1], 0)),
-            ("pool", "running"): between(claimed, end),
+            ("pool", "warm"): total(between(filled, end), refilling, unscraped),
+            ("pool", "running"): total(between(claimed, end), unscraped),
             ("cold", "running"): total(*brief),
-            ("", "paused"): between(paused, resumed),
+            ("", "paused"): total(between(paused, resumed), unscraped),
             ("", "running"): total(between(started, paused), between(resumed, end)),
         }
         for (pool_name, state), (least, most) in known.items():
