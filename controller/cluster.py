@@ -19,6 +19,7 @@ from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
+from sandkeeper.policies.kept_volumes import kept_for
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
 from sandkeeper.policies.objects import (
     Obj,
@@ -73,6 +74,8 @@ class CachedCluster:
         self.pods_by_owner = self.pods.index(_owner_uid)
         self.services_by_owner = self.services.index(_owner_uid)
         self.volumes_by_owner = self.volumes.index(_owner_uid)
+        self.volumes_kept_for = self.volumes.index(kept_for)
+        self.kept_volumes_by_namespace = self.volumes.index(lambda v: kept_for(v) and namespace(v))
         self.sandboxes_by_owner = self.sandboxes.index(_owner_uid)
         self.sandboxes_by_namespace = self.sandboxes.index(namespace)
         self.sandboxes_by_hash = self.sandboxes.index(hashed_name)

@@ -7,6 +7,8 @@ from sandkeeper.controller import priorities
 from sandkeeper.controller.claims.binder import Binder
 from sandkeeper.controller.claims.reconciler import ClaimReconciler
 from sandkeeper.controller.cluster import CachedCluster, hashed_name
+from sandkeeper.controller.concurrency import Concurrency
+from sandkeeper.controller.lifetime.kept_volumes import KeptVolumeReconciler
 from sandkeeper.controller.lifetime.overdue import OverdueReconciler
 from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
 from sandkeeper.controller.pools.available import AvailableMembers
@@ -29,10 +31,11 @@ class Reconcilers:
     def __init__(self, cluster: CachedCluster, label_domains: tuple[str, ...]) -> None:
         self._cluster = cluster
         self._available = AvailableMembers(cluster)
-        self._binder = Binder(cluster, self._available, label_domains)
-        self._policies = PolicyStatusReconciler(cluster)
-        self.sandboxes = SandboxReconciler(cluster, self._available, self._policies)
-        self._claims = ClaimReconciler(cluster, self._binder)
+        concurrency = Concurrency(cluster)
+        self._binder = Binder(cluster, self._available, concurrency, label_domains)
+        self._policies = PolicyStatusReconciler(cluster, concurrency)
+        self.sandboxes = SandboxReconciler(cluster, self._available, self._policies, concurrency)
+        self._claims = ClaimReconciler(cluster, self._binder, concurrency)
         self._pools = PoolReconciler(cluster)
         self._templates = TemplateReconciler(cluster)
         self._overdue = OverdueReconciler(cluster, self.sandboxes.queue, self._claims.queue)
@@ -46,6 +49,7 @@ class Reconcilers:
         )
         self.queues = [reconciler.queue for reconciler in everyone] + [cluster.events.queue]
         self.queues.append(OrphanReconciler(cluster).queue)
+        self.queues.append(KeptVolumeReconciler(cluster, self._wake_sandbox).queue)
 
         self._claims.queue.priority_of = partial(priorities.of_claim, cluster)
         self.sandboxes.queue.priority_of = partial(priorities.of_sandbox, cluster, self._available)
@@ -61,6 +65,8 @@ class Reconcilers:
         QuotaRetries(
             cluster, {"Sandbox": self._wake_sandbox, "SandboxClaim": self._claims.queue.add}
         )
+        concurrency.wake_claim = self._claims.queue.add
+        concurrency.wake_sandbox = self._wake_sandbox
         self._available.on_available = self._member_available
         self._available.on_release = self._wake_sandbox
         cluster.sandboxes.listeners.append(self._templates.sandbox_changed)

@@ -45,8 +45,8 @@ def configuration_error(obj: Obj | None) -> str | None:
     return ready.message.removeprefix(prefix) if ready.message.startswith(prefix) else None
 
 
-def finished(obj: Obj | None) -> Condition | None:
-    stored = condition(obj, "Finished")
+def copied(obj: Obj | None, kind: str) -> Condition | None:
+    stored = condition(obj, kind)
     return Condition.of(stored) if stored else None
 
 

@@ -18,6 +18,7 @@ POD_TEMPLATE_HASH = AGENTS + "sandbox-pod-template-hash"
 POOL = AGENTS + "warm-pool-sandbox"
 TEMPLATE_HASH = AGENTS + "sandbox-template-hash"
 TEMPLATE_REF_HASH = AGENTS + "sandbox-template-ref-hash"
+KEPT_FOR = SANDKEEPER + "kept-for"
 # Two names can have the same hash. Where they do, selectors add one of these two labels.
 SANDBOX_UID = SANDKEEPER + "sandbox-uid"
 TEMPLATE_ID = SANDKEEPER + "template-id"
@@ -39,10 +40,18 @@ CLAIM_NAME = AGENTS + "claim-name"
 CLAIM_METADATA = SANDKEEPER + "claim-metadata"
 CLAIMED_AT = SANDKEEPER + "claimed-at"
 ENV_POLICY = SANDKEEPER + "env-policy"
+ENDS_AT = SANDKEEPER + "ends-at"
 EXTENDED_FOR = SANDKEEPER + "extended-for"
 EXTENDED_UNTIL = SANDKEEPER + "extended-until"
 FIRST_OBSERVED_AT = AGENTS + "controller-first-observed-at"
 FIRST_READY_AT = AGENTS + "claim-first-ready-at"
+KEPT_NAME = SANDKEEPER + "kept-name"
+KEPT_POOL = SANDKEEPER + "kept-pool"
+KEPT_SANDBOX = SANDKEEPER + "kept-sandbox"
+KEPT_SECONDS = SANDKEEPER + "kept-seconds"
+KEPT_SINCE = SANDKEEPER + "kept-since"
+KEPT_UNTIL = SANDKEEPER + "kept-until"
+KEPT_VOLUME = SANDKEEPER + "kept-volume"
 ON_CLAIM = SANDKEEPER + "on-claim"
 PAUSED_BY = SANDKEEPER + "paused-by"
 POD_NAME = AGENTS + "pod-name"
@@ -54,6 +63,7 @@ SANDBOX_NAME = AGENTS + "sandbox-name"
 TEMPLATE_REF = AGENTS + "sandbox-template-ref"
 TEMPLATE_TTL = SANDKEEPER + "template-ttl"
 TTL_ENABLED_AT = SANDKEEPER + "ttl-enabled-at"
+VOLUMES = SANDKEEPER + "volumes"
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +77,7 @@ def name_hash(text: str) -> str:
 
 def is_reserved(key: str) -> bool:
     """Whether a pod template's label or annotation is kept off the Pod."""
-    ours = (TRACE_CONTEXT, SANDBOX_UID, TEMPLATE_ID, PROPAGATED_DIGESTS)
+    ours = (TRACE_CONTEXT, SANDBOX_UID, TEMPLATE_ID, PROPAGATED_DIGESTS, ENDS_AT)
     return key.startswith((AGENTS, EXTENSIONS)) or key in ours
 
 

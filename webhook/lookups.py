@@ -82,20 +82,25 @@ class ClusterLookups:
         return self._ask(self._shared.dry_runs, key, fetch, "the pod spec")
 
     def exec_refusal(self, namespace: str) -> str | None:
-        user = {key: self._user.get(key) for key in ("uid", "groups", "extra")}
+        where = f"namespace {show(namespace)}" if namespace else "all namespaces"
         action = {"verb": "create", "resource": "pods", "subresource": "exec"}
-        spec = compact(user) | {
-            "user": self._user["username"],
-            "resourceAttributes": action | {"namespace": namespace},
-        }
+        return self._refusal(action | {"namespace": namespace}, "exec", f"in {where}")
+
+    def restore_refusal(self, namespace: str, name: str) -> str | None:
+        claims = {"group": definition("SandboxClaim")["group"], "resource": "sandboxclaims"}
+        action = claims | {"verb": "restore", "namespace": namespace, "name": name}
+        return self._refusal(action, "restore", f"the volumes of {show(name)}")
+
+    def _refusal(self, action: Obj, verb: str, what: str) -> str | None:
+        user = {key: self._user.get(key) for key in ("uid", "groups", "extra")}
+        spec = compact(user) | {"user": self._user["username"], "resourceAttributes": action}
         fetch = lambda: self._shared.api.send("POST", _ACCESS_REVIEWS, {"spec": spec}).checked()  # noqa: E731
         try:
             reply = self._shared.reads.get(orjson.dumps(spec), fetch, self._deadline)
-        except ApiError as error:  # unlike the other checks, this one guards a privilege
-            return f"the right to exec could not be confirmed ({error})"
-        where = f"namespace {show(namespace)}" if namespace else "all namespaces"
+        except ApiError as error:  # unlike the other checks, these guard a privilege
+            return f"the right to {verb} could not be confirmed ({error})"
         allowed = dig(reply.body, "status", "allowed")
-        return None if allowed else f"user {show(spec['user'])} may not exec in {where}"
+        return None if allowed else f"user {show(spec['user'])} may not {verb} {what}"
 
     def _usable(self, kind: str, stored: Obj) -> Obj:
         """The object with the types that the checks expect, even if an older CRD let it in."""

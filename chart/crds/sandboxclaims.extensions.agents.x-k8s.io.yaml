@@ -113,6 +113,12 @@ spec:
                     - onEnable
                     - never
                     - disable
+              restoreFrom:
+                description: The name of a claim or bare Sandbox that has ended. This claim starts cold
+                  on the volumes that were last kept for that name. It is immutable, and needs the verb
+                  `restore` on that name.
+                type: string
+                maxLength: 253
               readyTimeoutSeconds:
                 type: integer
                 minimum: 1
@@ -392,7 +398,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                description: '`Ready` and `Finished`.'
+                description: '`Ready`, `Finished` and `Expiring`.'
               sandbox:
                 description: The bound Sandbox.
                 type: object
@@ -523,6 +529,23 @@ spec:
                   source:
                     description: What asks for it.
                     type: string
+              concurrency:
+                description: The limit that it waits for, or that refused it.
+                type: object
+                properties:
+                  policy:
+                    description: The policy that sets the limit.
+                    type: string
+                  maxRunning:
+                    description: How many may run at once.
+                    type: integer
+                  perLabel:
+                    description: The label for each of whose values the limit holds.
+                    type: string
+                  refusedTime:
+                    type: string
+                    format: date-time
+                    description: When the limit refused the claim.
               activity:
                 description: Mirrors the Sandbox's, to within a minute.
                 type: object

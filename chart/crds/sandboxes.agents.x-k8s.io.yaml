@@ -537,6 +537,18 @@ spec:
                         deleteSandbox:
                           description: Delete it, with its volumes and its claim.
                           type: boolean
+              warnBeforeSeconds:
+                type: integer
+                minimum: 1
+                maximum: 315360000
+                description: This long before a deadline that deletes, the Sandbox and its claim get the
+                  condition `Expiring` and a Warning Event, and the pod gets the annotation `sandkeeper.io/ends-at`.
+              keepVolumesSeconds:
+                type: integer
+                minimum: 1
+                maximum: 315360000
+                description: The volumes of a claimed or bare Sandbox stay this long after it has gone,
+                  however it ended. A claim's `restoreFrom` brings them back.
               claimSetup:
                 description: The template's, as it was at binding. It acts only while a claim owns the
                   Sandbox.
@@ -616,7 +628,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                description: '`Ready`, `Suspended`, `PodScheduled` and `Finished`.'
+                description: '`Ready`, `Suspended`, `PodScheduled`, `Finished` and `Expiring`.'
               service:
                 description: The Service's name.
                 type: string
@@ -759,6 +771,27 @@ spec:
                   source:
                     description: What asks for it.
                     type: string
+              endsAt:
+                type: string
+                format: date-time
+                description: When it ends, while it has the condition `Expiring`.
+              concurrency:
+                description: The limit that it waits for, or that refused it.
+                type: object
+                properties:
+                  policy:
+                    description: The policy that sets the limit.
+                    type: string
+                  maxRunning:
+                    description: How many may run at once.
+                    type: integer
+                  perLabel:
+                    description: The label for each of whose values the limit holds.
+                    type: string
+                  refusedTime:
+                    type: string
+                    format: date-time
+                    description: When the limit refused the claim.
               policies:
                 description: The policies that match it, with the terms that it is held to.
                 type: array

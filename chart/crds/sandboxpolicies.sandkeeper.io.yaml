@@ -44,6 +44,10 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Waiting
+      type: integer
+      jsonPath: .status.waiting
+      priority: 1
     - name: Grace
       type: integer
       jsonPath: .spec.graceSeconds
@@ -54,7 +58,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: An administrator's limits on how long Sandboxes live and idle.
+        description: An administrator's limits on how long Sandboxes live and idle, and on how many run.
         type: object
         required:
         - spec
@@ -401,6 +405,36 @@ spec:
                         deleteSandbox:
                           description: Delete it, with its volumes and its claim.
                           type: boolean
+              concurrency:
+                description: Limits on how many matching Sandboxes run at once in each namespace. All
+                  of them hold.
+                type: array
+                maxItems: 16
+                x-kubernetes-list-type: atomic
+                items:
+                  type: object
+                  required:
+                  - maxRunning
+                  properties:
+                    maxRunning:
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 2147483647
+                      description: How many may run. Members, and suspended or finished Sandboxes, do
+                        not count.
+                    perLabel:
+                      description: A label key of the claim, or else of the Sandbox. The limit then holds
+                        for each of its values, and those without the label count as one group.
+                      type: string
+                      maxLength: 317
+                    whenFull:
+                      description: '`Wait` queues a claim. `Refuse` ends it as `ClaimExpired`. A bare
+                        Sandbox and a resume always wait. Defaults to Wait.'
+                      type: string
+                      enum:
+                      - Wait
+                      - Refuse
           status:
             description: What the policy applies to.
             type: object
@@ -417,6 +451,13 @@ spec:
                 minimum: 0
                 maximum: 2147483647
                 description: Those of them that are past one of its limits.
+              waiting:
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
+                description: The claims and Sandboxes that wait for its `concurrency`, or under `Audit`
+                  would.
               observedGeneration:
                 description: The generation of the spec that this was written for.
                 type: integer

@@ -745,6 +745,18 @@ spec:
                         deleteSandbox:
                           description: Delete it, with its volumes and its claim.
                           type: boolean
+              warnBeforeSeconds:
+                type: integer
+                minimum: 1
+                maximum: 315360000
+                description: This long before a deadline that deletes, the Sandbox and its claim get the
+                  condition `Expiring` and a Warning Event, and the pod gets the annotation `sandkeeper.io/ends-at`.
+              keepVolumesSeconds:
+                type: integer
+                minimum: 1
+                maximum: 315360000
+                description: The volumes of a claimed or bare Sandbox stay this long after it has gone,
+                  however it ended. A claim's `restoreFrom` brings them back.
               claimSetup:
                 description: Gives each claimed pod its claim's `files`, and runs a script, before it
                   is Ready. Whoever sets it must be allowed `pods/exec`.

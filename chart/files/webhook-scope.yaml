@@ -45,14 +45,14 @@ rules:
   - UPDATE
   resources:
   - sandboxpolicies
-matchCondition: '(request.kind.kind != ''SandboxClaim'' || object.?spec.?ttl.hasValue() || (oldObject
-  != null && oldObject.?spec.?ttl.hasValue()) || type(object.?spec.?readyTimeoutSeconds.orValue(1)) !=
-  int || object.?spec.?readyTimeoutSeconds.orValue(1) < 1 || object.?spec.?readyTimeoutSeconds.orValue(1)
-  > 315360000 || size(object.?metadata.?annotations.orValue({})) > 200 || object.?metadata.?annotations.orValue({}).exists(k,
-  !(k in ["agents.x-k8s.io/client-first-requested-at", "sandkeeper.io/files-version", "agents.x-k8s.io/controller-first-observed-at",
-  "agents.x-k8s.io/claim-first-ready-at", "sandkeeper.io/last-activity", "agents.x-k8s.io/pod-name", "agents.x-k8s.io/sandbox-name",
-  "agents.x-k8s.io/webhook-first-observed-at", "agents.x-k8s.io/migration-shadow", "agents.x-k8s.io/storage-migrated-at"])
-  && k.matches(''(?i)^(extensions[.])?agents?[.](x-)?k8s[.]io/|^sandkeeper([.][a-z]+)?/|(^|/)(extend-by|no-ttl-apply)$'')))
+matchCondition: '(request.kind.kind != ''SandboxClaim'' || object.?spec.?ttl.hasValue() || object.?spec.?restoreFrom.hasValue()
+  || (oldObject != null && (oldObject.?spec.?ttl.hasValue() || oldObject.?spec.?restoreFrom.hasValue()))
+  || type(object.?spec.?readyTimeoutSeconds.orValue(1)) != int || object.?spec.?readyTimeoutSeconds.orValue(1)
+  < 1 || object.?spec.?readyTimeoutSeconds.orValue(1) > 315360000 || size(object.?metadata.?annotations.orValue({}))
+  > 200 || object.?metadata.?annotations.orValue({}).exists(k, !(k in ["agents.x-k8s.io/client-first-requested-at",
+  "sandkeeper.io/files-version", "agents.x-k8s.io/controller-first-observed-at", "agents.x-k8s.io/claim-first-ready-at",
+  "sandkeeper.io/last-activity", "agents.x-k8s.io/pod-name", "agents.x-k8s.io/sandbox-name", "agents.x-k8s.io/webhook-first-observed-at",
+  "agents.x-k8s.io/migration-shadow", "agents.x-k8s.io/storage-migrated-at"]) && k.matches(''(?i)^(extensions[.])?agents?[.](x-)?k8s[.]io/|^sandkeeper([.][a-z]+)?/|(^|/)(extend-by|no-ttl-apply)$'')))
   && (oldObject == null || object.?spec != oldObject.?spec || (object.metadata.?annotations != oldObject.metadata.?annotations
   && (size(object.?metadata.?annotations.orValue({})) > 200 || object.?metadata.?annotations.orValue({}).exists(k,
   !(k in ["agents.x-k8s.io/client-first-requested-at", "sandkeeper.io/files-version", "agents.x-k8s.io/controller-first-observed-at",

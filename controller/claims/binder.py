@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from sandkeeper.controller.claims.restore import Restores
 from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
+from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.resource import Key, key_of
-from sandkeeper.policies import keys
+from sandkeeper.policies import kept_volumes, keys
 from sandkeeper.policies.claims import adoption, binding, files, inputs
 from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.claims.records import template_from_member
+from sandkeeper.policies.concurrency import Limit
 from sandkeeper.policies.conditions import error_seen
 from sandkeeper.policies.objects import (
     Obj,
@@ -40,6 +43,13 @@ class Wait(Exception):
         self.until = until
 
 
+class Queued(Exception):
+    """A concurrency limit is full. The claim is woken when it has a place."""
+
+    def __init__(self, limit: Limit) -> None:
+        self.limit = limit
+
+
 @dataclass
 class Attempt:
     """What we remember of a claim from first seeing it until it is bound."""
@@ -54,9 +64,14 @@ class Attempt:
 
 class Binder:
     def __init__(
-        self, cluster: CachedCluster, available: AvailableMembers, label_domains: tuple[str, ...]
+        self,
+        cluster: CachedCluster,
+        available: AvailableMembers,
+        concurrency: Concurrency,
+        label_domains: tuple[str, ...],
     ) -> None:
         self._cluster, self._available, self.label_domains = cluster, available, label_domains
+        self._concurrency, self._restores = concurrency, Restores(cluster)
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
 
@@ -70,7 +85,7 @@ class Binder:
     def forget(self, key: Key) -> None:
         if attempt := self._attempts.pop(key, None):
             self._stop_waiting(key, attempt)
-            self._release(attempt)
+            self._release(key, attempt)
 
     def next_waiting(self, pool_uid: str) -> Key | None:
         """The claim that has waited longest for a member of this pool."""
@@ -80,7 +95,7 @@ class Binder:
         return key
 
     async def bind(self, claim: Obj) -> tuple[Obj, Obj]:
-        """Return the claim and its Sandbox. Raises Refusal or Wait."""
+        """Return the claim and its Sandbox. Raises Refusal, Wait or Queued."""
         cluster, attempt = self._cluster, self.attempt(claim)
         self._stop_waiting(key_of(claim), attempt)
         inputs.check_unbound(claim, self.label_domains)
@@ -98,7 +113,7 @@ class Binder:
         except Exception as error:
             # A 429 or a 401 may be the answer to a resend, of a write that did get through.
             if not (isinstance(error, ApiError) and error.transient):
-                self._release(attempt)
+                self._release(key_of(claim), attempt)
             raise
 
     def _choose(self, claim: Obj, pool: Obj, attempt: Attempt) -> None:
@@ -106,6 +121,9 @@ class Binder:
         template = self._cluster.template_of(pool)
         if claim["spec"].get("files") or inputs.takes_env_as_file(template):
             files.check(claim, self._template(pool))
+        if limit := self._concurrency.ask(claim):
+            self._check_servable(claim, pool)
+            raise Queued(limit)
         if reason := inputs.forces_cold_start(claim, template):
             attempt.cold_reason = reason
             return
@@ -125,6 +143,13 @@ class Binder:
         if coming:
             log.info("warm_candidates_network_pending", claim="/".join(key_of(claim)))
         attempt.cold_reason = "NetworkPending" if coming else "PoolEmpty"
+
+    def _check_servable(self, claim: Obj, pool: Obj) -> None:
+        """Raise now the Refusal that the claim would meet once it had waited for a place."""
+        if self._cluster.template_of(pool) or not self._available.best(pool)[1]:
+            binding.cold_sandbox(claim, self._template(pool), time.time())
+        if claim["spec"].get("restoreFrom"):
+            self._restores.choose(claim)
 
     async def _adopt(self, claim: Obj, member: Obj) -> tuple[Obj, Obj]:
         cluster = self._cluster
@@ -153,6 +178,8 @@ class Binder:
 
     async def _start_cold(self, claim: Obj, attempt: Attempt) -> tuple[Obj, Obj]:
         wanted = binding.cold_sandbox(claim, self._template(self._pool(claim)), time.time())
+        if claim["spec"].get("restoreFrom"):
+            wanted = kept_volumes.restored(wanted, await self._restores.volumes_for(claim))
         try:
             claim, sandbox = await self._while_annotating(
                 claim, None, self._cluster.sandboxes.create(wanted)
@@ -211,7 +238,8 @@ class Binder:
             raise inputs.missing_template(pool)
         return template
 
-    def _release(self, attempt: Attempt) -> None:
+    def _release(self, key: Key, attempt: Attempt) -> None:
+        self._restores.release(key)
         member, attempt.member, attempt.cold_reason = attempt.member, None, None
         if member:
             self._available.release(key_of(member))

@@ -4,8 +4,9 @@ import time
 
 import structlog
 
-from sandkeeper.controller.claims.binder import Binder, Wait
+from sandkeeper.controller.claims.binder import Binder, Queued, Wait
 from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
+from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.controller.lifetime import steps
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
@@ -14,6 +15,7 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import conditions, keys
 from sandkeeper.policies.claims import binding, files, inputs, status
 from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.concurrency import Limit
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.lifetime.claim import claim_timeline, with_first_clocks
 from sandkeeper.policies.lifetime.deadline import Deadline
@@ -30,14 +32,14 @@ from sandkeeper.policies.objects import (
 )
 from sandkeeper.policies.pools.references import is_name
 from sandkeeper.policies.states import ready_reason, was_ready
-from sandkeeper.policies.times import format_precise, read_time
+from sandkeeper.policies.times import format_precise, format_time, read_time
 
 log = structlog.get_logger()
 
 
 class ClaimReconciler:
-    def __init__(self, cluster: CachedCluster, binder: Binder) -> None:
-        self._cluster, self._binder = cluster, binder
+    def __init__(self, cluster: CachedCluster, binder: Binder, concurrency: Concurrency) -> None:
+        self._cluster, self._binder, self._concurrency = cluster, binder, concurrency
         workers = cluster.settings.claim_workers
         self.queue = Queue("claim", self._reconcile, cluster.scheduler, workers)
         self._missing_by_sandbox = cluster.claims.index(_recorded_key_if_missing)
@@ -49,38 +51,48 @@ class ClaimReconciler:
             for claim in self._missing_by_sandbox[key_of(sandbox)]:
                 self.queue.add(key_of(claim))
 
+    def _forget(self, key: Key) -> None:
+        self._binder.forget(key)
+        self._concurrency.withdraw(key)
+
     async def _reconcile(self, key: Key) -> float | None:
         cluster = self._cluster
         claim = cluster.claims.get(key)
         if claim is None or is_deleting(claim):
-            self._binder.forget(key)
+            self._forget(key)
             return None
         sandbox = await self._sandbox_of(claim)
         if end := await steps.claim_expiry(cluster, claim, sandbox):
-            self._binder.forget(key)
+            self._forget(key)
             claim = await self._report_expired(claim, sandbox, end)
             return await steps.enforce_claim(cluster, claim, sandbox)
 
-        problem = None
+        problem, keeps_place = None, False
         try:
             claim, sandbox = await self._serve(claim, sandbox)
         except Wait as wait:
             return wait.until
+        except Queued as queued:
+            return await self._report_queued(claim, queued.limit)
         except Refusal as refusal:
             problem = not_ready(refusal.reason, refusal.message)
         except (Conflict, NotFound):
             raise
         except Exception as error:  # such as a template whose pod spec skipped the webhook
-            if isinstance(error, ApiError) and error.transient and sandbox:
+            # A write whose outcome is unknown may have started a sandbox.
+            keeps_place = isinstance(error, ApiError) and error.transient
+            if keeps_place and sandbox:
                 raise
             log.warning("claim not served", claim="/".join(key), error=repr(error))
             problem = conditions.error_seen(error)
+        if not keeps_place:
+            self._concurrency.withdraw(key)
 
         try:
             claim = await self._report(claim, sandbox, problem)
         finally:
             if sandbox:
-                self._binder.forget(key)
+                self._forget(key)
         wake_at = await steps.enforce_claim(cluster, claim, sandbox)
         if problem and problem.reason == "ReconcilerError":
             raise Retry(wake_at)
@@ -140,7 +152,9 @@ class ClaimReconciler:
             claim = await self._binder.annotate(claim, name(sandbox) if warm else None)
 
         seen_at = self._binder.attempt(claim).seen_at if first else 0
-        claim = await self._write(claim, sandbox, [ready, conditions.finished(sandbox or claim)])
+        claim = await self._write(
+            claim, sandbox, [ready, *status.copied_conditions(claim, sandbox)]
+        )
         if first and sandbox:
             metrics.claim_ready(claim, sandbox, seen_at)
         elif is_true(claim, "Ready") and keys.FIRST_READY_AT not in annotations(claim):
@@ -152,20 +166,45 @@ class ClaimReconciler:
                 claim = await cluster.claims.set_metadata(claim, stamp)
         return claim
 
+    async def _report_queued(self, claim: Obj, limit: Limit) -> float | None:
+        cluster = self._cluster
+        if refusing := self._concurrency.refusal(claim):
+            # Clients give up on a refusal, so the limit must not have been raised meanwhile.
+            await cluster.sandbox_policies.read(("", refusing.policy))
+            if self._concurrency.refusal(claim) != refusing:
+                raise Conflict(409, "the limit is no longer full")
+            shown = refusing.status() | {"refusedTime": format_time(time.time())}
+            ready = not_ready("ClaimExpired", f"Claim expired. {refusing.reached().message}")
+            claim = await self._write(claim, None, [ready], limit=shown)
+            self._forget(key_of(claim))
+            cluster.events.record(claim, "ClaimExpired", ready.message, warning=True)
+        else:
+            claim = await self._write(claim, None, [limit.reached()], limit=limit.status())
+        return await steps.enforce_claim(cluster, claim, None)
+
     async def _report_expired(self, claim: Obj, sandbox: Obj | None, end: Deadline) -> Obj:
         cluster = self._cluster
         foreign = sandbox is None and cluster.sandboxes.get(key_of(claim)) is not None
         ready = status.claim_expired(claim, end, foreign=foreign)
-        expired = await self._write(claim, sandbox, [ready, conditions.finished(claim)], keep=False)
+        expired = await self._write(
+            claim, sandbox, [ready, conditions.copied(claim, "Finished")], keep=False
+        )
         if ready_reason(claim) != "ClaimExpired" and cluster.settings.claim_events:
             cluster.events.record(expired, "ClaimExpired", "Claim expired")
         return expired
 
     async def _write(
-        self, claim: Obj, sandbox: Obj | None, wanted: list[Condition | None], *, keep: bool = True
+        self,
+        claim: Obj,
+        sandbox: Obj | None,
+        wanted: list[Condition | None],
+        *,
+        keep: bool = True,
+        limit: Obj | None = None,
     ) -> Obj:
         cluster, now = self._cluster, time.time()
         shown = status.claim_status(claim, sandbox, wanted, now, keep=keep)
+        shown |= {"concurrency": limit} if limit else {}
         just_bound = sandbox and not dig(sandbox, "status", "claimedTime")
         if (
             sandbox

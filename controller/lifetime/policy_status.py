@@ -4,6 +4,7 @@ import time
 from collections import Counter
 
 from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import conditions
@@ -13,12 +14,13 @@ from sandkeeper.policies.lifetime.limits import is_audit, policy_faults
 
 
 class PolicyStatusReconciler:
-    def __init__(self, cluster: CachedCluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: CachedCluster, concurrency: Concurrency) -> None:
+        self._cluster, self._concurrency = cluster, concurrency
         # For each Sandbox, (policy name, "matched" or "overdue"); and their totals.
         self._marks: dict[Key, frozenset[tuple[str, str]]] = {}
         self._totals: Counter[tuple[str, str]] = Counter()
         self.queue = Queue("policy", self._reconcile, cluster.scheduler, workers=1)
+        concurrency.on_change = lambda policy_name: self.queue.gather(("", policy_name), 1)
 
     def observe(self, key: Key, timeline: Timeline | None) -> None:
         """Take note of a Sandbox's latest timeline. None: it is gone."""
@@ -52,4 +54,6 @@ class PolicyStatusReconciler:
             "observedGeneration": policy["metadata"]["generation"],
             "conditions": conditions.stamped([ready], policy, time.time()),
         }
+        if policy["spec"].get("concurrency"):
+            status["waiting"] = self._concurrency.held_back(key[1])
         await self._cluster.sandbox_policies.set_status(policy, status)

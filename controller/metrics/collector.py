@@ -131,6 +131,7 @@ class MetricsCollector(Collector):
             (cluster.namespaces, "", where),
             (cluster.pools, where, series.get("pool") or series.get("warmpool_name")),
             (cluster.templates, where, None if template == metrics.NO_TEMPLATE else template),
+            (cluster.sandbox_policies, "", series.get("policy")),
             (cluster.sandbox_policies, "", series.get("source", "").partition("Policy/")[2]),
         ]
         return all(store.get((scope, called)) for store, scope, called in named if called)

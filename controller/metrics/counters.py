@@ -120,6 +120,12 @@ _SETUP_TIME = Histogram(
     buckets=_CLAIM_SECONDS,
     registry=None,
 )
+_LIMITED = Counter(
+    "sandkeeper_concurrency_limited",
+    "Claims and Sandboxes that met a full concurrency limit",
+    ["namespace", "policy", "mode"],
+    registry=None,
+)
 PER_OBJECT: tuple[Counter | Histogram, ...] = (
     *_SINCE_ANNOTATION.values(),
     _BINDINGS,
@@ -129,6 +135,7 @@ PER_OBJECT: tuple[Counter | Histogram, ...] = (
     _START_UP,
     _EXPIRIES,
     _PAUSES,
+    _LIMITED,
     PROBES,
     _SETUPS,
     _SETUP_TIME,
@@ -196,6 +203,10 @@ def setup_tried(where: str, step: str, result: str, seconds: float) -> None:
     _SETUPS.labels(where, step, result).inc()
     if (step, result) == ("Setup", "Success"):
         _SETUP_TIME.labels(where).observe(seconds)
+
+
+def limit_reached(where: str, policy: str, *, audit: bool) -> None:
+    _LIMITED.labels(where, policy, "Audit" if audit else "Enforce").inc()
 
 
 def ended(where: str, deadline: Deadline) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.controller.sandboxes import pod as pod_child
 from sandkeeper.controller.sandboxes import service, volumes
 from sandkeeper.controller.sandboxes.history import PodHistory
@@ -18,16 +19,21 @@ from sandkeeper.policies.sandboxes.status import Children
 from sandkeeper.policies.states import is_member, is_suspended
 
 
-async def reconcile(cluster: CachedCluster, sandbox: Obj, history: PodHistory) -> Children:
+async def reconcile(
+    cluster: CachedCluster, sandbox: Obj, history: PodHistory, concurrency: Concurrency
+) -> Children:
     owned = cluster.pods_by_owner[uid(sandbox)]
     found = Children(pod_count=len(owned), pod=cluster.pod_of(sandbox) if len(owned) == 1 else None)
     if backoff := history.backoffs.pop(uid(sandbox), None):
         backoff = recreation.observed(backoff, sandbox, found.pod, time.time())
         if backoff.delay:
             history.backoffs[uid(sandbox)] = backoff
+    done = stays_succeeded(sandbox, None, history.losses.get(uid(sandbox)))
+    if not (found.pod_count or is_member(sandbox) or is_suspended(sandbox) or done):
+        found.limit = concurrency.ask(sandbox)
     with _reported(found):
         await volumes.ensure(cluster, sandbox)
-    if found.pod_count <= 1:
+    if found.pod_count <= 1 and not found.limit:
         with _reported(found, of_pod=True):
             if is_suspended(sandbox):
                 await _stop_pod(cluster, sandbox, found)

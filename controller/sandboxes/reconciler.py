@@ -7,11 +7,12 @@ import structlog
 
 from sandkeeper.controller.activity.prober import Prober
 from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.controller.lifetime import extend, steps
 from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
-from sandkeeper.controller.sandboxes import children
+from sandkeeper.controller.sandboxes import children, volumes
 from sandkeeper.controller.sandboxes.history import PodHistory
 from sandkeeper.controller.sandboxes.setup import SetupRunner
 from sandkeeper.kube.errors import unless_refused
@@ -19,6 +20,7 @@ from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity.clock import should_wake
+from sandkeeper.policies.lifetime import warning
 from sandkeeper.policies.lifetime.deadline import Timeline
 from sandkeeper.policies.lifetime.sandbox import sandbox_timeline
 from sandkeeper.policies.objects import (
@@ -43,9 +45,14 @@ from sandkeeper.policies.states import is_suspended, ready_reason
 
 class SandboxReconciler:
     def __init__(
-        self, cluster: CachedCluster, available: AvailableMembers, policies: PolicyStatusReconciler
+        self,
+        cluster: CachedCluster,
+        available: AvailableMembers,
+        policies: PolicyStatusReconciler,
+        concurrency: Concurrency,
     ) -> None:
         self._cluster, self._available, self._policies = cluster, available, policies
+        self._concurrency = concurrency
         workers = cluster.settings.sandbox_workers
         self.queue = Queue("sandbox", self._reconcile, cluster.scheduler, workers)
         self.prober = Prober(cluster, finished=self.queue.add)
@@ -86,8 +93,10 @@ class SandboxReconciler:
         elif claim and len(cluster.pods_by_owner[uid(sandbox)]) == 1:
             # A claim waits for the setup, so it starts before the writes to the pod's labels.
             self.setups.advance(sandbox, claim, cluster.pod_of(sandbox))
-        found = None if expired else await children.reconcile(cluster, sandbox, self._history)
-        if found:
+        found = None
+        if not expired:
+            sandbox = await volumes.record_names(cluster, sandbox)
+            found = await children.reconcile(cluster, sandbox, self._history, self._concurrency)
             sandbox = await self._name_pod(sandbox, found)
             if later := quiet_until(sandbox, found, time.time()):
                 return later
@@ -127,7 +136,11 @@ class SandboxReconciler:
         timeline = sandbox_timeline(inputs, now, probed, unseen=unseen)
         if found is None and "ttl" not in timeline.status:
             status, timeline.status = status | {"firstReadyTime": None}, {}
+        if found:
+            stored = dataclasses.replace(inputs, sandbox=before)
+            status = warning.added(status, stored, timeline, now)
         sandbox = await cluster.sandboxes.set_status(before, compact(status) | timeline.status)
+        self._concurrency.observe(sandbox)
         self.prober.recorded(key, probed)
         self._policies.observe(key, timeline)
         if sandbox is not before:
@@ -174,9 +187,12 @@ class SandboxReconciler:
             metrics.pod_started(before, sandbox, found.pod)
         for reason, message in events.warnings(before, sandbox, timeline):
             cluster.events.record(sandbox, reason, message, warning=True)
-        if replaced := events.replacement(before, sandbox):
-            for obj in filter(None, (sandbox, cluster.claim_of(sandbox))):
-                cluster.events.record(obj, "PodReplaced", replaced, warning=True)
+        for reason, said in (
+            ("PodReplaced", events.replacement(before, sandbox)),
+            ("Expiring", warning.event(before, sandbox)),
+        ):
+            for obj in filter(None, (sandbox, cluster.claim_of(sandbox)) if said else ()):
+                cluster.events.record(obj, reason, str(said), warning=True)
         if not cluster.settings.sandbox_events:
             return
         if found:

@@ -12,6 +12,10 @@ from sandkeeper.policies.violation import Violation
 EXTEND_BY_FIELD = annotation_field(keys.EXTEND_BY)
 _LIFECYCLE_TIMERS = ("shutdownTime", "ttlSecondsAfterFinished")
 _NAMED_VOLUMES = 5
+TO_KEEP_DATA = (
+    "to keep the data, mount a PersistentVolumeClaim that you made yourself, or set "
+    "keepVolumesSeconds on the template or Sandbox"
+)
 
 
 def template_deadline(request: Request) -> Findings:
@@ -77,10 +81,9 @@ def volumes_at_stake(request: Request) -> Findings:
         for index, rule in enumerate(request.spec.get("activityRules", ()))
         if rule["effect"].get(rules.DELETE)
     ]
-    if fields and (volumes := volume_list(request)):
+    if fields and (volumes := volume_list(request)) and not keeps_volumes(request):
         for field in fields:
-            fix = "to keep the data, mount a PersistentVolumeClaim that you made yourself"
-            yield Hazard(field, f"will delete the volumes too ({volumes})", fix)
+            yield Hazard(field, f"will delete the volumes too ({volumes})", TO_KEEP_DATA)
 
 
 def finish_timer(request: Request) -> Findings:
@@ -136,6 +139,11 @@ def has_timer(obj: Obj) -> bool:
     given = dig(obj, "spec", "ttl", default={})
     counts = "seconds" in given and ttl.start_policy(obj) not in ttl.NEVER
     return (counts or "shutdownAt" in given) and not ttl.opted_out(obj)
+
+
+def keeps_volumes(request: Request) -> bool:
+    source = request.template() if request.kind == "SandboxClaim" else request.obj
+    return bool(dig(source, "spec", "keepVolumesSeconds"))
 
 
 def volume_list(request: Request) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission import lifetime
 from sandkeeper.policies.admission.request import Caution, Findings, Hazard, Request, Unknown, show
+from sandkeeper.policies.concurrency import limit_faults
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.lifetime.limits import PolicyLimit, is_audit, pod_labels
 from sandkeeper.policies.objects import Obj, dig, labels, name
@@ -62,10 +63,10 @@ def volumes_at_stake(request: Request) -> Findings:
     if not request.spec.get("volumeClaimTemplates"):
         return
     for policy in holding(request):
-        if not is_audit(policy) and _deletes(request, policy):
+        deletes = not is_audit(policy) and _deletes(request, policy)
+        if deletes and not lifetime.keeps_volumes(request):
             problem = f"policy {show(name(policy))} deletes Sandboxes here, and these volumes too"
-            fix = "to keep the data, mount a PersistentVolumeClaim that you made yourself"
-            yield Hazard("spec.volumeClaimTemplates", problem, fix)
+            yield Hazard("spec.volumeClaimTemplates", problem, lifetime.TO_KEEP_DATA)
 
 
 def policy_itself(request: Request) -> Findings:
@@ -73,8 +74,15 @@ def policy_itself(request: Request) -> Findings:
     if default and most and default > most:
         problem = f"{default} is over maxSeconds"
         yield Violation("spec.ttl.defaultSeconds", problem, f"set it to {most} or less")
-    if not any(request.spec.get(key) for key in ("ttl", "activityProbe", "activityRules")):
-        yield Caution("spec", "does nothing", "add ttl, activityProbe or activityRules")
+    yield from limit_faults(request.obj)
+    if not any(map(request.spec.get, ("ttl", "activityProbe", "activityRules", "concurrency"))):
+        yield Caution(
+            "spec", "does nothing", "add ttl, activityProbe, activityRules or concurrency"
+        )
+    for index, entry in enumerate(request.spec.get("concurrency", ())):
+        if entry["maxRunning"] == 0:
+            problem, fix = "0 lets no matching sandbox start", "remove the entry to have no limit"
+            yield Caution(f"spec.concurrency[{index}].maxRunning", problem, fix)
 
 
 def _maxima(request: Request) -> Iterator[tuple[Obj, int]]:

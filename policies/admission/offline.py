@@ -65,6 +65,9 @@ class Manifests:
     def exec_refusal(self, namespace: str) -> str | None:
         raise Unknown("the right to set podExec")
 
+    def restore_refusal(self, namespace: str, name: str) -> str | None:
+        raise Unknown("the right to restore")
+
     def pause(self) -> None:
         """Nothing else is waiting."""
 

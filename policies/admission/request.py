@@ -64,6 +64,9 @@ class Lookups(Protocol):
     def exec_refusal(self, namespace: str) -> str | None:
         """Why the author may not exec in the namespace's pods ("": in all), or None if they may."""
 
+    def restore_refusal(self, namespace: str, name: str) -> str | None:
+        """Why the author may not restore the volumes kept for that name, or None if they may."""
+
     def pause(self) -> None:
         """Called often during a review, so that a long review can let other reviews run."""
 

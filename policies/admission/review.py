@@ -14,6 +14,7 @@ from sandkeeper.policies.admission import (
     oversize,
     pods,
     pools,
+    restore,
     setup,
 )
 from sandkeeper.policies.admission.defaults import default_patch
@@ -54,7 +55,14 @@ _TIMER = (
     limits.extension,
     names.service_name,
 )
-_POD = (pods.metadata, pods.basics, pods.dry_run, pods.recreation, activity.probe_target)
+_POD = (
+    restore.nothing_to_keep,
+    pods.metadata,
+    pods.basics,
+    pods.dry_run,
+    pods.recreation,
+    activity.probe_target,
+)
 _ACTIVITY = (activity.probe, activity.rule_list, activity.rules_need_probe)
 _CLAIM = (names.references, pools.claim_metadata, pools.claim_fits_template, lifetime.finish_timer)
 _SETUP = (setup.claim_setup, setup.room_in_pod)
@@ -99,7 +107,8 @@ def validate(write: Write, lookups: Lookups, now: float, *, strict: bool = False
     verdict = Verdict()
     request, misshapen = _request(write, lookups, now, verdict, strict=strict)
     _apply((*_IN_CRD.get(write.kind, ()), *_CHECKS[write.kind]), request, misshapen, verdict)
-    verdict.faults[:0] = _collect(exec_right.faults(write, lookups), lookups, verdict.unchecked)
+    for guard in (exec_right.faults, restore.faults):
+        verdict.faults[:0] = _collect(guard(write, lookups), lookups, verdict.unchecked)
     return verdict
 
 

@@ -60,8 +60,8 @@ def match_condition() -> str:
     differs = "object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]"
     not_a_plain_claim = [
         "request.kind.kind != 'SandboxClaim'",
-        "object.?spec.?ttl.hasValue()",
-        "(oldObject != null && oldObject.?spec.?ttl.hasValue())",
+        _has_checked_field("object"),
+        f"(oldObject != null && ({_has_checked_field('oldObject')}))",
         f"type({timeout}) != int || {timeout} < 1 || {timeout} > {MAX_SECONDS}",
         _has_checked_annotation("object"),
     ]
@@ -74,6 +74,10 @@ def match_condition() -> str:
         _takes_another_pod(),
     ]
     return f"({' || '.join(not_a_plain_claim)}) && ({' || '.join(changes_what_is_checked)})"
+
+
+def _has_checked_field(subject: str) -> str:
+    return f"{subject}.?spec.?ttl.hasValue() || {subject}.?spec.?restoreFrom.hasValue()"
 
 
 def _has_checked_annotation(subject: str, *also: str) -> str:

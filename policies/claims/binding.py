@@ -85,6 +85,8 @@ def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
         "ttl": lifetime,
         "activityProbe": given.get("activityProbe"),
         "activityRules": given.get("activityRules"),
+        "warnBeforeSeconds": given.get("warnBeforeSeconds"),
+        "keepVolumesSeconds": given.get("keepVolumesSeconds"),
     }
     # The rest stays exactly as it is: even an empty `volumeClaimTemplates` is immutable.
     spec = _without(sandbox["spec"], [*renewed, "claimSetup"]) | compact(renewed)

@@ -147,7 +147,8 @@ def forces_cold_start(claim: Obj, template: Obj | None = None) -> str | None:
     """What the claim asks for that no running pod can be given: "Env", "Volumes" or nothing."""
     if claim["spec"].get("env") and not takes_env_as_file(template):
         return "Env"
-    return "Volumes" if claim["spec"].get("volumeClaimTemplates") else None
+    has_volumes = claim["spec"].get("volumeClaimTemplates") or claim["spec"].get("restoreFrom")
+    return "Volumes" if has_volumes else None
 
 
 def with_env(pod_spec: Obj, claim: Obj, template: Obj) -> Obj:

@@ -35,14 +35,19 @@ def _on_claim(sandbox: Obj) -> Obj:
     record = _record(sandbox, keys.ON_CLAIM) or {}
     parts = {part: dig(record, "claimedPodMetadata", part) for part in ("labels", "annotations")}
     seconds, policy = (dig(record, "ttl", key) for key in ("seconds", "startPolicy"))
-    if not (type(seconds) is int and 0 < seconds <= MAX_SECONDS):
+    if not _is_duration(seconds):
         # The member's spec has the TTL's length too, so a damaged record does not remove the TTL.
         seconds = dig(sandbox, "spec", "ttl", "seconds")
     policy = policy if isinstance(policy, str) else None
-    return {
+    periods = {key: record.get(key) for key in ("warnBeforeSeconds", "keepVolumesSeconds")}
+    return {key: value for key, value in periods.items() if _is_duration(value)} | {
         "ttl": compact({"seconds": seconds, "startPolicy": policy}),
         "claimedPodMetadata": {part: given for part, given in parts.items() if _is_text_map(given)},
     }
+
+
+def _is_duration(value: object) -> bool:
+    return type(value) is int and 0 < value <= MAX_SECONDS
 
 
 def _is_text_map(value: object) -> bool:

@@ -1,11 +1,13 @@
 """What a claim's status says. Its reasons and messages are protocol."""
 
-from sandkeeper.policies import keys, pods, setup
+from sandkeeper.policies import kept_volumes, keys, pods, setup
 from sandkeeper.policies.conditions import (
     FINAL_REASONS,
     Condition,
     configuration_error,
+    copied,
     not_ready,
+    readiness,
     stamped,
 )
 from sandkeeper.policies.lifetime.deadline import Deadline
@@ -90,7 +92,14 @@ def observed_ready(
         pod, claim["spec"].get("additionalPodMetadata", {})
     ):
         return not_ready("DependenciesNotReady", "Pod does not carry additionalPodMetadata yet")
+    # Binding changes the Sandbox's spec. Its status for that spec follows the marking of its PVCs.
+    if turns_ready(claim, ready) and kept_volumes.keep_seconds(sandbox) and not readiness(sandbox):
+        return not_ready("DependenciesNotReady", "Volumes are not marked to be kept yet")
     return ready
+
+
+def copied_conditions(claim: Obj, sandbox: Obj | None) -> list[Condition | None]:
+    return [copied(sandbox or claim, "Finished"), copied(sandbox, "Expiring")]
 
 
 def awaits_setup(sandbox: Obj, pod: Obj | None) -> bool:
@@ -118,6 +127,7 @@ def claim_status(
     stored = stamped(wanted, claim, now)
     ready_now = format_time(now) if stored[0]["status"] == "True" else None
     bound = dig(claim, "status", "sandbox", "name") if keep else None
+    limit = dig(claim, "status", "concurrency", default={})
     binding = {
         "name": name(sandbox) if sandbox else bound,
         "podIPs": dig(sandbox, "status", "podIPs"),
@@ -129,6 +139,9 @@ def claim_status(
             "sandbox": compact(binding),
             "firstReadyTime": dig(claim, "status", "firstReadyTime", default=ready_now),
             "podReplacements": dig(sandbox or claim, "status", "podReplacements"),
+            "concurrency": dig(sandbox, "status", "concurrency")
+            if "refusedTime" not in limit
+            else limit,
             "containerRestarts": dig(sandbox, "status", "containerRestarts"),
             "setup": dig(sandbox, "status", "setup"),
         }

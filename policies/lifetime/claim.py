@@ -26,7 +26,8 @@ from sandkeeper.policies.objects import (
 from sandkeeper.policies.states import ready_reason, was_ready
 from sandkeeper.policies.times import created, parse_time, read_time
 
-# A claim that timed out and has no lifecycle stays this long, so that its client can read why.
+# A claim that timed out or was refused, and has no lifecycle, stays this long so that its client
+# can read why.
 TIMED_OUT_CLAIM_SECONDS = 600
 _MIRROR_SECONDS = 60
 
@@ -88,6 +89,12 @@ def _lifecycle_deadlines(claim: Obj, sandbox: Obj | None) -> Iterator[Deadline]:
     ):
         finished = parse_time(dig(condition(claim, "Finished"), "lastTransitionTime"))
         yield Deadline(finished + keep, action, "Finished")
+
+    if refused := read_time(dig(claim, "status", "concurrency", "refusedTime")):
+        yield Deadline(refused, action, "ConcurrencyLimit")
+        if not lifecycle:
+            yield Deadline(refused + TIMED_OUT_CLAIM_SECONDS, "Delete", "ConcurrencyLimit")
+        return
 
     timeout = claim["spec"].get("readyTimeoutSeconds")
     if timeout and not was_ready(claim) and (expired or not is_true(sandbox, "Ready")):

@@ -16,7 +16,7 @@ from sandkeeper.policies.times import format_time, read_time
 
 # Expire keeps the object and removes what runs: `shutdownPolicy: Retain`.
 Action = Literal["Pause", "Expire", "Delete", "DeleteForeground"]
-Cause = Literal["TTL", "Idle", "ShutdownTime", "Finished", "ReadyTimeout"]
+Cause = Literal["TTL", "Idle", "ShutdownTime", "Finished", "ReadyTimeout", "ConcurrencyLimit"]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from sandkeeper.policies.activity import rules
+from sandkeeper.policies.concurrency import limit_faults
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import Obj, compact, dig, labels, name, uid
 from sandkeeper.policies.selectors import match_faults, matches
@@ -68,6 +69,7 @@ def policy_faults(policy: Obj) -> Iterator[Violation]:
     yield from rules.rule_faults(spec.get("activityRules", []))
     if "activityProbe" in spec:
         yield from rules.probe_faults(spec["activityProbe"])
+    yield from limit_faults(policy)
 
 
 def member_lifetime(policies: Iterable[Obj], namespace: Obj, member: Obj) -> int | None:

@@ -22,6 +22,7 @@ _NAMESERVERS = ["8.8.8.8", "1.1.1.1"]
 # skew of even a soft spread as the most members that a node may have, and starts nodes for the
 # rest. So the skew is the number of pods that a kubelet runs by default.
 _SKEW = 110
+_ON_CLAIM = ("ttl", "claimedPodMetadata", "warnBeforeSeconds", "keepVolumesSeconds")
 _COPIED = (
     "volumeClaimTemplates",
     "service",
@@ -131,8 +132,8 @@ def new_member(pool: Obj, revision: TemplateRevision, suffix: str, *, evictable:
     marks = {keys.POOL: keys.name_hash(name(pool))} | revision.marks
     metadata |= {"generateName": prefix, "ownerReferences": [owner_reference(pool)]}
     metadata["labels"] |= marks | {keys.CREATED_BY: "controller"}
-    # A claim needs these two fields, and the template may be gone by the time that one comes.
-    if on_claim := {key: given[key] for key in ("ttl", "claimedPodMetadata") if key in given}:
+    # A claim needs these fields, and the template may be gone by the time that one comes.
+    if on_claim := {key: given[key] for key in _ON_CLAIM if key in given}:
         metadata["annotations"][keys.ON_CLAIM] = json.dumps(on_claim, sort_keys=True)
     if seconds := dig(given, "ttl", "seconds"):
         spec["ttl"] = {"seconds": seconds, "startPolicy": "never"}

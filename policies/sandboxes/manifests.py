@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from sandkeeper.policies import keys, setup
+from sandkeeper.policies import kept_volumes, keys, setup
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -71,7 +71,8 @@ def claim_names(sandbox: Obj) -> dict[str, str]:
         raise ChildError(
             "spec.volumeClaimTemplates: give each a metadata.name of its own", permanent=True
         )
-    return {volume: f"{volume}-{name(sandbox)}" for volume in volumes}
+    recorded = kept_volumes.recorded_names(sandbox)
+    return {each: recorded.get(each) or kept_volumes.usual_name(sandbox, each) for each in volumes}
 
 
 def new_volume(sandbox: Obj, entry: Obj, pvc_name: str) -> Obj:
@@ -79,7 +80,21 @@ def new_volume(sandbox: Obj, entry: Obj, pvc_name: str) -> Obj:
     metadata = child_metadata(sandbox, pvc_name)
     metadata["labels"] = labels(entry) | metadata["labels"]
     metadata["annotations"] = annotations(entry)
-    return {"metadata": metadata, "spec": entry["spec"]}
+    # A claim can supply the entry, and must not pass its volume off as one that is kept.
+    return {"metadata": kept_volumes.without_marks(metadata), "spec": entry["spec"]}
+
+
+def volume_metadata(sandbox: Obj, pvc: Obj, volume: str, claim: Obj | None, now: float) -> Obj:
+    """The metadata of a PVC that is the Sandbox's: kept for it, or owned by it."""
+    was_kept = kept_volumes.kept_for(pvc)
+    if was_kept:
+        tracked = pvc["metadata"] | {"labels": labels(pvc) | tracking_label(sandbox)}
+        pvc = pvc | {"metadata": tracked}
+    owned = owned_metadata(sandbox, pvc, "PVC")
+    if kept_volumes.keep_seconds(sandbox):
+        as_kept = pvc if was_kept else pvc | {"metadata": owned}
+        return kept_volumes.marked(as_kept, volume, sandbox, claim, now)
+    return kept_volumes.without_marks(owned) if was_kept else owned
 
 
 def new_pod(sandbox: Obj) -> Obj:

@@ -67,7 +67,7 @@ def _annotations(sandbox: Obj, pod: Obj) -> dict[str, str]:
     digests = {key: keys.digest(wanted[key]) for key in sorted(wanted)}
     applied = pods.applied_digests(pod)
     dropped = set(_listed(pod, keys.PROPAGATED_ANNOTATIONS)) - wanted.keys()
-    dropped |= {keys.CLAIM_NAME, keys.PROPAGATED_DIGESTS}
+    dropped |= {keys.CLAIM_NAME, keys.ENDS_AT, keys.PROPAGATED_DIGESTS}
     result = {key: value for key, value in has.items() if key not in dropped}
     result |= {key: value for key, value in wanted.items() if applied.get(key) != digests[key]}
     for list_key, copied in (
@@ -77,10 +77,11 @@ def _annotations(sandbox: Obj, pod: Obj) -> dict[str, str]:
         if copied or list_key in has:
             result[list_key] = ",".join(sorted(copied))
 
-    # These two give way on a pod whose annotations are near the limit, which could not run
+    # These give way on a pod whose annotations are near the limit, which could not run
     # otherwise. Without digests, every annotation follows the Sandbox.
     room = _ANNOTATION_BYTES - sum(len(f"{key}{value}".encode()) for key, value in result.items())
     for key, value in (
+        (keys.ENDS_AT, dig(sandbox, "status", "endsAt")),
         (keys.CLAIM_NAME, dig(owner(sandbox, "SandboxClaim"), "name")),
         (keys.PROPAGATED_DIGESTS, ",".join(digests.values())),
     ):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sandkeeper.policies import keys, pods
+from sandkeeper.policies.concurrency import Limit
 from sandkeeper.policies.conditions import Condition, error_seen, not_ready, stamped
 from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
 from sandkeeper.policies.sandboxes.manifests import ChildError
@@ -29,6 +30,7 @@ class Children:
     pod_refused: bool = False  # the API server refused to create the pod
     loss: Loss | None = None  # the Sandbox's latest pod to be deleted
     recreate_at: float | None = None  # when the back-off after a failed pod ends
+    limit: Limit | None = None  # the concurrency limit that its pod waits for
     service: Obj | None = None
     error: ChildError | None = None
     setup: Progress | None = None
@@ -64,6 +66,7 @@ def sandbox_status(sandbox: Obj, found: Children | None, cluster_domain: str, no
         "nodeName": dig(pod, "spec", "nodeName"),
         "service": found.service and name(found.service),
         "serviceFQDN": found.service and f"{name(found.service)}.{domain}",
+        "concurrency": found.limit and found.limit.status(),
         "containerRestarts": None if is_member(sandbox) else pods.container_restarts(pod),
         "setup": found.setup and found.setup.status,
         **replacement_status(sandbox, found.pod, found.loss, now),
@@ -109,6 +112,8 @@ def _ready(sandbox: Obj, children: Children, finished: Condition | None) -> Cond
             f"multiple Pods ({children.pod_count}) are controlled by this Sandbox; "
             "refusing to choose or create a Pod",
         )
+    if children.limit:
+        return children.limit.reached()
     if children.error and children.error.permanent:
         return not_ready("InvalidConfiguration", str(children.error))
     if children.error:

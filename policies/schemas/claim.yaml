@@ -27,6 +27,12 @@ spec:
     ttl:
       $ref: ttl
       description: Deletes the claim and its Sandbox. While it is set, the template's does not run.
+    restoreFrom:
+      description: >-
+        The name of a claim or bare Sandbox that has ended. This claim starts cold on the volumes that
+        were last kept for that name. It is immutable, and needs the verb `restore` on that name.
+      type: string
+      maxLength: 253
     readyTimeoutSeconds:
       $ref: duration
       description: A claim that has never been Ready by then ends as `ClaimExpired`, and loses its Sandbox.
@@ -90,7 +96,7 @@ status:
   type: object
   x-kubernetes-map-type: atomic  # as on a Sandbox
   properties:
-    conditions: {$ref: conditions, description: "`Ready` and `Finished`."}
+    conditions: {$ref: conditions, description: "`Ready`, `Finished` and `Expiring`."}
     sandbox:
       description: The bound Sandbox.
       type: object
@@ -106,6 +112,7 @@ status:
     ttl: {$ref: effectiveTTL}
     ttlClock: {$ref: ttlClock}
     next: {$ref: next}
+    concurrency: {$ref: concurrencyStatus}
     activity:
       description: Mirrors the Sandbox's, to within a minute.
       type: object

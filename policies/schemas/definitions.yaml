@@ -450,3 +450,25 @@ containerRestarts:
     container: {description: The container that restarted last., type: string}
     lastTime: {$ref: time, description: When that container exited.}
     lastReason: {description: "Why it exited, such as `OOMKilled` or `Error`.", type: string}
+warnBeforeSeconds:
+  type: integer
+  minimum: 1
+  maximum: 315360000
+  description: >-
+    This long before a deadline that deletes, the Sandbox and its claim get the condition `Expiring`
+    and a Warning Event, and the pod gets the annotation `sandkeeper.io/ends-at`.
+keepVolumesSeconds:
+  type: integer
+  minimum: 1
+  maximum: 315360000
+  description: >-
+    The volumes of a claimed or bare Sandbox stay this long after it has gone, however it ended. A
+    claim's `restoreFrom` brings them back.
+concurrencyStatus:
+  description: The limit that it waits for, or that refused it.
+  type: object
+  properties:
+    policy: {description: The policy that sets the limit., type: string}
+    maxRunning: {description: How many may run at once., type: integer}
+    perLabel: {description: The label for each of whose values the limit holds., type: string}
+    refusedTime: {$ref: time, description: When the limit refused the claim.}

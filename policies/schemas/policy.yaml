@@ -1,7 +1,7 @@
 group: sandkeeper.io
 names: {kind: SandboxPolicy, plural: sandboxpolicies, singular: sandboxpolicy, shortNames: [sbp]}
 scope: Cluster
-description: An administrator's limits on how long Sandboxes live and idle.
+description: An administrator's limits on how long Sandboxes live and idle, and on how many run.
 subresources:
   status: {}
 columns:
@@ -12,6 +12,7 @@ columns:
   - {name: Default-TTL, type: integer, jsonPath: .spec.ttl.defaultSeconds}
   - {name: Max-TTL, type: integer, jsonPath: .spec.ttl.maxSeconds}
   - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+  - {name: Waiting, type: integer, jsonPath: .status.waiting, priority: 1}
   - {name: Grace, type: integer, jsonPath: .spec.graceSeconds, priority: 1}
   - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason', priority: 1}
 
@@ -44,6 +45,28 @@ spec:
       $ref: activityProbe
       description: For Sandboxes that have none. Of several policies, the first by name is used.
     activityRules: {$ref: activityRules}
+    concurrency:
+      description: Limits on how many matching Sandboxes run at once in each namespace. All of them hold.
+      type: array
+      maxItems: 16
+      x-kubernetes-list-type: atomic
+      items:
+        type: object
+        required: [maxRunning]
+        properties:
+          maxRunning: {$ref: count, description: "How many may run. Members, and suspended or finished Sandboxes, do not count."}
+          perLabel:
+            description: >-
+              A label key of the claim, or else of the Sandbox. The limit then holds for each of its values,
+              and those without the label count as one group.
+            type: string
+            maxLength: 317
+          whenFull:
+            description: >-
+              `Wait` queues a claim. `Refuse` ends it as `ClaimExpired`. A bare Sandbox and a resume always wait.
+            type: string
+            enum: [Wait, Refuse]
+            x-implied: Wait
 
 status:
   description: What the policy applies to.
@@ -51,6 +74,7 @@ status:
   properties:
     matched: {$ref: count, description: The Sandboxes that it matches.}
     overdue: {$ref: count, description: Those of them that are past one of its limits.}
+    waiting: {$ref: count, description: "The claims and Sandboxes that wait for its `concurrency`, or under `Audit` would."}
     observedGeneration: {$ref: generation}
     conditions:
       $ref: conditions

@@ -61,6 +61,8 @@ spec:
     ttl: {$ref: ttl}
     activityProbe: {$ref: activityProbe}
     activityRules: {$ref: activityRules}
+    warnBeforeSeconds: {$ref: warnBeforeSeconds}
+    keepVolumesSeconds: {$ref: keepVolumesSeconds}
     claimSetup: {$ref: claimSetup, description: "The template's, as it was at binding. It acts only while a claim owns the Sandbox."}
 
 status:
@@ -70,7 +72,7 @@ status:
   # fields would make the object a sixth larger.
   x-kubernetes-map-type: atomic
   properties:
-    conditions: {$ref: conditions, description: "`Ready`, `Suspended`, `PodScheduled` and `Finished`."}
+    conditions: {$ref: conditions, description: "`Ready`, `Suspended`, `PodScheduled`, `Finished` and `Expiring`."}
     service: {description: The Service's name., type: string}
     serviceFQDN: {description: The Service's DNS name., type: string}
     selector: {description: A label selector for the pod., type: string}
@@ -87,6 +89,8 @@ status:
     ttl: {$ref: effectiveTTL}
     ttlClock: {$ref: ttlClock}
     next: {$ref: next}
+    endsAt: {$ref: time, description: "When it ends, while it has the condition `Expiring`."}
+    concurrency: {$ref: concurrencyStatus}
     policies:
       description: The policies that match it, with the terms that it is held to.
       type: array

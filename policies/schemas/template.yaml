@@ -71,4 +71,6 @@ spec:
       description: The lifetime of each Sandbox, from its claim on, unless the claim has a `ttl`.
     activityProbe: {$ref: activityProbe}
     activityRules: {$ref: activityRules}
+    warnBeforeSeconds: {$ref: warnBeforeSeconds}
+    keepVolumesSeconds: {$ref: keepVolumesSeconds}
     claimSetup: {$ref: claimSetup}

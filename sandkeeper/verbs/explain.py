@@ -17,7 +17,7 @@ from sandkeeper.policies.objects import (
 )
 from sandkeeper.policies.states import is_member
 from sandkeeper.policies.times import read_time
-from sandkeeper.verbs import events, remedies, target, text
+from sandkeeper.verbs import events, queue, remedies, target, text
 from sandkeeper.verbs.cluster import POOL, Cluster
 from sandkeeper.verbs.states import state
 from sandkeeper.verbs.upcoming import UpcomingAction, upcoming_actions
@@ -59,6 +59,7 @@ def gather(cluster: Cluster, reference: str) -> Obj:
         ),
         "ttl": dig(claim or sandbox, "status", "ttl"),
         "endings": endings,
+        "concurrency": queue.gather(cluster, claim, named),
         "podReplacements": dig(sandbox or claim, "status", "podReplacements"),
         "containerRestarts": dig(sandbox or claim, "status", "containerRestarts"),
         "setup": dig(sandbox or claim, "status", "setup"),
@@ -99,6 +100,7 @@ def render(report: Obj) -> list[str]:
     word = report["state"]
     rows = {
         "Why": _why(report),
+        "Queue": queue.render(report["concurrency"]),
         "Sandbox": _where(report),
         "Start": _start(report["times"]),
         "Replaced": remedies.replacements(report),

@@ -15,6 +15,7 @@ _FIELDS = {
     "ShutdownTime": "shutdownTime",
     "Finished": "ttlSecondsAfterFinished",
     "ReadyTimeout": "readyTimeoutSeconds",
+    "ConcurrencyLimit": "refused by a concurrency limit",
 }
 
 

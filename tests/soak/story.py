@@ -33,10 +33,13 @@ class Story:
         self._objects[uid] = {"kind": kind, "metadata": metadata, "spec": {}, "status": {}}
         return self.edit(uid, **changes)
 
-    def edit(self, uid, *, owners=None, annotations=(), status=(), terminating=False, **spec):
+    def edit(
+        self, uid, *, owners=None, labels=(), annotations=(), status=(), terminating=False, **spec
+    ):
         old = self._objects[uid]
         metadata = dict(old["metadata"])
         metadata["annotations"] = metadata.get("annotations", {}) | dict(annotations)
+        metadata["labels"] = metadata.get("labels", {}) | dict(labels)
         if owners is not None:
             references = [{"kind": self._objects[o]["kind"], "uid": o} for o in owners]
             metadata["ownerReferences"] = references

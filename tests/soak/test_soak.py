@@ -28,6 +28,8 @@ def test_nothing_is_lost_under_every_fault(rig):
     assert outcome.take_overs.keys() == {"clean stop", "kill"}
     assert outcome.verdict.judged["bindings"] > 20
     assert outcome.verdict.judged["claims deleted by a deadline"] > 0
+    assert outcome.verdict.judged["waits for a place"] > 0
+    assert outcome.verdict.judged["kept volumes deleted"] > 0
 
 
 def late_deletion(rig, stage):

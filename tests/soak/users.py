@@ -9,13 +9,29 @@ from datetime import UTC, datetime
 import urllib3
 
 from sandkeeper.dev.api import ApiError
+from tests.soak.checker import teams
 from tests.soak.checker.deadlines import EXTEND_BY, HEARTBEAT
 from tests.soak.checker.rest import BARE
 from tests.soak.checker.safety import BY_HAND
-from tests.soak.checker.state import CLAIM, POD, POOL, SANDBOX, get, is_suspended, seconds
+from tests.soak.checker.state import (
+    CLAIM,
+    POD,
+    POOL,
+    SANDBOX,
+    annotation,
+    get,
+    is_suspended,
+    seconds,
+)
 from tests.support import builders
 
-_POOLS = {"plain": "RollingUpdate", "timed": "Recreate", "beating": None, "probed": None}
+_POOLS = {
+    "plain": "RollingUpdate",
+    "timed": "Recreate",
+    "beating": None,
+    "probed": None,
+    "team": None,
+}
 # Few enough that a name is often used again while its last holder is still being cleared away.
 _NAMES = [f"user-{number}" for number in range(50)]
 _IDLE_RULES = [
@@ -34,6 +50,7 @@ class Users:
             self.claim: 16,
             self.burst_of_claims: 1,
             self.create_sandbox: 2,
+            self.restore: 3,
             self.edit_pod_labels: 6,
             self.edit_ttl: 5,
             self.extend: 12,
@@ -59,7 +76,19 @@ class Users:
             },
             "beating": {"activityProbe": {"heartbeat": {}}, "activityRules": _IDLE_RULES},
             "probed": {"activityProbe": http, "activityRules": _IDLE_RULES},
+            "team": {
+                "claimedPodMetadata": {"labels": {teams.LIMITED: "true"}},
+                "ttl": {"seconds": 10},
+                "volumeClaimTemplates": [builders.volume()],
+                "keepVolumesSeconds": 8,
+            },
         }
+        limit = builders.policy(self._api.namespace, only=self._api.namespace)
+        limit["spec"]["match"]["matchPodConfig"] = {
+            "selector": {"matchLabels": {teams.LIMITED: "true"}}
+        }
+        limit["spec"]["concurrency"] = [{"maxRunning": teams.MOST_RUNNING}]
+        self._api.create(limit)
         for name, strategy in _POOLS.items():
             self._api.create(builders.template(name, **fields[name]))
             update = strategy and {"type": strategy}
@@ -108,6 +137,12 @@ class Users:
         pool = self._random.choice(list(_POOLS))
         for _ in range(5):
             self.claim(pool)
+
+    def restore(self):
+        pvc = self._pick(teams.PVC, lambda obj: annotation(obj, "sandkeeper.io/kept-until"))
+        fields = {"restoreFrom": annotation(pvc.latest, "sandkeeper.io/kept-name")}
+        fields["ttl"] = {"seconds": self._random.randint(3, 30)}
+        self._api.create(builders.claim(self._free_name(CLAIM), pool="team", **fields))
 
     def create_sandbox(self):
         name, ttl = f"bare-{self._random.randrange(10)}", {"seconds": self._random.randint(3, 30)}

@@ -1,6 +1,6 @@
 """What must hold once the faults have stopped. Each rule yields its name and what is wrong."""
 
-from tests.soak.checker import deadlines
+from tests.soak.checker import deadlines, teams
 from tests.soak.checker.deadlines import EXTEND_BY, View
 from tests.soak.checker.state import (
     CLAIM,
@@ -20,7 +20,9 @@ _CHILDREN = (SANDBOX, POD, "Service", "PersistentVolumeClaim")
 
 def unsettled(state, now):
     for life in state.existing():
-        if life.kind in _CHILDREN:
+        if life.ended is None and teams.kept_for(life.latest):
+            yield from teams.has_clock(state, life, now)
+        elif life.kind in _CHILDREN:
             yield from _has_owner(state, life)
         if annotation(life.latest, EXTEND_BY):
             yield "extension", f"{life} still waits for its extension"
@@ -65,14 +67,19 @@ def _is_served(state, claim, now):
         right = ready.get("reason") == "ClaimExpired" and not owned
     elif sandbox:
         right = _is_ready(claim) == _is_ready(sandbox)
+    elif ready.get("reason") == "InvalidConfiguration":  # nothing was kept, or another has it
+        right = get(claim.latest, "spec", "restoreFrom")
     else:
         right = named and ready.get("reason") == "SandboxMissing"
+        right = right or (not named and teams.rightly_waits(state, claim))
     if not right:
         yield "unserved", f"{claim} says {ready.get('reason')}, with {sandbox or 'no Sandbox'}"
 
 
 def _runs_as_asked(state, sandbox, now):
     pods, wanted = len(_living(state, sandbox, POD)), int(not is_suspended(sandbox.latest))
+    if teams.rightly_waits(state, sandbox):
+        wanted = 0
     if pods != wanted or _is_ready(sandbox) != wanted:
         reason = condition(sandbox.latest, "Ready").get("reason")
         yield "unserved", f"{sandbox} should have {wanted} pods; it has {pods}, and says {reason}"

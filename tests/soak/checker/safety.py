@@ -2,7 +2,7 @@
 
 from math import inf
 
-from tests.soak.checker import deadlines
+from tests.soak.checker import deadlines, teams
 from tests.soak.checker.deadlines import EXTEND_BY, View
 from tests.soak.checker.state import (
     CLAIM,
@@ -34,6 +34,9 @@ class Safety:
             yield from self._paused_in_time(change)
         if change.new and kind == CLAIM:
             yield from self._bound_once(change)
+        yield from teams.within_limit(self._state, change)
+        if change.ends and kind == teams.PVC:
+            yield from teams.kept_long_enough(self._state, change)
         if change.new and change.old:
             yield from self._extended_once(change)
         if change.ends and kind in (CLAIM, SANDBOX, POD) and not change.life.asked:

@@ -9,9 +9,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.soak.checker import teams
 from tests.soak.checker.rest import unsettled
 from tests.soak.checker.safety import Safety, switched_by_controller
-from tests.soak.checker.state import CLAIM, SANDBOX, State, get, is_suspended
+from tests.soak.checker.state import CLAIM, SANDBOX, State, condition, get, is_suspended
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,13 @@ def _events(change):
         yield "bindings"
     if change.ends and life.kind == CLAIM and not life.asked:
         yield "claims deleted by a deadline"
+    waits, waited = (condition(obj, "Ready").get("reason") == teams.WAITS for obj in (new, old))
+    if waits and not waited:
+        yield "waits for a place"
+    if teams.kept_for(old) and change.ends:
+        yield "kept volumes deleted"
+    if new and teams.kept_for(old) not in (None, teams.kept_for(new)):
+        yield "volumes restored"
     if life.kind == SANDBOX and switched_by_controller(change):
         yield "pauses by a rule" if is_suspended(new) else "resumes by a heartbeat"
 

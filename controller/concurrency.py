@@ -1,0 +1,262 @@
+"""Keeps count of the places under the policies' `concurrency`, and of who waits for one.
+
+The count is in memory, and a new leader rebuilds it from its caches. It costs no request. Nothing
+here awaits, so no two reconciles can be given the same place. A place is given back by the
+reconcile of its holder, which therefore has no write in flight.
+"""
+
+from collections.abc import Callable
+
+from sandkeeper.controller.cluster import CachedCluster, pool_key
+from sandkeeper.controller.metrics import counters as metrics
+from sandkeeper.kube.errors import Conflict
+from sandkeeper.kube.resource import Key
+from sandkeeper.policies import concurrency, pods
+from sandkeeper.policies.claims.records import template_from_member
+from sandkeeper.policies.concurrency import CLAIM, Limit, Places
+from sandkeeper.policies.lifetime.limits import pod_labels
+from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace, owner, uid
+from sandkeeper.policies.selectors import matches
+from sandkeeper.policies.states import is_member, is_suspended, ready_reason
+
+
+class Concurrency:
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
+        self._policies: list[Obj] = []  # those with limits
+        self._places: dict[str, Places] = {}  # by namespace, from its first reconcile on
+        self._names: dict[str, str] = {}  # of the Sandboxes that hold or wait, by UID
+        self._claim_uids: dict[Key, str] = {}  # likewise, of the claims
+        self.wake_claim: Callable[[Key], None] = lambda key: None
+        self.wake_sandbox: Callable[[Key], None] = lambda key: None
+        self.on_change: Callable[[str], None] = lambda policy_name: None
+        cluster.sandbox_policies.listeners.append(self._policy_changed)
+        cluster.namespaces.listeners.append(self._namespace_changed)
+        cluster.sandboxes.listeners.append(self._sandbox_changed)
+        cluster.pods.listeners.append(self._pod_changed)
+
+    def ask(self, obj: Obj) -> Limit | None:
+        """Take a place for an unbound claim or a Sandbox, or return the limit that it waits for."""
+        if not (places := self._places_in(namespace(obj))):
+            return None
+        key, wanted = self._remember(obj), self._limits(obj)
+        if places.held.get(key) == wanted or (key in places.held and obj["kind"] == "Sandbox"):
+            return None
+        was_waiting = key in places.waiting
+        if places.remove(key):
+            self._serve(namespace(obj))
+        audited = places.full(wanted, audit=True)
+        full = places.ask(key, self._order(obj), wanted)
+        if not was_waiting:
+            for policy, result in {(each.policy, each.audit) for each in (*full, *audited)}:
+                metrics.limit_reached(namespace(obj), policy, audit=result)
+        self._changed(wanted)
+        return full[0] if full else None
+
+    def refusal(self, claim: Obj) -> Limit | None:
+        """The `Refuse` limit that ends a waiting claim.
+
+        Holders that are on their way out do not count. Somebody who releases a sandbox and claims
+        another at once waits for the first to go.
+        """
+        where = namespace(claim)
+        places = self._places.get(where)
+        if not places or CLAIM + name(claim) not in places.waiting:
+            return None
+        for limit in places.full(self._limits(claim)):
+            staying = (key for key in places.holders(limit) if not self._is_leaving(where, key))
+            if limit.refuses and sum(1 for _ in staying) >= limit.max_running:
+                return limit
+        return None
+
+    def withdraw(self, claim_key: Key) -> None:
+        """The claim is bound, gone, or cannot be served for another reason."""
+        if self._claim_uids.pop(claim_key, None):
+            self._remove(claim_key[0], CLAIM + claim_key[1])
+
+    def observe(self, sandbox: Obj) -> None:
+        """Call at the end of a Sandbox's reconcile, with the status that was written."""
+        if is_member(sandbox) or not (places := self._places_in(namespace(sandbox))):
+            return
+        if concurrency.has_stopped(sandbox) and not self._runs(uid(sandbox)):
+            self._drop(namespace(sandbox), uid(sandbox))
+        elif uid(sandbox) in places.held or self._runs(uid(sandbox)):
+            self._hold(places, sandbox)
+
+    def held_back(self, policy_name: str) -> int:
+        return sum(places.held_back(policy_name) for places in self._places.values())
+
+    def _places_in(self, where: str) -> Places | None:
+        """None if no limit can apply in this namespace."""
+        if not self._policies or where in self._places:
+            return self._places.get(where)
+        if self._cluster.namespaces.get(("", where)) is None:
+            raise Conflict(409, f"the watch has not brought namespace {where} yet")
+        if not self._is_limited(where):
+            return None
+        places = self._places[where] = Places()
+        self._fill(where, places)
+        self._serve(where)
+        return places
+
+    def _is_limited(self, where: str) -> bool:
+        found = self._cluster.namespaces.get(("", where))
+        selectors = (dig(p, "spec", "match", "matchNamespace") for p in self._policies)
+        return bool(found) and any(
+            matches({"matchNamespace": each}, labels(found), {}) for each in selectors
+        )
+
+    def _fill(self, where: str, places: Places) -> None:
+        cluster = self._cluster
+        waiters = [
+            claim
+            for pool in cluster.pools_by_namespace[where]
+            for claim in cluster.unbound_claims_by_pool[where, name(pool)]
+            if not cluster.sandboxes_by_owner[uid(claim)]
+        ]
+        for sandbox in cluster.sandboxes_by_namespace[where]:
+            if is_member(sandbox):
+                continue
+            if self._runs(uid(sandbox)) or concurrency.had_place(sandbox):
+                self._hold(places, sandbox)
+            else:
+                waiters.append(sandbox)
+        for obj in waiters:
+            if concurrency.may_be_waiting(obj) and not is_deleting(obj):
+                places.enqueue(self._remember(obj), self._order(obj), self._limits(obj))
+
+    def _policy_changed(self, old: Obj | None, new: Obj | None) -> None:
+        has_limits = any(dig(policy, "spec", "concurrency") for policy in (old, new))
+        if has_limits and dig(old, "spec") != dig(new, "spec"):
+            every = sorted(self._cluster.sandbox_policies.all(), key=name)
+            self._policies = [policy for policy in every if policy["spec"].get("concurrency")]
+            for where in list(self._places):
+                self._regroup(where)
+
+    def _namespace_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if old and name(old) in self._places and (new is None or labels(old) != labels(new)):
+            self._regroup(name(old))
+
+    def _regroup(self, where: str) -> None:
+        """The limits have changed. Whoever holds a place keeps it, and the others ask again."""
+        places = self._places[where]
+        waiting = list(places.waiting)
+        everyone = [*places.held, *waiting]
+        for key in everyone:
+            obj = self._object(where, key)
+            if obj and key in places.held:
+                places.hold(key, self._limits(obj))
+            elif obj:
+                places.enqueue(key, self._order(obj), self._limits(obj))
+            else:
+                places.remove(key)
+        self._serve(where)
+        self._wake(where, waiting)
+        if not self._is_limited(where):
+            del self._places[where]
+            for key in everyone:
+                self._names.pop(key, None)
+
+    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
+        sandbox = new or old
+        if not sandbox or not (places := self._places.get(where := namespace(sandbox))):
+            return
+        if old and (new is None or uid(new) != uid(old) or is_deleting(new)):
+            self._drop_if_gone(where, uid(old))
+        ref = new and owner(new, "SandboxClaim")
+        if new and ref and self._claim_uids.get((where, ref["name"])) == ref["uid"]:
+            self._hold(places, new)  # the claim's place passes to its Sandbox
+            self.withdraw((where, ref["name"]))
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if self._names and old and (ref := owner(old, "Sandbox")) and ref["uid"] in self._names:
+            self._drop_if_gone(namespace(old), ref["uid"])
+
+    def _drop_if_gone(self, where: str, sandbox_uid: str) -> None:
+        """A deleted Sandbox keeps its place until its pod is being deleted too."""
+        sandbox = self._object(where, sandbox_uid)
+        if (sandbox is None or is_deleting(sandbox)) and not self._runs(sandbox_uid):
+            self._drop(where, sandbox_uid)
+
+    def _runs(self, sandbox_uid: str) -> bool:
+        owned = self._cluster.pods_by_owner[sandbox_uid]
+        return any(not is_deleting(pod) and not pods.is_finished(pod) for pod in owned)
+
+    def _is_leaving(self, where: str, key: str) -> bool:
+        obj = self._object(where, key)
+        if obj is None or is_deleting(obj) or is_suspended(obj):
+            return True
+        if not owner(obj, "SandboxClaim"):
+            return False
+        claim = self._cluster.claim_of(obj)
+        return claim is None or is_deleting(claim) or ready_reason(claim) == "ClaimExpired"
+
+    def _hold(self, places: Places, sandbox: Obj) -> None:
+        key, wanted = self._remember(sandbox), self._limits(sandbox)
+        if (before := places.held.get(key)) != wanted:
+            places.hold(key, wanted)
+            self._changed(wanted)
+            if before:
+                self._serve(namespace(sandbox))
+
+    def _drop(self, where: str, sandbox_uid: str) -> None:
+        self._remove(where, sandbox_uid)
+        self._names.pop(sandbox_uid, None)
+
+    def _remove(self, where: str, key: str) -> None:
+        if places := self._places.get(where):
+            self._changed(places.held.get(key) or places.waiting.get(key, (None, ()))[1])
+            if places.remove(key):
+                self._serve(where)
+
+    def _serve(self, where: str) -> None:
+        self._wake(where, self._places[where].serve())
+
+    def _wake(self, where: str, keys: list[str]) -> None:
+        for key in keys:
+            if key.startswith(CLAIM):
+                self.wake_claim((where, key.removeprefix(CLAIM)))
+            elif key in self._names:
+                self.wake_sandbox((where, self._names[key]))
+
+    def _changed(self, limits: tuple[Limit, ...]) -> None:
+        for limit in limits:
+            self.on_change(limit.policy)
+
+    def _remember(self, obj: Obj) -> str:
+        """Return the object's key in its namespace's places."""
+        if obj["kind"] == "Sandbox":
+            self._names[uid(obj)] = name(obj)
+            return uid(obj)
+        key = namespace(obj), name(obj)
+        if self._claim_uids.get(key) != uid(obj):
+            self.withdraw(key)  # an earlier claim of this name
+            self._claim_uids[key] = uid(obj)
+        return CLAIM + name(obj)
+
+    def _object(self, where: str, key: str) -> Obj | None:
+        if key.startswith(CLAIM):
+            return self._cluster.claims.get((where, key.removeprefix(CLAIM)))
+        sandbox = self._cluster.sandboxes.get((where, self._names.get(key, "")))
+        return sandbox if sandbox and uid(sandbox) == key else None
+
+    def _order(self, obj: Obj) -> concurrency.Order:
+        """A member can be much older than its claim, so a claimed Sandbox queues as its claim."""
+        return concurrency.order(self._cluster.claim_of(obj) or obj)
+
+    def _limits(self, obj: Obj) -> tuple[Limit, ...]:
+        cluster = self._cluster
+        found = cluster.namespaces.get(("", namespace(obj))) or {}
+        if obj["kind"] == "Sandbox":
+            claim = cluster.claim_of(obj)
+            return concurrency.limits(self._policies, found, pod_labels(obj), claim, obj)
+        of_pod = concurrency.future_pod_labels(obj, self._template(obj))
+        return concurrency.limits(self._policies, found, of_pod, obj, None)
+
+    def _template(self, claim: Obj) -> Obj | None:
+        """The claim's template, or what a member remembers of one that is gone."""
+        cluster = self._cluster
+        if not (pool := cluster.pools.get(pool_key(claim))):
+            return None
+        members = map(template_from_member, cluster.sandboxes_by_owner[uid(pool)])
+        return cluster.template_of(pool) or next(members, None)

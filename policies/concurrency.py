@@ -1,0 +1,205 @@
+"""How many Sandboxes may run at once: which limits apply, who holds a place, and who is next."""
+
+import bisect
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from sandkeeper.policies.conditions import Condition, not_ready, readiness
+from sandkeeper.policies.objects import (
+    Obj,
+    compact,
+    dig,
+    is_true,
+    labels,
+    name,
+    owner,
+    uid,
+)
+from sandkeeper.policies.selectors import NAME_RULE, is_label_key, matches
+from sandkeeper.policies.states import is_suspended, ready_reason
+from sandkeeper.policies.times import created
+from sandkeeper.policies.violation import Violation
+
+REASON = "ConcurrencyLimitReached"
+Order = tuple[float, str, str]
+# A Sandbox is known by its UID. A claim that has no Sandbox yet is known by this and its name.
+CLAIM = "claim/"
+
+
+class Limit(NamedTuple):
+    """One entry of a policy's `concurrency`, for one group of a namespace's Sandboxes."""
+
+    policy: str
+    position: int
+    max_running: int
+    per_label: str | None
+    group: str | None  # the label's value; None for those without the label
+    refuses: bool
+    audit: bool
+
+    def status(self) -> Obj:
+        fields = {"policy": self.policy, "maxRunning": self.max_running, "perLabel": self.per_label}
+        return compact(fields)
+
+    def reached(self) -> Condition:
+        return not_ready(REASON, f"Concurrency limit reached: {self}")
+
+    def __str__(self) -> str:
+        where = f"for each value of {self.per_label}" if self.per_label else "in this namespace"
+        return f'policy "{self.policy}" allows {self.max_running} running at once {where}'
+
+
+def limit_faults(policy: Obj) -> Iterator[Violation]:
+    for position, entry in enumerate(policy["spec"].get("concurrency", ())):
+        if "perLabel" in entry and not is_label_key(entry["perLabel"]):
+            fix = f"give the key alone: an optional domain and '/', then {NAME_RULE}"
+            yield Violation(f"spec.concurrency[{position}].perLabel", "is not a label key", fix)
+
+
+def limits(
+    policies: Iterable[Obj],
+    namespace: Obj,
+    of_pod: dict[str, str],
+    claim: Obj | None,
+    sandbox: Obj | None,
+) -> tuple[Limit, ...]:
+    """The limits that a claim or a Sandbox counts against. `of_pod` is its pod's labels."""
+    found = []
+    for policy in policies:
+        spec = policy["spec"]
+        if not matches(spec.get("match"), labels(namespace), of_pod):
+            continue
+        for position, entry in enumerate(spec.get("concurrency", ())):
+            key = entry.get("perLabel")
+            group = labels(claim).get(key, labels(sandbox).get(key))
+            refuses, audit = entry.get("whenFull") == "Refuse", spec.get("mode") == "Audit"
+            found.append(
+                Limit(name(policy), position, entry["maxRunning"], key, group, refuses, audit)
+            )
+    return tuple(found)
+
+
+def future_pod_labels(claim: Obj, template: Obj | None) -> dict[str, str]:
+    """The labels that a claim's pod will have once the claim is bound."""
+    return (
+        labels(dig(template, "spec", "podTemplate"))
+        | dig(template, "spec", "claimedPodMetadata", "labels", default={})
+        | dig(claim, "spec", "additionalPodMetadata", "labels", default={})
+    )
+
+
+def order(obj: Obj) -> Order:
+    return created(obj), name(obj), uid(obj)
+
+
+def may_be_waiting(obj: Obj) -> bool:
+    """Whether a new leader should put this claim or Sandbox in the queue before it serves any."""
+    if obj["kind"] == "Sandbox":
+        return not is_suspended(obj) and ready_reason(obj) in (None, REASON, "SandboxSuspended")
+    return ready_reason(obj) in (None, REASON) and not dig(obj, "status", "sandbox", "name")
+
+
+def had_place(sandbox: Obj) -> bool:
+    """Whether a Sandbox that has no running pod held a place under the last leader."""
+    reason = ready_reason(sandbox)
+    if reason in (REASON, "SandboxExpired", "SandboxSuspended") or is_true(sandbox, "Finished"):
+        return False
+    starting = reason in (None, "DependenciesNotReady") and owner(sandbox, "SandboxClaim")
+    return bool(dig(sandbox, "status", "podUID") or starting)
+
+
+def has_stopped(sandbox: Obj) -> bool:
+    """Whether its current status says that it neither runs nor is about to."""
+    over = readiness(sandbox).get("reason") in ("SandboxExpired", "InvalidConfiguration")
+    recorded = is_true(sandbox, "Suspended") or is_true(sandbox, "Finished")
+    return over or bool(readiness(sandbox) and recorded)
+
+
+def ahead_of(obj: Obj, others: Iterable[Obj]) -> int:
+    """How many of these claims and Sandboxes wait for the same places, and came before it."""
+    key = dig(obj, "status", "concurrency", "perLabel")
+    return sum(
+        ready_reason(other) == REASON
+        and order(other) < order(obj)
+        and labels(other).get(key) == labels(obj).get(key)
+        for other in others
+    )
+
+
+class Places:
+    """The places of one namespace: who holds one, and who waits. Each is known by a key.
+
+    After `serve`, nobody waits who would fit. So a newcomer that fits passes over only those whose
+    own group is full.
+    """
+
+    def __init__(self) -> None:
+        self.held: dict[str, tuple[Limit, ...]] = {}
+        self.waiting: dict[str, tuple[Order, tuple[Limit, ...]]] = {}
+        self._queue: list[tuple[Order, str]] = []
+        self._holders: dict[Limit, set[str]] = {}
+
+    def holders(self, limit: Limit) -> set[str]:
+        return self._holders.get(limit, set())
+
+    def full(self, wanted: Iterable[Limit], *, audit: bool = False) -> list[Limit]:
+        return [
+            limit
+            for limit in wanted
+            if limit.audit == audit and len(self._holders.get(limit, ())) >= limit.max_running
+        ]
+
+    def hold(self, key: str, wanted: tuple[Limit, ...]) -> None:
+        """Give it a place, even if there is none free: it may be running already."""
+        self.remove(key)
+        self.held[key] = wanted
+        for limit in wanted:
+            self._holders.setdefault(limit, set()).add(key)
+
+    def enqueue(self, key: str, position: Order, wanted: tuple[Limit, ...]) -> None:
+        self.remove(key)
+        self.waiting[key] = position, wanted
+        bisect.insort(self._queue, (position, key))
+
+    def ask(self, key: str, position: Order, wanted: tuple[Limit, ...]) -> list[Limit]:
+        """Give it a place, or queue it and return the limits that are full."""
+        self.remove(key)
+        if full := self.full(wanted):
+            self.enqueue(key, position, wanted)
+        else:
+            self.hold(key, wanted)
+        return full
+
+    def remove(self, key: str) -> bool:
+        """Return whether that frees a place."""
+        if key in self.waiting:
+            del self._queue[bisect.bisect_left(self._queue, (self.waiting.pop(key)[0], key))]
+        for limit in (wanted := self.held.pop(key, ())):
+            self._holders[limit].remove(key)
+            if not self._holders[limit]:
+                del self._holders[limit]
+        return bool(wanted)
+
+    def serve(self) -> list[str]:
+        """Hand out the free places in order. Return who got one, or may now have to be refused."""
+        concerned = []
+        for _, key in list(self._queue):
+            wanted = self.waiting[key][1]
+            if not (full := self.full(wanted)):
+                self.hold(key, wanted)
+            if not full or (key.startswith(CLAIM) and any(limit.refuses for limit in full)):
+                concerned.append(key)
+        return concerned
+
+    def held_back(self, policy: str) -> int:
+        """How many wait for this policy, or would be waiting if it were enforced."""
+        audited = {
+            key
+            for limit, holders in self._holders.items()
+            if limit.audit and limit.policy == policy
+            for key in sorted(holders)[limit.max_running :]
+        }
+        return len(audited) + sum(
+            any(limit.policy == policy for limit in self.full(wanted))
+            for _, wanted in self.waiting.values()
+        )

@@ -1,0 +1,120 @@
+"""Which limits apply, and the order in which places are handed out."""
+
+from random import Random
+
+import pytest
+
+from sandkeeper.policies import concurrency
+from sandkeeper.policies.concurrency import REASON, Limit, Places
+from tests.support.builders import claim, policy, sandbox
+
+STUDENT = "example.com/student"
+NAMESPACE = {"metadata": {"name": "class", "labels": {"kubernetes.io/metadata.name": "class"}}}
+
+
+def limit(most, group=None, **changes):
+    made = Limit("policy", int(bool(group)), most, group and STUDENT, group, False, False)
+    return made._replace(**changes)
+
+
+def stored(obj, second=0, reason=None, **status):
+    obj["metadata"] |= {"uid": "u", "generation": 1}
+    obj["metadata"]["creationTimestamp"] = f"2027-01-01T00:00:{second:02}Z"
+    ready = {"type": "Ready", "status": "False", "reason": reason, "observedGeneration": 1}
+    return obj | {"status": {"conditions": [ready] if reason else [], **status}}
+
+
+@pytest.mark.parametrize(
+    ("of_claim", "of_sandbox", "group"),
+    [("ann", "bob", "ann"), (None, "bob", "bob"), ("", "bob", ""), (None, None, None)],
+)
+def test_the_label_is_the_claims_or_else_the_sandboxs(of_claim, of_sandbox, group):
+    limited = policy(concurrency=[{"maxRunning": 2, "perLabel": STUDENT}])
+    objects = (
+        build(labels=None if value is None else {STUDENT: value})
+        for build, value in ((claim, of_claim), (sandbox, of_sandbox))
+    )
+
+    (found,) = concurrency.limits([limited], NAMESPACE, {}, *objects)
+
+    assert found.group == group
+
+
+def test_only_matching_policies_count():
+    gpu = {"matchPodConfig": {"selector": {"matchLabels": {"gpu": "yes"}}}}
+    entry = [{"maxRunning": 1}]
+    policies = [
+        policy("here", only="class", concurrency=entry),
+        policy("elsewhere", only="other", concurrency=entry),
+        policy("gpu", match=gpu, concurrency=entry),
+    ]
+
+    def names(of_pod):
+        return [each.policy for each in concurrency.limits(policies, NAMESPACE, of_pod, None, None)]
+
+    assert names({}) == ["here"]
+    assert names({"gpu": "yes"}) == ["here", "gpu"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "status", "holds"),
+    [
+        ("DependenciesNotReady", {"podUID": "lost"}, True),
+        ("PodTerminating", {"podUID": "lost"}, True),
+        ("DependenciesNotReady", {}, False),
+        (REASON, {"podUID": "failed long ago"}, False),
+        ("SandboxSuspended", {}, False),
+        ("SandboxExpired", {"podUID": "gone"}, False),
+    ],
+)
+def test_a_new_leader_leaves_a_place_with_a_pod_that_is_being_replaced(reason, status, holds):
+    assert concurrency.had_place(stored(sandbox(), 0, reason, **status)) == holds
+
+
+def test_those_ahead_are_the_earlier_waiters_of_the_same_group():
+    def waiter(name, second, student, reason=REASON):
+        shown = {"perLabel": STUDENT}
+        return stored(claim(name, labels={STUDENT: student}), second, reason, concurrency=shown)
+
+    mine = waiter("m", 5, "ann")
+    others = [waiter("z", 4, "ann"), waiter("a", 5, "ann"), mine, waiter("n", 5, "ann")]
+    others += [waiter("b", 1, "bob"), waiter("c", 1, "ann", "DependenciesNotReady")]
+
+    assert concurrency.ahead_of(mine, others) == 2
+
+
+def test_an_audit_holds_nobody_back_and_counts_who_would_wait():
+    places, audited = Places(), (limit(2, audit=True),)
+
+    assert [places.ask(key, (0, key, ""), audited) for key in "abcde"] == [[]] * 5
+    assert places.held_back("policy") == 3
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_no_limit_is_exceeded_and_the_first_that_fits_is_served(seed):
+    random, places = Random(seed), Places()
+    running, waiting = {}, {}  # the model: each key's group, and its position too if it waits
+
+    def fits(group):
+        return len(running) < 5 and list(running.values()).count(group) < 2
+
+    for step in range(300):
+        if random.random() < 0.55 or not running:
+            key, group, position = f"k{step}", random.choice("abcd"), random.random()
+            full = places.ask(key, (position, key, ""), (limit(5), limit(2, group)))
+            assert bool(full) != fits(group)
+            if full:
+                waiting[key] = position, group
+            else:
+                running[key] = group
+        else:
+            key = random.choice([*running, *waiting])
+            running.pop(key, None), waiting.pop(key, None)
+            served = places.serve() if places.remove(key) else []
+            expected = []
+            for each, (_, group) in sorted(waiting.items(), key=lambda item: item[1]):
+                if fits(group):
+                    running[each] = waiting.pop(each)[1]
+                    expected.append(each)
+            assert served == expected
+        assert (places.held.keys(), places.waiting.keys()) == (running.keys(), waiting.keys())

@@ -1,0 +1,1 @@
+from tests.support.together import outcomes  # noqa: F401 (a fixture)
