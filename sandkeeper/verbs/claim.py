@@ -4,11 +4,12 @@ import time
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, compact, dig, is_true, name, namespace
+from sandkeeper.policies.objects import Obj, compact, dig, is_true, name, namespace, owner_reference
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.policies.times import format_precise
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POOL, Cluster, Failure, checked
+from sandkeeper.verbs.inputs import Inputs
 from sandkeeper.verbs.upcoming import upcoming_actions
 from sandkeeper.verbs.waiting import Wait
 
@@ -16,7 +17,27 @@ _POOL_KINDS = ("pool", "swp", "sandboxwarmpool", "sandboxwarmpools")
 _MOST_POOLS_NAMED = 10
 
 
-def create(cluster: Cluster, pool: str, called: str | None, ttl: int | None, timeout: int) -> Obj:
+def create(
+    cluster: Cluster, pool: str, called: str | None, ttl: int | None, timeout: int, inputs: Inputs
+) -> Obj:
+    wanted = manifest(cluster, pool, called, ttl)
+    # If this command is killed, the controller still ends a claim that never starts.
+    wanted["spec"]["readyTimeoutSeconds"] = timeout
+    secret = inputs.add_to(cluster, wanted)
+    claim = cluster.create(wanted)
+    if secret:
+        # The claim comes first and waits, so that the Secret is never without its owner.
+        secret["metadata"]["ownerReferences"] = [owner_reference(claim, controller=False)]
+        try:
+            cluster.create(secret)
+        except (ApiError, KeyboardInterrupt):
+            with cluster.if_allowed("deleting"):
+                cluster.delete(claim)
+            raise
+    return claim
+
+
+def manifest(cluster: Cluster, pool: str, called: str | None, ttl: int | None) -> Obj:
     kind, _, bare = pool.rpartition("/")
     pool = checked(bare if kind.lower().partition(".")[0] in _POOL_KINDS else pool, "pool's name")
     _require_pool(cluster, pool)
@@ -26,17 +47,13 @@ def create(cluster: Cluster, pool: str, called: str | None, ttl: int | None, tim
     spec = {
         "warmPoolRef": {"name": pool},
         "ttl": ttl and {"seconds": ttl, "startPolicy": "onReady"},
-        # If this command is killed, the controller still ends a claim that never starts.
-        "readyTimeoutSeconds": timeout,
     }
-    return cluster.create(
-        {
-            "apiVersion": api_version(CLAIM),
-            "kind": CLAIM,
-            "metadata": metadata,
-            "spec": compact(spec),
-        }
-    )
+    return {
+        "apiVersion": api_version(CLAIM),
+        "kind": CLAIM,
+        "metadata": metadata,
+        "spec": compact(spec),
+    }
 
 
 def _require_pool(cluster: Cluster, pool: str) -> None:

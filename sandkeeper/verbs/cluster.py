@@ -16,8 +16,11 @@ from sandkeeper.takeover.api import Api
 from sandkeeper.verbs import text
 
 CLAIM, SANDBOX, POOL, POLICY = "SandboxClaim", "Sandbox", "SandboxWarmPool", "SandboxPolicy"
+VOLUME = "PersistentVolumeClaim"
 _BUILT_IN = {
     "Pod": ("/api/v1", "pods"),
+    "Secret": ("/api/v1", "secrets"),
+    VOLUME: ("/api/v1", "persistentvolumeclaims"),
     "Event": ("/api/v1", "events"),
     "Deployment": ("/apis/apps/v1", "deployments"),
 }
@@ -56,7 +59,18 @@ class Cluster(Api):
 
     def kubectl(self, *words: str) -> str:
         """A quoted kubectl command for the user to run, which reaches this same cluster."""
-        return shlex.join(["kubectl", *self._flags, *words])
+        return shlex.join(self.kubectl_words(*words))
+
+    def kubectl_words(self, *words: str) -> list[str]:
+        return ["kubectl", *self._flags, *words]
+
+    def may(self, verb: str, resource: str, called: str = "") -> bool:
+        """Whether the user has a right on a core resource, such as "pods/exec"."""
+        resource, _, subresource = resource.partition("/")
+        asked = {"verb": verb, "resource": resource, "subresource": subresource, "name": called}
+        review = {"spec": {"resourceAttributes": asked | {"namespace": self.namespace}}}
+        reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        return self._request("POST", reviews, review)["status"]["allowed"]
 
     def get(self, path: str) -> Obj | None:
         return self._unless_gone("GET", path)

@@ -59,7 +59,12 @@ Wait = Annotated[bool, typer.Option(help="Return only once it is Ready.")]
 Timeout = Annotated[
     int, typer.Option(parser=_duration, metavar="DURATION", help="How long to wait.")
 ]
+Ttl = Annotated[
+    int | None,
+    typer.Option(parser=_duration, metavar="DURATION", help="Delete it this long after Ready."),
+]
 _THREE_MINUTES: int = "3m"  # type: ignore[assignment]  # defaults go through the parser too
+_ONE_HOUR: int = "1h"  # type: ignore[assignment]
 
 
 def status(
@@ -102,9 +107,23 @@ def explain(
 def claim(
     pool: Annotated[str, typer.Argument(metavar="POOL", help="A SandboxWarmPool.")],
     name: Annotated[str | None, typer.Option(help="Default: the pool's, and a suffix.")] = None,
-    ttl: Annotated[
-        int | None,
-        typer.Option(parser=_duration, metavar="DURATION", help="Delete it this long after Ready."),
+    ttl: Ttl = None,
+    file: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH=LOCAL", help="Give it a local file, by way of a new Secret."),
+    ] = None,
+    inline: Annotated[
+        bool, typer.Option("--inline", help="Put the text of --file in the claim, not a Secret.")
+    ] = False,
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Give it a Secret's keys as files; [PATH=]NAME/KEY for one key."
+        ),
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Give it a variable, which shows in the claim."),
     ] = None,
     wait: Wait = True,
     timeout: Timeout = _THREE_MINUTES,
@@ -115,10 +134,59 @@ def claim(
 ) -> None:
     """Claim a sandbox from a pool."""
     from sandkeeper.verbs import claim as verb
+    from sandkeeper.verbs.inputs import Inputs
+
+    inputs = Inputs(file or [], secret or [], env or [], inline)
+    with _connected(kubeconfig, context, namespace, timeout) as cluster:
+        made = verb.create(cluster, pool, name, ttl, timeout, inputs)
+        _print(verb.wait(cluster, made, timeout) if wait else made, output, verb.render)
+
+
+def exec(
+    name: Name,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
+    container: Annotated[
+        str | None,
+        typer.Option("--container", "-c", help="Default: the one that has the claim's files."),
+    ] = None,
+    stdin: Annotated[bool, typer.Option("--stdin", "-i", help="Pass on standard input.")] = False,
+    tty: Annotated[bool, typer.Option("--tty", "-t", help="Give it a terminal.")] = False,
+    wait: Annotated[bool, typer.Option(help="Run it only once the sandbox is Ready.")] = True,
+    timeout: Timeout = _THREE_MINUTES,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Run a command in a sandbox with kubectl, waking the sandbox if it is paused."""
+    from sandkeeper.verbs import exec as verb
 
     with _connected(kubeconfig, context, namespace, timeout) as cluster:
-        made = verb.create(cluster, pool, name, ttl, timeout)
-        _print(verb.wait(cluster, made, timeout) if wait else made, output, verb.render)
+        found, pod = verb.prepare(cluster, name, timeout, until_ready=wait)
+        words = verb.arguments(pod, command, container, stdin=stdin, tty=tty)
+        raise typer.Exit(verb.run(cluster, found, words))
+
+
+def url(
+    name: Name,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The sandbox's port.")] = 8888,
+    seconds: Annotated[
+        int, typer.Option("--for", parser=_duration, metavar="DURATION", help="How long it works.")
+    ] = _ONE_HOUR,
+    path: Annotated[str, typer.Option(help="The page that it opens.")] = "/",
+    gateway_url: Annotated[
+        str | None,
+        typer.Option(envvar="SANDKEEPER_GATEWAY_URL", help="Default: from the gateway's domain."),
+    ] = None,
+    namespace: Namespace = None,
+    output: Output = Format.text,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Print a link that opens a sandbox through the gateway, for whoever has the link."""
+    from sandkeeper.verbs import url as verb
+
+    with _connected(kubeconfig, context, namespace) as cluster:
+        _print(verb.run(cluster, name, port, seconds, path, gateway_url), output, verb.render)
 
 
 def extend(
@@ -139,6 +207,22 @@ def extend(
         _print(verb.run(cluster, name, duration, timeout), output, verb.render)
 
 
+def pause(
+    name: Name,
+    wait: Annotated[bool, typer.Option(help="Return only once its pod is gone.")] = True,
+    timeout: Timeout = _THREE_MINUTES,
+    namespace: Namespace = None,
+    output: ObjectOutput = ObjectFormat.text,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Stop a sandbox's pod until somebody resumes it. Only its volumes stay."""
+    from sandkeeper.verbs import pause as verb
+
+    with _connected(kubeconfig, context, namespace, timeout) as cluster:
+        _print(verb.run(cluster, name, timeout, until_stopped=wait), output, verb.render)
+
+
 def resume(
     name: Name,
     wait: Wait = True,
@@ -153,6 +237,23 @@ def resume(
 
     with _connected(kubeconfig, context, namespace, timeout) as cluster:
         _print(verb.run(cluster, name, timeout, until_ready=wait), output, verb.render)
+
+
+def release(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A claim; or sandbox/NAME for one with no claim.")
+    ],
+    namespace: Namespace = None,
+    output: ObjectOutput = ObjectFormat.text,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Delete a claim and its sandbox. Volumes go too, unless the template keeps them."""
+    from sandkeeper.verbs import release as verb
+
+    with _connected(kubeconfig, context, namespace) as cluster:
+        found = verb.run(cluster, name)
+        _print(found.named, output, lambda _: verb.render(found))
 
 
 def doctor(
@@ -174,18 +275,22 @@ def doctor(
     raise typer.Exit(0 if report["ok"] else 1)
 
 
-VERBS = (status, explain, claim, extend, resume, doctor)
+VERBS = (status, explain, claim, exec, url, extend, pause, resume, release, doctor)
 
 
 def as_kubectl_reads(arguments: list[str]) -> list[str]:
-    """Rewrite kubectl's forms for our parser: `-n=ml status` becomes `status -nml`."""
-    words = [re.sub(r"^(-[no])=", r"\1", word) for word in arguments]
+    """Rewrite kubectl's forms for our parser: `-n=ml status` becomes `status -nml`.
+
+    What follows `--` is the user's own command, and stays as it is.
+    """
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    words = [re.sub(r"^(-[noc])=", r"\1", word) for word in arguments[:end]]
     verb = 0
     while verb < len(words) and re.match(
         r"-[noA]|--(namespace|output|context|kubec|all-)", words[verb]
     ):
         verb += 2 if words[verb] in _TAKES_A_VALUE else 1
-    return words[verb : verb + 1] + words[:verb] + words[verb + 1 :]
+    return words[verb : verb + 1] + words[:verb] + words[verb + 1 :] + arguments[end:]
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, pods
-from sandkeeper.policies.conditions import readiness
 from sandkeeper.policies.objects import Obj, condition, dig, is_true, uid
 from sandkeeper.policies.states import is_suspended, ready_reason
 from sandkeeper.policies.times import format_precise
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
+from sandkeeper.verbs.pause import has_stopped
 from sandkeeper.verbs.states import state
 from sandkeeper.verbs.waiting import Wait
 
@@ -30,13 +30,13 @@ def run(cluster: Cluster, reference: str, timeout: int, *, until_ready: bool) ->
         raise Failure(
             f"{title} cannot be resumed: its state is {word}; `sandkeeper explain {title}` says why"
         )
-    ended = ready_reason(sandbox or named) in _POD_ENDED
+    ended = has_ended(found)
     if ended:
         _restart(cluster, found, wait)
         # Until the controller writes again, the status describes the pod that ended.
         for obj in filter(None, (sandbox, found.claim)):
             _wait_for_new_run(wait, obj)
-    elif is_suspended(sandbox) if sandbox else word in ("Paused", "Suspended"):
+    elif is_paused(found):
         written = _wake(cluster, found)
         if until_ready:
             wait.until(named, lambda now: ready_reason(now) != "SandboxSuspended", _NOT_STARTED)
@@ -44,6 +44,23 @@ def run(cluster: Cluster, reference: str, timeout: int, *, until_ready: bool) ->
     else:
         text.tell(f"{title} was not paused")
     return wait.ready(named, may_finish=ended) if until_ready else cluster.reread(named)
+
+
+def has_ended(found: target.Target) -> bool:
+    return ready_reason(found.sandbox or found.named) in _POD_ENDED
+
+
+def is_paused(found: target.Target) -> bool:
+    """Whether by a rule or by a person."""
+    if found.sandbox:
+        return is_suspended(found.sandbox)
+    return state(found.named) in ("Paused", "Suspended")
+
+
+def heartbeat(cluster: Cluster, obj: Obj) -> Obj:
+    """Tell the controller that a claim or Sandbox is in use."""
+    now = {keys.LAST_ACTIVITY: format_precise(time.time())}
+    return cluster.merge(obj, {"metadata": {"uid": uid(obj), "annotations": now}})
 
 
 def _wait_for_new_run(wait: Wait, before: Obj) -> None:
@@ -58,8 +75,7 @@ def _wake(cluster: Cluster, found: target.Target) -> Obj:
             return _set_running(cluster, found.sandbox)
     if not (found.claim and dig(found.sandbox or found.claim, "status", "activity", "pausedBy")):
         raise _not_allowed(found, "a claim wakes only what a rule has paused")
-    heartbeat = {keys.LAST_ACTIVITY: format_precise(time.time())}
-    return cluster.merge(found.claim, {"metadata": {"annotations": heartbeat}})
+    return heartbeat(cluster, found.claim)
 
 
 def _restart(cluster: Cluster, found: target.Target, wait: Wait) -> None:
@@ -75,7 +91,7 @@ def _restart(cluster: Cluster, found: target.Target, wait: Wait) -> None:
                     return
         # A Sandbox that has succeeded gets no new pod when its old one is deleted.
         with cluster.if_allowed(_EDITING), _suspended(cluster, sandbox) as stopping:
-            wait.until(stopping, _has_stopped, "the restart was not confirmed")
+            wait.until(stopping, has_stopped, "the restart was not confirmed")
             return
     raise _not_allowed(found, "a claim cannot restart a pod that has ended")
 
@@ -102,11 +118,6 @@ def _suspended(cluster: Cluster, sandbox: Obj) -> Iterator[Obj]:
     finally:
         if not refused:
             _set_running(cluster, sandbox)
-
-
-def _has_stopped(sandbox: Obj) -> bool:
-    """Also true if another `resume` has already set it to Running."""
-    return bool(readiness(sandbox) and is_true(sandbox, "Suspended")) or not is_suspended(sandbox)
 
 
 def _set_running(cluster: Cluster, sandbox: Obj) -> Obj:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig, name, owner, owns
+from sandkeeper.policies.states import is_member
+from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure, checked
 
 _KINDS = dict.fromkeys(("claim", "claims", "sandboxclaim", "sandboxclaims"), CLAIM)
@@ -34,11 +36,27 @@ def find(cluster: Cluster, reference: str) -> Target:
     kinds, called = parse(reference)
     for kind in kinds:
         if found := _readable(cluster, kind, called):
-            return _of_claim(cluster, found) if kind == CLAIM else _of_sandbox(cluster, found)
+            return around(cluster, found)
     where = f'in namespace "{cluster.namespace}"'
     if not (searched := [kind for kind in kinds if f"the {kind}" not in cluster.hidden]):
         raise Failure(f'you may not read a {" or ".join(kinds)} "{called}" {where}')
     raise Missing(f'no {" or ".join(searched)} "{called}" {where}')
+
+
+def find_in_use(cluster: Cluster, reference: str) -> Target:
+    """Like `find`, but refuse a pool's member, which somebody else may get at any moment."""
+    found = find(cluster, reference)
+    if found.sandbox and is_member(found.sandbox):
+        pool = dig(owner(found.sandbox), "name")
+        raise Failure(
+            f"{text.title(found.sandbox)} waits in a pool for its claim; "
+            f"`sandkeeper claim {pool}` gets you a sandbox of your own"
+        )
+    return found
+
+
+def around(cluster: Cluster, named: Obj) -> Target:
+    return _of_claim(cluster, named) if named["kind"] == CLAIM else _of_sandbox(cluster, named)
 
 
 def _readable(cluster: Cluster, kind: str, called: str | None) -> Obj | None:

@@ -19,7 +19,7 @@ class Person:
         self.kubeconfig = kubeconfig
 
     def __call__(self, *arguments, code=0):
-        words = [*arguments, f"--kubeconfig={self.kubeconfig}"]
+        words = [arguments[0], f"--kubeconfig={self.kubeconfig}", *arguments[1:]]
         done = CliRunner().invoke(app, words, catch_exceptions=False)
         assert done.exit_code == code, done.output
         return done

@@ -24,6 +24,7 @@ from tests.support.tools import Tool
         ("-n ml status", "status -n ml"),
         ("-A --context=x -ojson status -w", "status -A --context=x -ojson -w"),
         ("--kubeconfig f -n=ml extend a 1h -o=json", "extend --kubeconfig f -nml a 1h -ojson"),
+        ("-n=ml exec a -c=main -- grep -n=3 -- -o=x", "exec -nml a -cmain -- grep -n=3 -- -o=x"),
         ("-n status status", "status -n status"),
         ("--version", "--version"),
         ("dev up --nodes 2", "dev up --nodes 2"),

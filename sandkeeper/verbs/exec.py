@@ -1,0 +1,117 @@
+"""`sandkeeper exec`: wakes a sandbox, and keeps it awake while `kubectl exec` runs in it."""
+
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+
+from sandkeeper.kube.errors import ApiError
+from sandkeeper.policies import setup
+from sandkeeper.policies.objects import Obj, dig, name, namespace
+from sandkeeper.policies.times import read_time
+from sandkeeper.verbs import resume, target, text
+from sandkeeper.verbs.cluster import Cluster, Failure
+from sandkeeper.verbs.waiting import Wait
+
+# The file's path and the command are arguments, so that the shell reads neither as code.
+_WITH_VARIABLES = '[ ! -e "$1" ] || . "$1"; shift; exec "$@"'
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SHORTEST_BEAT, _LONGEST_BEAT = 2, 60
+# Idle rules can appear at any time, and the shortest of them act after 16 s.
+_RECHECK_SECONDS = 8
+
+
+def prepare(
+    cluster: Cluster, reference: str, timeout: int, *, until_ready: bool
+) -> tuple[target.Target, Obj]:
+    """Return the sandbox and its pod. Somebody who could not run the command wakes nothing."""
+    found = target.find_in_use(cluster, reference)
+    named, title = found.named, text.title(found.named)
+    if not shutil.which("kubectl"):
+        raise Failure("exec needs kubectl, which is not on the PATH")
+    if not cluster.may("create", "pods/exec", _sandbox_name(found)):
+        raise Failure(
+            f'you may not run commands in the pods of namespace "{cluster.namespace}"; '
+            "ask for `get` on pods and `create` on pods/exec"
+        )
+    if resume.has_ended(found):
+        raise Failure(f"the pod of {title} has ended; `sandkeeper resume {title}` starts a new one")
+    # The heartbeat comes before the look at the state, so that no rule can pause it in between.
+    _keep_awake(cluster, found)
+    found = _current(cluster, named)
+    if resume.is_paused(found):
+        text.tell(f"Waking {title}")
+        resume.run(cluster, title, timeout, until_ready=True)
+    elif until_ready:
+        Wait(cluster, timeout).ready(named)
+    found = _current(cluster, named)
+    if found.sandbox:
+        pod = target.pod_of(cluster, found.sandbox)
+    else:
+        pod = cluster.find("Pod", _sandbox_name(found))
+    if not pod:
+        raise Failure(
+            f"{title} has no pod that you may read; `sandkeeper explain {title}` says why"
+        )
+    return found, pod
+
+
+def _current(cluster: Cluster, named: Obj) -> target.Target:
+    return target.around(cluster, cluster.reread(named))
+
+
+def _sandbox_name(found: target.Target) -> str:
+    if found.sandbox:
+        return name(found.sandbox)
+    return dig(found.claim, "status", "sandbox", "name", default="")
+
+
+def arguments(
+    pod: Obj, command: list[str], container: str | None, *, stdin: bool, tty: bool
+) -> list[str]:
+    """What to tell kubectl. A command gets the claim's variables, wherever the pod has them."""
+    for each in setup.lasting_containers(pod["spec"]):
+        for mount in each.get("volumeMounts", ()):
+            if mount["name"] == setup.VOLUME and container in (None, each["name"]):
+                container = each["name"]
+                command = ["sh", "-c", _WITH_VARIABLES, "sh", f"{mount['mountPath']}/env", *command]
+    flags = {f"--container={container}": container, "--stdin": stdin, "--tty": tty}
+    given = [flag for flag, wanted in flags.items() if wanted]
+    return ["exec", f"--namespace={namespace(pod)}", *given, name(pod), "--", *command]
+
+
+def run(cluster: Cluster, found: target.Target, words: list[str]) -> int:
+    """Return kubectl's exit code, which is the command's."""
+    done = threading.Event()
+
+    def send_heartbeats() -> None:
+        seconds: float = _SHORTEST_BEAT
+        while not done.wait(seconds):
+            seconds = _SHORTEST_BEAT
+            # Nothing is printed, since the terminal belongs to the command.
+            with suppress(ApiError, Failure):
+                seconds = _keep_awake(cluster, _current(cluster, found.named))
+
+    with subprocess.Popen(cluster.kubectl_words(*words)) as kubectl:
+        before = [signal.signal(n, lambda got, _: kubectl.send_signal(got)) for n in _PASSED_ON]
+        threading.Thread(target=send_heartbeats, daemon=True).start()
+        code = kubectl.wait()
+    done.set()
+    for number, handler in zip(_PASSED_ON, before, strict=True):
+        signal.signal(number, handler)
+    return code if code >= 0 else 128 - code
+
+
+def _keep_awake(cluster: Cluster, found: target.Target) -> float:
+    """Send a heartbeat if an idle rule applies, and return the seconds until the next is due."""
+    rules = dig(found.sandbox or found.claim, "status", "activity", "rules", default={})
+    if not rules:
+        return _RECHECK_SECONDS
+    for obj in filter(None, (found.claim, found.sandbox)):
+        with cluster.if_allowed("heartbeats"):
+            resume.heartbeat(cluster, obj)
+            break
+    left = min(read_time(rule.get("eligibleAfter")) or 0 for rule in rules.values()) - time.time()
+    return min(max(left / 3, _SHORTEST_BEAT), _LONGEST_BEAT)

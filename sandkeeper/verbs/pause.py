@@ -1,0 +1,57 @@
+"""`sandkeeper pause`: suspends a sandbox, as a person and not as a rule."""
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.conditions import readiness
+from sandkeeper.policies.objects import Obj, is_true, uid
+from sandkeeper.policies.states import is_suspended, ready_reason
+from sandkeeper.verbs import target, text
+from sandkeeper.verbs.cluster import SANDBOX, Cluster, Failure
+from sandkeeper.verbs.states import state
+from sandkeeper.verbs.waiting import Wait
+
+_NOT_STOPPED = "the request is stored, but its pod has not stopped"
+
+
+def run(cluster: Cluster, reference: str, timeout: int, *, until_stopped: bool) -> Obj:
+    found, wait = target.find_in_use(cluster, reference), Wait(cluster, timeout)
+    stopping = _suspend(cluster, found)
+    if not stopping["spec"].get("volumeClaimTemplates"):
+        text.tell("warning: it has no volume of its own, so its files go with its pod")
+    if not until_stopped:
+        return cluster.reread(found.named)
+    if not is_suspended(wait.until(stopping, has_stopped, _NOT_STOPPED)):
+        raise Failure(f"somebody has resumed {text.title(found.named)} meanwhile")
+    return wait.until(found.named, _shows_suspension, _NOT_STOPPED)
+
+
+def _suspend(cluster: Cluster, found: target.Target) -> Obj:
+    title, word = text.title(found.named), state(found.named)
+    if word in ("Expired", "Terminating") or not (
+        found.sandbox or f"the {SANDBOX}" in cluster.hidden
+    ):
+        raise Failure(f"{title} has no sandbox to pause; `sandkeeper explain {title}` says why")
+    if found.sandbox:
+        # With a rule's mark left on it, the next request or heartbeat would wake it.
+        metadata = {"uid": uid(found.sandbox), "annotations": {keys.PAUSED_BY: None}}
+        with cluster.if_allowed("editing the Sandbox"):
+            patch = {"metadata": metadata, "spec": {"operatingMode": "Suspended"}}
+            return cluster.merge(found.sandbox, patch)
+    raise Failure(
+        "you may not edit the Sandbox, and a claim cannot pause it; "
+        f"ask somebody who may to run `sandkeeper pause {title}`"
+    )
+
+
+def has_stopped(sandbox: Obj) -> bool:
+    """Whether there is nothing more to wait for, which is also so if somebody has resumed it."""
+    return bool(readiness(sandbox) and is_true(sandbox, "Suspended")) or not is_suspended(sandbox)
+
+
+def _shows_suspension(obj: Obj) -> bool:
+    return state(obj) == "Suspended"
+
+
+def render(obj: Obj) -> list[str]:
+    word = "paused" if ready_reason(obj) == "SandboxSuspended" else "pausing"
+    again = f"sandkeeper resume {text.title(obj)} -n {obj['metadata']['namespace']}"
+    return [f"{text.title(obj)} is {word}", f"  Requests do not wake it. To start it: {again}"]

@@ -1,0 +1,45 @@
+"""`sandkeeper release`: deletes exactly the claim or Sandbox that was named."""
+
+from sandkeeper.kube.errors import ApiError
+from sandkeeper.policies.objects import dig, name, namespace, owner
+from sandkeeper.verbs import target, text
+from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure
+
+
+def run(cluster: Cluster, reference: str) -> target.Target:
+    found = target.find_in_use(cluster, reference)
+    title = text.title(found.named)
+    if found.named["kind"] == SANDBOX:
+        if holder := owner(found.named):
+            fix = f"release claim/{holder['name']}" if holder["kind"] == CLAIM else "delete that"
+            raise Failure(f'{title} belongs to the {holder["kind"]} "{holder["name"]}"; {fix}')
+        # Otherwise a command that is run twice could delete a claim, and then its namesake.
+        if "/" not in reference:
+            raise Failure(
+                f'found no claim "{reference}"; to delete the Sandbox of that name, write {title}'
+            )
+    try:
+        cluster.delete(found.named)
+    except ApiError as error:
+        if error.status == 409:
+            raise Failure(f"{title} has just been replaced, so nothing was deleted") from None
+        raise
+    return found
+
+
+def render(found: target.Target) -> list[str]:
+    return [f"{text.title(found.named)} released", *(f"  {line}" for line in _volumes(found))]
+
+
+def _volumes(found: target.Target) -> list[str]:
+    restore = f"sandkeeper restore {name(found.named)} -n {namespace(found.named)}"
+    if not found.sandbox:
+        unseen = dig(found.claim, "status", "sandbox", "name")
+        return [f"If its template keeps volumes, this gets them back: {restore}"] if unseen else []
+    spec = found.sandbox["spec"]
+    if not spec.get("volumeClaimTemplates"):
+        return []
+    if not (seconds := spec.get("keepVolumesSeconds")):
+        return ["Its volumes are deleted with it."]
+    pool = "" if found.claim else " --pool POOL"
+    return [f"Its volumes are kept for {text.duration(seconds)}. To get them back: {restore}{pool}"]

@@ -1,0 +1,89 @@
+"""What exec does around kubectl, which a script stands in for since no container runs here.
+
+tests/real/test_verbs.py runs commands in containers.
+"""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from sandkeeper.dev.operator import SANDKEEPER
+from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, is_true, name
+from tests.support.builders import pod_template, sandbox, steer
+from tests.verbs.idle import PAUSE, PROBE, make_idle
+
+KUBECTL = """#!/bin/sh
+printf '%s\\0' "$@" >"$0.new" && mv "$0.new" "$0.arguments"
+case "$*" in *forever) exec sleep 600 ;; *) exit 7 ;; esac
+"""
+
+
+@pytest.fixture
+def given_to_kubectl(tmp_path, monkeypatch):
+    (tmp_path / "kubectl").write_text(KUBECTL)
+    (tmp_path / "kubectl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    record = tmp_path / "kubectl.arguments"
+    return lambda: record.read_text().split("\0")[:-1] if record.exists() else None
+
+
+def test_exec_wakes_the_sandbox_but_only_for_somebody_who_may_exec(
+    api, student, tenant, given_to_kubectl
+):
+    api.warm_pool(replicas=1, activityProbe=PROBE, activityRules=PAUSE)
+    pod = name(api.claim())
+    make_idle(api, pod)
+    api.wait_reason("SandboxClaim", "claim", "SandboxSuspended")
+    user = tenant(["get", "create", "patch"], ["sandboxclaims", "pods", "pods/exec"])
+    command = ["-x", "--", "a b\n'$(c)"]
+
+    assert "`create` on pods/exec" in student("exec", "claim", "--", "true", code=1).stderr
+    assert keys.LAST_ACTIVITY not in annotations(api.get("SandboxClaim", "claim"))
+    user("exec", "claim", "-it", "-c", "main", "--", *command, code=7)
+
+    assert is_true(api.get("Sandbox", pod), "Ready")
+    assert given_to_kubectl() == [
+        *(f"--kubeconfig={user.kubeconfig}", "exec", f"--namespace={api.namespace}"),
+        *("--container=main", "--stdin", "--tty", pod, "--", *command),
+    ]
+
+
+def test_exec_sends_heartbeats_until_a_signal_ends_it_and_kubectl(api, admin, given_to_kubectl):
+    rules = [{"config": {"secondsSinceActive": 16}, "effect": {"pauseSandbox": True}}]
+    probe = {"heartbeat": {}, "probeIntervalSeconds": 4, "minProbeIntervalSeconds": 1}
+    api.create(sandbox(activityProbe=probe, activityRules=rules))
+    words = ["exec", "sandbox", f"--kubeconfig={admin.kubeconfig}", "--", "forever"]
+
+    def heartbeat(found):
+        return annotations(found).get(keys.LAST_ACTIVITY)
+
+    with subprocess.Popen([*SANDKEEPER, *words]) as running:
+        try:
+            wait_for(given_to_kubectl, "kubectl to start")
+            first = heartbeat(api.get("Sandbox", "sandbox"))
+            api.wait("Sandbox", "sandbox", lambda found: heartbeat(found) != first)
+        finally:
+            running.terminate()
+
+    assert running.returncode == 128 + signal.SIGTERM
+
+
+def test_exec_restarts_nothing_and_waits_for_ready_unless_told_not_to(
+    api, admin, given_to_kubectl, monkeypatch
+):
+    for behavior in ("Failed", "NotReady"):
+        api.create(sandbox(behavior.lower(), podTemplate=pod_template(annotations=steer(behavior))))
+    api.wait_reason("Sandbox", "failed", "PodFailed")
+    api.wait("Pod", "notready")
+
+    assert "`sandkeeper resume sandbox/failed`" in admin("exec", "failed", "ls", code=1).stderr
+    assert "not Ready after 1s" in admin("exec", "notready", "--timeout=1", "ls", code=1).stderr
+    assert given_to_kubectl() is None
+    admin("exec", "notready", "--no-wait", "ls", code=7)
+    assert keys.LAST_ACTIVITY not in annotations(api.get("Sandbox", "notready"))
+    monkeypatch.setenv("PATH", "")
+    assert "needs kubectl" in admin("exec", "notready", "ls", code=1).stderr

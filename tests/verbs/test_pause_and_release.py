@@ -1,0 +1,92 @@
+"""pause and release."""
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, dig, is_true, name, uid
+from sandkeeper.verbs import target
+from tests.support.builders import claim, sandbox, volume
+from tests.verbs.idle import PAUSE, PROBE, make_idle
+
+
+def test_pause_stops_the_pod_and_keeps_the_volume(api, admin, student):
+    api.warm_pool(replicas=0, volumeClaimTemplates=[volume()])
+    api.claim()
+    volumes = [uid(each) for each in api.list("PersistentVolumeClaim")]
+
+    assert "you may not edit the Sandbox" in student("pause", "claim", code=1).stderr
+    done = admin("pause", "claim")
+
+    assert done.stdout.startswith("sandboxclaim/claim is paused\n")
+    assert "warning" not in done.stderr
+    assert api.list("Pod") == []
+    assert admin("pause", "claim").stdout == done.stdout
+    assert is_true(admin.json("resume", "claim"), "Ready")
+    assert [uid(each) for each in api.list("PersistentVolumeClaim")] == volumes != []
+
+
+def test_after_pause_no_heartbeat_wakes_what_a_rule_had_paused(api, admin, settle):
+    api.create(sandbox(activityProbe=PROBE, activityRules=PAUSE))
+    make_idle(api, "sandbox")
+
+    assert "it has no volume" in admin("pause", "sandbox").stderr
+    api.annotate("Sandbox", "sandbox", {keys.LAST_ACTIVITY: "now"})
+    settle()
+
+    paused = api.get("Sandbox", "sandbox")
+    assert paused["spec"]["operatingMode"] == "Suspended"
+    assert keys.PAUSED_BY not in annotations(paused)
+
+
+def test_no_verb_touches_a_member_or_pauses_what_has_ended(api, admin):
+    api.warm_pool(replicas=1)
+    member = api.wait_all_ready("Sandbox", 1)[0]
+    api.create(claim("over", lifecycle={"shutdownTime": "2020-01-01T00:00:00Z"}))
+    api.wait_reason("SandboxClaim", "over", "ClaimExpired")
+
+    for verb, *rest in (["pause"], ["release"], ["exec", "--", "true"], ["url"]):
+        assert "waits in a pool" in admin(verb, f"sandbox/{name(member)}", *rest, code=1).stderr
+    assert "no sandbox to pause" in admin("pause", "over", code=1).stderr
+    assert api.get("Sandbox", name(member))["spec"] == member["spec"]
+
+
+def test_release_deletes_the_named_claim_and_nothing_else(api, admin, student):
+    api.warm_pool(replicas=0, volumeClaimTemplates=[volume()])
+    for called in ("work", "work-2", "other"):
+        api.claim(called)
+
+    assert 'no SandboxClaim or Sandbox "wor"' in admin("release", "wor", code=1).stderr
+    assert "is not a name" in admin("release", "work*", code=1).stderr
+    assert "is not a name" in admin("release", "claim/", code=1).stderr
+    assert "release claim/work" in admin("release", "sandbox/work", code=1).stderr
+    admin("release", "work", "work-2", code=2)
+    by_admin, by_student = admin("release", "work").stdout, student("release", "other").stdout
+
+    assert by_admin == "sandboxclaim/work released\n  Its volumes are deleted with it.\n"
+    assert "If its template keeps volumes" in by_student
+    assert [name(each) for each in api.list("SandboxClaim")] == ["work-2"]
+    api.wait_list("Sandbox", lambda found: [name(each) for each in found] == ["work-2"])
+
+
+def test_a_second_release_does_not_delete_a_sandbox_of_the_same_name(api, admin):
+    api.create_all([sandbox("twin"), claim("twin")])
+
+    assert admin("release", "twin", "-o", "name").stdout == "sandboxclaim/twin\n"
+    assert "write sandbox/twin" in admin("release", "twin", code=1).stderr
+    assert api.find("Sandbox", "twin")
+    assert admin("release", "sandbox/twin").stdout == "sandbox/twin released\n"
+    assert not api.find("Sandbox", "twin")
+
+
+def test_release_spares_a_claim_that_has_just_taken_the_name(api, admin, monkeypatch):
+    api.create(claim())
+    find = target.find
+
+    def find_and_replace(*arguments):
+        found = find(*arguments)
+        api.delete("SandboxClaim", "claim")
+        api.create(claim(labels={"whose": "theirs"}))
+        return found
+
+    monkeypatch.setattr(target, "find", find_and_replace)
+
+    assert "nothing was deleted" in admin("release", "claim", code=1).stderr
+    assert dig(api.get("SandboxClaim", "claim"), "metadata", "labels", "whose") == "theirs"

@@ -1,0 +1,67 @@
+"""url. The gateway's own tests follow links in a browser."""
+
+import time
+from urllib.parse import urlsplit
+
+from sandkeeper.policies.gateway import links, tokens
+from sandkeeper.policies.objects import name, uid
+from tests.support.builders import claim, sandbox
+
+GATEWAY = "--gateway-url=https://sandboxes.test:8443/"
+
+
+def scope_of(api, link):
+    token, _ = links.read_link(link.strip())
+    key = tokens.key_of(api.get("Secret", tokens.KEY_SECRET))
+    return tokens.verify(token, lambda _: key, time.time())
+
+
+def test_a_link_names_the_claims_sandbox_and_one_port_for_a_time(api, admin):
+    api.warm_pool(replicas=1)
+    bound, before = api.claim(), int(time.time())
+
+    first = admin("url", "claim", GATEWAY, "--port=3000", "--for=8h", "--path=/a b?c=1").stdout
+    second = admin.json("url", "claim", GATEWAY)
+
+    scope = scope_of(api, first)
+    assert first.startswith(f"https://3000-{uid(bound)}.sandboxes.test:8443/a%20b?c=1&")
+    assert scope == tokens.Scope(api.namespace, name(bound), scope.expires, uid(bound), 3000)
+    assert before <= scope.expires - 8 * 3600 <= time.time()
+    assert scope_of(api, second["url"]).port == 8888
+    assert second["url"].endswith(second["token"])
+
+
+def test_the_domain_comes_from_the_install(api, admin):
+    api.create(sandbox())
+    system = api.within("sandkeeper-system")
+    published = {"metadata": {"name": links.CONFIG_MAP}, "data": {"url": "https://sandboxes.test"}}
+    api.create({"apiVersion": "v1", "kind": "ConfigMap", **published})
+
+    assert "set the chart's gateway.domain" in admin("url", "sandbox", code=1).stderr
+    assert api.list("Secret") == []
+    system.create({"apiVersion": "v1", "kind": "ConfigMap", **published})
+    try:
+        assert urlsplit(admin("url", "sandbox").stdout).hostname.endswith(".sandboxes.test")
+    finally:
+        system.delete("ConfigMap", links.CONFIG_MAP)
+
+
+def test_url_says_what_is_missing(api, admin, student, tenant):
+    api.warm_pool(replicas=0)
+    api.claim()
+    api.create(claim("unbound", pool="absent"))
+    viewer = tenant(["get"], ["sandboxclaims", "sandboxes"])
+    weak = {"metadata": {"name": tokens.KEY_SECRET}, "stringData": {"key": "short"}}
+    api.create({"apiVersion": "v1", "kind": "Secret", **weak})
+
+    def complaint(person, *words):
+        done = person("url", GATEWAY, *words, code=1)
+        assert done.stdout == ""
+        return done.stderr
+
+    assert "may not read the Sandbox" in complaint(student, "claim")
+    assert "must be allowed to read the Secret" in complaint(viewer, "claim")
+    assert "needs 32 bytes or more" in complaint(admin, "claim")
+    assert "has no sandbox to open" in complaint(admin, "unbound")
+    assert "start it with a slash" in complaint(admin, "claim", "--path=lab")
+    assert "not a gateway's URL" in complaint(admin, "claim", "--gateway-url=http://127.0.0.1:80")
