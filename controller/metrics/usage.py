@@ -69,10 +69,10 @@ class Meter:
     def update_counters(self) -> None:
         """Call for each scrape."""
         for series, seconds in self._ledger.read(time.monotonic()).items():
-            counter = (
-                _REQUESTED.labels(*series) if series.resource else _SECONDS.labels(*series[:3])
-            )
-            counter.inc(seconds)
+            if series.resource:
+                _REQUESTED.labels(*series).inc(seconds)
+            else:
+                _SECONDS.labels(series.namespace, series.pool, series.state).inc(seconds)
             if seconds:
                 Meter._counted_until = time.time()
 

@@ -11,6 +11,7 @@ from sandkeeper.policies.violation import Violation
 
 
 def size(request: Request) -> Findings:
+    """Each field that sets a pool's size, with the windows of its schedule."""
     replicas, most = (
         request.spec.get("replicas", 1),
         dig(request.spec, "autoscaling", "maxReplicas"),

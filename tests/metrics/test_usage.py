@@ -103,7 +103,6 @@ def test_prometheus_reports_a_known_run_within_two_percent(api, cluster, control
                 query = f"sum(increase(sandkeeper_{series}[30d]))"
                 (found,) = prometheus.get("query", query=query, time=now)["result"]
                 seconds = float(found["value"][1]) / size
-                print(series, least, seconds, most, unscraped)
                 assert 0.98 * least <= seconds <= 1.02 * most, series
 
 
