@@ -23,6 +23,10 @@ def create(
     wanted = manifest(cluster, pool, called, ttl)
     # If this command is killed, the controller still ends a claim that never starts.
     wanted["spec"]["readyTimeoutSeconds"] = timeout
+    return store(cluster, wanted, inputs)
+
+
+def store(cluster: Cluster, wanted: Obj, inputs: Inputs) -> Obj:
     secret = inputs.add_to(cluster, wanted)
     claim = cluster.create(wanted)
     if secret:

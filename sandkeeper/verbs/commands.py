@@ -63,6 +63,21 @@ Ttl = Annotated[
     int | None,
     typer.Option(parser=_duration, metavar="DURATION", help="Delete it this long after Ready."),
 ]
+Files = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATH=LOCAL", help="Give it a local file, by way of a new Secret."),
+]
+Inline = Annotated[
+    bool, typer.Option("--inline", help="Put the text of --file in the claim, not a Secret.")
+]
+Secrets = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Give it a Secret's keys as files; [PATH=]NAME/KEY for one."),
+]
+Variables = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Give it a variable, which shows in the claim."),
+]
 _THREE_MINUTES: int = "3m"  # type: ignore[assignment]  # defaults go through the parser too
 _ONE_HOUR: int = "1h"  # type: ignore[assignment]
 
@@ -108,23 +123,10 @@ def claim(
     pool: Annotated[str, typer.Argument(metavar="POOL", help="A SandboxWarmPool.")],
     name: Annotated[str | None, typer.Option(help="Default: the pool's, and a suffix.")] = None,
     ttl: Ttl = None,
-    file: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATH=LOCAL", help="Give it a local file, by way of a new Secret."),
-    ] = None,
-    inline: Annotated[
-        bool, typer.Option("--inline", help="Put the text of --file in the claim, not a Secret.")
-    ] = False,
-    secret: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Give it a Secret's keys as files; [PATH=]NAME/KEY for one key."
-        ),
-    ] = None,
-    env: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="Give it a variable, which shows in the claim."),
-    ] = None,
+    file: Files = None,
+    inline: Inline = False,
+    secret: Secrets = None,
+    env: Variables = None,
     wait: Wait = True,
     timeout: Timeout = _THREE_MINUTES,
     namespace: Namespace = None,
@@ -256,6 +258,35 @@ def release(
         _print(found.named, output, lambda _: verb.render(found))
 
 
+def restore(
+    ended: Annotated[
+        str, typer.Argument(metavar="NAME", help="A claim or Sandbox that has ended.")
+    ],
+    name: Annotated[str | None, typer.Option(help="The new claim's. Default: NAME.")] = None,
+    pool: Annotated[str | None, typer.Option(help="Default: the one that it came from.")] = None,
+    ttl: Ttl = None,
+    file: Files = None,
+    inline: Inline = False,
+    secret: Secrets = None,
+    env: Variables = None,
+    wait: Wait = True,
+    timeout: Timeout = _THREE_MINUTES,
+    namespace: Namespace = None,
+    output: ObjectOutput = ObjectFormat.text,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Claim a new sandbox on the volumes that were kept from one that has ended."""
+    from sandkeeper.verbs import restore as verb
+    from sandkeeper.verbs.claim import render
+    from sandkeeper.verbs.inputs import Inputs
+
+    inputs = Inputs(file or [], secret or [], env or [], inline)
+    with _connected(kubeconfig, context, namespace, timeout) as cluster:
+        made = verb.create(cluster, ended, pool, name, ttl, inputs)
+        _print(verb.wait(cluster, made, timeout) if wait else made, output, render)
+
+
 def doctor(
     namespace: Annotated[
         str | None,
@@ -275,7 +306,7 @@ def doctor(
     raise typer.Exit(0 if report["ok"] else 1)
 
 
-VERBS = (status, explain, claim, exec, url, extend, pause, resume, release, doctor)
+VERBS = (status, explain, claim, exec, url, extend, pause, resume, release, restore, doctor)
 
 
 def as_kubectl_reads(arguments: list[str]) -> list[str]:

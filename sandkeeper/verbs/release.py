@@ -1,7 +1,11 @@
 """`sandkeeper release`: deletes exactly the claim or Sandbox that was named."""
 
+import shlex
+
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies.objects import dig, name, namespace, owner
+from sandkeeper.policies.kept_volumes import keep_seconds
+from sandkeeper.policies.objects import name, namespace, owner
+from sandkeeper.policies.states import was_ready
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure
 
@@ -28,18 +32,20 @@ def run(cluster: Cluster, reference: str) -> target.Target:
 
 
 def render(found: target.Target) -> list[str]:
-    return [f"{text.title(found.named)} released", *(f"  {line}" for line in _volumes(found))]
+    notes = text.printable(_volumes(found))
+    return [f"{text.title(found.named)} released", *(f"  {line}" for line in notes)]
 
 
 def _volumes(found: target.Target) -> list[str]:
     restore = f"sandkeeper restore {name(found.named)} -n {namespace(found.named)}"
     if not found.sandbox:
-        unseen = dig(found.claim, "status", "sandbox", "name")
-        return [f"If its template keeps volumes, this gets them back: {restore}"] if unseen else []
-    spec = found.sandbox["spec"]
-    if not spec.get("volumeClaimTemplates"):
+        # The user may not read the Sandbox, or it has gone before its claim.
+        pool = shlex.quote(found.named["spec"]["warmPoolRef"]["name"])
+        hint = f"If its template keeps volumes, this gets them back: {restore} --pool {pool}"
+        return [hint] if was_ready(found.named) else []
+    if not found.sandbox["spec"].get("volumeClaimTemplates"):
         return []
-    if not (seconds := spec.get("keepVolumesSeconds")):
+    if not (seconds := keep_seconds(found.sandbox)):
         return ["Its volumes are deleted with it."]
     pool = "" if found.claim else " --pool POOL"
     return [f"Its volumes are kept for {text.duration(seconds)}. To get them back: {restore}{pool}"]
