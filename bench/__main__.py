@@ -21,6 +21,7 @@ from bench import (
     requests,
     reviews,
     scale,
+    setup,
     sizes,
     versions,
 )
@@ -45,6 +46,7 @@ _SCENARIOS = _ANY_CLUSTER | {
     "probes": probes.probes,
     "requests": requests.requests,
     "autoscaling": autoscaling.autoscaling,
+    "setup": setup.setup,  # starts real nodes of its own
     "scale": scale.scale,  # last: it leaves its sandboxes behind
 }
 
