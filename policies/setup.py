@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from sandkeeper.policies.objects import Obj, dig, owner
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import Obj, annotations, dig, is_true, namespace, owner
 
 VOLUME = "sandkeeper-claim"
 DEFAULT_DIRECTORY = "/run/claim"
@@ -33,6 +34,17 @@ def is_done(sandbox: Obj, pod_uid: str | None) -> bool:
     if not applies(sandbox):
         return True
     return pod_uid is not None and dig(sandbox, "status", "setup", "podUID") == pod_uid
+
+
+def is_just_adopted(sandbox: Obj) -> bool:
+    """Whether a claim waits for the setup of a member whose status has not changed since."""
+    unchanged = is_true(sandbox, "Ready") and not dig(sandbox, "status", "claimedTime")
+    return unchanged and applies(sandbox)
+
+
+def pool_if_just_adopted(sandbox: Obj) -> tuple[str, str] | None:
+    pool = annotations(sandbox).get(keys.BOUND_FROM)
+    return (namespace(sandbox), pool) if pool and is_just_adopted(sandbox) else None
 
 
 def mount(obj: Obj, pod_of: Obj | None = None) -> Mount | None:

@@ -141,7 +141,7 @@ class ClaimReconciler:
         cluster = self._cluster
         pod = sandbox and cluster.pod_of(sandbox)
         if sandbox and not problem and "status" not in claim and status.awaits_setup(sandbox, pod):
-            return claim  # within a second, the Sandbox says that it is set up or why it is not
+            return claim  # the Sandbox will soon say that it is set up, or why it is not
         recorded = None if sandbox else cluster.sandboxes.get(_recorded_key(claim))
         ready = problem or status.observed_ready(claim, sandbox, pod, recorded)
         if sandbox and not problem and status.turns_final(claim, ready):

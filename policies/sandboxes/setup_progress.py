@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 
 from sandkeeper.policies import keys, pods, setup
 from sandkeeper.policies.conditions import Condition, not_ready
-from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_true, uid
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, uid
 
 # Setup gives a pod its files and runs the script. Update replaces the files. Check looks whether
 # they are still there after a container's restart, since a node's reboot empties the memory volume.
 Step = Literal["Setup", "Update", "Check"]
 
-_QUIET_SECONDS = 1
+_QUIET_SECONDS = 2
 _LONGEST_WAIT, _LONGEST_BACKOFF = 30, 300
 _MAX_VERSION = 253
 
@@ -130,6 +130,5 @@ def quiet_until(sandbox: Obj, progress: Progress | None, now: float) -> float | 
     """
     if progress is None or progress.step != "Setup" or progress.problem:
         return None
-    just_adopted = is_true(sandbox, "Ready") and not dig(sandbox, "status", "claimedTime")
     until = progress.since + _QUIET_SECONDS
-    return until if just_adopted and progress.since <= now < until else None
+    return until if setup.is_just_adopted(sandbox) and progress.since <= now < until else None
