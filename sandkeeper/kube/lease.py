@@ -61,7 +61,8 @@ class Lease:
                 async with asyncio.timeout(3):
                     await self._read(client)
                     if self._holder() == self._identity:
-                        await self._write(client, {"holderIdentity": "", "leaseDurationSeconds": 1})
+                        released = {"holderIdentity": "", "leaseDurationSeconds": 1}
+                        await self._write(client, released | {"renewTime": _now()})
 
     async def _try(self, client: Client) -> None:
         try:
