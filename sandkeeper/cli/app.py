@@ -12,6 +12,7 @@ from sandkeeper.cli import dev
 from sandkeeper.cli.check import check
 from sandkeeper.cli.controller import controller
 from sandkeeper.cli.crds import crds
+from sandkeeper.cli.gateway import gateway
 from sandkeeper.cli.webhook import webhook
 from sandkeeper.verbs import commands
 
@@ -32,6 +33,7 @@ app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
 )(controller)
 app.command()(webhook)
+app.command()(gateway)
 app.command()(crds)
 app.add_typer(dev.app, name="dev")
 

@@ -34,6 +34,7 @@ def up(
     nodes: Annotated[int, typer.Option(min=0, max=500, help="How many nodes.")] = 3,
     operator: Annotated[bool, typer.Option(help="Install and run Sandkeeper.")] = True,
     audit: Annotated[bool, typer.Option(help="Write audit.log in the folder.")] = True,
+    gateway: Annotated[bool, typer.Option(help="Run the gateway, open to this machine.")] = True,
     real: Real = False,
 ) -> None:
     """Start a cluster, and return once it is usable."""
@@ -42,14 +43,14 @@ def up(
 
     with _explained():
         cluster = Cluster(folder or _default_folder())
-        cluster.up(Settings(nodes, operator, audit, real))
+        cluster.up(Settings(nodes, operator, audit, real, gateway))
     option = f" --dir {shlex.quote(str(cluster.folder))}" if folder else ""
     _say(f'Ready. For kubectl and helm: eval "$({command()} dev env{option})"')
 
 
 @app.command()
 def env(folder: Folder = None) -> None:
-    """Print the shell line that points kubectl and helm at the cluster."""
+    """Print the shell line that points kubectl, helm and the SDK at the cluster."""
     from sandkeeper.dev.cluster import Cluster
 
     with _explained():

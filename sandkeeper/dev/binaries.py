@@ -11,6 +11,7 @@ from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.waiting import locked
 
 KUBERNETES_VERSION = "1.34.3"
+NGINX = "nginx=1.31"
 
 
 def cache_folder() -> Path:
@@ -37,6 +38,16 @@ def actionlint() -> Path:
 def prometheus() -> Path:
     """Return the path of the Prometheus server, for the tests of the dashboard and the alerts."""
     return _fetch("Prometheus", ["prometheus"]) / "prometheus"
+
+
+def nginx() -> Path:
+    """Return the path of the gateway's proxy. The one in `bin` is only a script around it."""
+    return _fetch("nginx", [NGINX]).with_name("sbin") / "nginx"
+
+
+def caddy() -> Path:
+    """Return the path of Caddy, which the benchmark compares the gateway with."""
+    return _fetch("Caddy", ["caddy=2.11"]) / "caddy"
 
 
 def _fetch(title: str, specs: list[str]) -> Path:

@@ -17,6 +17,7 @@ from prometheus_client.samples import Sample
 from sandkeeper.dev import binaries, control_plane, real, simulator
 from sandkeeper.dev.api import Api
 from sandkeeper.dev.errors import DevError
+from sandkeeper.dev.gateway import Gateway
 from sandkeeper.dev.layout import Layout
 from sandkeeper.dev.loopback import fetch
 from sandkeeper.dev.operator import SANDKEEPER, Operator
@@ -36,6 +37,7 @@ class Settings:
     operator: bool = True
     audit: bool = True
     real: bool = False
+    gateway: bool = False  # with simulated nodes; real ones get it from the chart
 
 
 class Cluster:
@@ -52,6 +54,10 @@ class Cluster:
     @cached_property
     def operator(self) -> Operator:
         return Operator(self.layout, self.processes, self.api)
+
+    @cached_property
+    def gateway(self) -> Gateway:
+        return Gateway(self.layout, self.processes, self.api)
 
     @property
     def settings(self) -> Settings | None:
@@ -88,12 +94,17 @@ class Cluster:
                 self._stop()
 
     def env(self) -> dict[str, str]:
-        """The variables with which kubectl and helm reach this cluster."""
+        """The variables with which kubectl, helm and the SDK reach this cluster."""
         if not self.kubeconfig.exists():
             raise DevError(f"no cluster is up in {self.folder}; run `sandkeeper dev up` first")
         tools = str(binaries.kubernetes())
         rest = [each for each in os.get_exec_path() if each != tools]
-        return {"KUBECONFIG": str(self.kubeconfig), "PATH": os.pathsep.join([tools, *rest])}
+        found = {"KUBECONFIG": str(self.kubeconfig), "PATH": os.pathsep.join([tools, *rest])}
+        if self.processes.running("gateway"):
+            found["SANDKEEPER_GATEWAY"] = self.gateway.url()
+        elif self.settings and self.settings.real and self.settings.operator:
+            found["SANDKEEPER_GATEWAY"] = real.gateway_url(self.folder)
+        return found
 
     def metrics(self, process: str = "controller") -> list[Sample]:
         url = self.processes.program(process).metrics_url
@@ -134,6 +145,10 @@ class Cluster:
             say("Starting the controller and the webhook, with the chart's CRDs and RBAC")
             self.operator.install_crds()
             self.operator.start()
+            if settings.gateway:
+                say("Starting the gateway")
+                self.gateway.define()
+                self.processes.start("gateway", wait=False)
         say(f"Starting the scheduler, the controller manager and {settings.nodes} simulated nodes")
         control_plane.start_controllers(self.layout, self.processes)
         simulator.start(self.layout, self.processes, settings.nodes)
@@ -143,6 +158,8 @@ class Cluster:
         simulator.wait_usable(self.api, self.processes, settings.nodes)
         if settings.operator:
             self.operator.wait_usable()
+            if settings.gateway:
+                self.processes.wait_ready("gateway")
 
     def _revive(self, settings: Settings) -> None:
         if settings != self.settings:
@@ -163,7 +180,7 @@ class Cluster:
         real.down(self.folder)
         shutil.rmtree(self.layout.state, ignore_errors=True)
         self.kubeconfig.unlink(missing_ok=True)
-        for stale in ("api", "operator"):
+        for stale in ("api", "operator", "gateway"):
             vars(self).pop(stale, None)
 
 

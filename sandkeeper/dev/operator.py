@@ -25,8 +25,8 @@ NAMESPACE = "sandkeeper-system"
 # -P keeps a folder called "sandkeeper" in the caller's directory from shadowing ours.
 SANDKEEPER = [sys.executable, "-P", "-m", "sandkeeper"]
 
-_TOKEN_SECONDS = 10 * 365 * 86400
-_SUPPORT_KINDS = (
+TOKEN_SECONDS = 10 * 365 * 86400
+SUPPORT_KINDS = (
     "ServiceAccount",
     "ClusterRole",
     "ClusterRoleBinding",
@@ -50,7 +50,7 @@ class Operator:
         self._layout = layout
         self._processes = processes
         self._api = api.within(NAMESPACE)
-        self._manifests = _render_chart()
+        self._manifests = render_chart()
 
     def install_crds(self) -> None:
         for crd in self._of_kind("CustomResourceDefinition"):
@@ -60,7 +60,7 @@ class Operator:
 
     def start(self) -> None:
         self._api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-        for obj in self._of_kind(*_SUPPORT_KINDS):
+        for obj in self._of_kind(*SUPPORT_KINDS):
             self._api.apply(obj)
         for component in ("controller", "webhook"):
             self.rotate_token(component)
@@ -113,7 +113,7 @@ class Operator:
         metadata = {"generateName": f"{account}-token-", "labels": labels}
         anchor = self._api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
         spec = {
-            "expirationSeconds": _TOKEN_SECONDS,
+            "expirationSeconds": TOKEN_SECONDS,
             "boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": name(anchor)},
         }
         path = self._api.path("ServiceAccount", account, "token")
@@ -155,9 +155,9 @@ class Operator:
         return (obj for kind in kinds for obj in self._manifests if obj["kind"] == kind)
 
 
-def _render_chart() -> list[Obj]:
+def render_chart(*values: str) -> list[Obj]:
     options = [f"--namespace={NAMESPACE}", f"--kube-version={binaries.KUBERNETES_VERSION}"]
-    command = [str(binaries.helm()), "template", "sandkeeper", str(CHART), *options]
+    command = [str(binaries.helm()), "template", "sandkeeper", str(CHART), *options, *values]
     done = subprocess.run(
         [*command, "--include-crds", "--no-hooks"], capture_output=True, text=True, check=False
     )

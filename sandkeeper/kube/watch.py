@@ -20,16 +20,21 @@ _SLACK = 5
 
 
 class Watch:
-    def __init__(self, store: Store, namespace: str = "") -> None:
+    def __init__(self, store: Store, namespace: str = "", *, name: str = "") -> None:
+        """With `name`, only the objects of that name are watched."""
         self.store, self._namespace = store, namespace
         self._path = store.resource.path(namespace)
         self._filter = {"labelSelector": store.label} if store.label else {}
+        if name:
+            self._filter["fieldSelector"] = f"metadata.name={name}"
         self._version = ""
         self.synced = asyncio.Event()
         # When it last failed or listed anew. Changes before that may have gone unseen.
         self.interrupted_at = time.time()
         # Since when it has had neither a list nor an open watch, on the monotonic clock.
         self.unsynced_since: float | None = time.monotonic()
+        # When it last knew that it had missed nothing, on the monotonic clock.
+        self.heard_at = 0.0
         self._page_size = _PAGE
 
     async def run(self) -> None:
@@ -63,7 +68,7 @@ class Watch:
             params["continue"] = more
         self.store.retain(listed, self._namespace, version_of(page))
         self._version = page["metadata"]["resourceVersion"]
-        self.interrupted_at = time.time()
+        self.interrupted_at, self.heard_at = time.time(), time.monotonic()
         self.synced.set()
 
     async def _page(self, params: Obj) -> Obj:
@@ -89,14 +94,22 @@ class Watch:
             asyncio.timeout(_WATCH_SECONDS + _SLACK),
             self.store.client.stream(self._path, params) as stream,
         ):
-            self.unsynced_since = None
-            unfinished: list[bytes] = []
-            async for chunk in stream.iter_any():
-                *lines, rest = chunk.split(b"\n")
-                for line in lines:
-                    self._apply(loads(b"".join([*unfinished, line])))
-                    unfinished.clear()
-                unfinished.append(rest)
+            self.unsynced_since, self.heard_at = None, time.monotonic()
+            try:
+                await self._read(stream)
+            except aiohttp.ClientError:
+                self.heard_at = time.monotonic()  # unlike silence, a cut shows at once
+                raise
+            self.heard_at = time.monotonic()
+
+    async def _read(self, stream: aiohttp.StreamReader) -> None:
+        unfinished: list[bytes] = []
+        async for chunk in stream.iter_any():
+            *lines, rest = chunk.split(b"\n")
+            for line in lines:
+                self._apply(loads(b"".join([*unfinished, line])))
+                unfinished.clear()
+            unfinished.append(rest)
 
     def _apply(self, event: Obj) -> None:
         obj = event["object"]

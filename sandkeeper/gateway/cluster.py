@@ -1,0 +1,117 @@
+"""What the gateway knows of the cluster: Sandboxes, their pods, and the signing keys."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from sandkeeper.gateway import metrics
+from sandkeeper.gateway.settings import Settings
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import ApiError
+from sandkeeper.kube.resource import Key, Resource
+from sandkeeper.kube.store import Store, without_bookkeeping
+from sandkeeper.kube.watch import Watch
+from sandkeeper.policies import keys
+from sandkeeper.policies.gateway import routing, tokens
+from sandkeeper.policies.gateway.requests import Target
+from sandkeeper.policies.objects import Obj, condition, dig, namespace, owner, uid
+
+# After this long without news, an address may have passed to another pod.
+_STALE_SECONDS = 30
+_READ_SECONDS = 1
+_MOST_READS = 16
+
+
+class CachedCluster:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        sandboxes = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
+        pods = Resource("v1", "Pod", "pods")
+        self.sandboxes = Store(client, sandboxes, trim=_trim_sandbox)
+        self._pods = Store(client, pods, label=keys.NAME_HASH, trim=_trim_pod)
+        self._secrets = Store(client, Resource("v1", "Secret", "secrets"))
+        self._by_uid = self.sandboxes.index(uid)
+        self._pods_by_owner = self._pods.index(lambda pod: (namespace(pod), _owner_uid(pod)))
+        self._pods_by_ip = self._pods.index(routing.live_ip)
+        self.sandboxes.listeners.append(self._sandbox_changed)
+        self._pods.listeners.append(self._pod_changed)
+        # Each is given the UID of a Sandbox whose route may have changed.
+        self.listeners: list[Callable[[str], None]] = []
+
+        self._namespaces, self._reads = settings.namespaces, 0
+        watched = [(self.sandboxes, ""), (self._pods, "")]
+        if settings.authenticates:
+            watched.append((self._secrets, tokens.KEY_SECRET))
+        self.watches = [
+            Watch(store, each, name=name)
+            for store, name in watched
+            for each in settings.namespaces or [""]
+        ]
+        metrics.CURRENT.set_function(self.is_current)
+
+    def is_current(self) -> bool:
+        recent = time.monotonic() - _STALE_SECONDS
+        return all(watch.synced.is_set() and watch.heard_at > recent for watch in self.watches)
+
+    def sandbox(self, sandbox_uid: str) -> Obj | None:
+        return next(iter(self._by_uid[sandbox_uid]), None)
+
+    def find(self, target: Target) -> Obj | None:
+        """The Sandbox that has the target's name now or, for a host, its UID."""
+        return self.sandboxes.get(target.key) if target.key else self.sandbox(str(target.uid))
+
+    def pods_of(self, sandbox: Obj) -> Collection[Obj]:
+        return self._pods_by_owner[namespace(sandbox), uid(sandbox)]
+
+    def endpoint(self, sandbox: Obj) -> routing.Endpoint | None:
+        return routing.endpoint(sandbox, self.pods_of(sandbox), self._pods_by_ip.__getitem__)
+
+    def signing_key(self, of_namespace: str) -> bytes | None:
+        return tokens.key_of(self._secrets.get((of_namespace, tokens.KEY_SECRET)))
+
+    async def refresh(self, key: Key) -> None:
+        """Read a Sandbox from the API server, unless that is slow or too many callers ask."""
+        if self._reads >= _MOST_READS or (self._namespaces and key[0] not in self._namespaces):
+            return
+        self._reads += 1
+        try:
+            with suppress(ApiError, TimeoutError):
+                await asyncio.wait_for(self.sandboxes.read(key), _READ_SECONDS)
+        finally:
+            self._reads -= 1
+
+    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
+        self._tell({uid(sandbox) for sandbox in (old, new) if sandbox})
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        versions = [pod for pod in (old, new) if pod]
+        sharing = [other for pod in versions for other in self._pods_by_ip[routing.live_ip(pod)]]
+        self._tell({_owner_uid(pod) for pod in versions + sharing})
+
+    def _tell(self, uids: set[str]) -> None:
+        for sandbox_uid in uids:
+            for listener in self.listeners:
+                listener(sandbox_uid)
+
+
+def _owner_uid(pod: Obj) -> str:
+    return dig(owner(pod, "Sandbox"), "uid", default="")
+
+
+def _trim_sandbox(sandbox: Obj) -> Obj:
+    for unread in ("podTemplate", "volumeClaimTemplates"):
+        sandbox["spec"].pop(unread, None)
+    return without_bookkeeping(sandbox)
+
+
+def _trim_pod(pod: Obj) -> Obj:
+    status, ready = pod.get("status", {}), condition(pod, "Ready")
+    return {
+        "metadata": without_bookkeeping(pod)["metadata"] | {"annotations": {}},
+        "spec": {"hostNetwork": pod["spec"].get("hostNetwork")},
+        "status": {
+            "phase": status.get("phase"),
+            "podIPs": status.get("podIPs"),
+            "conditions": [ready] if ready else [],
+        },
+    }

@@ -1,0 +1,116 @@
+"""Fills in nginx.conf. Nothing from a request or from the cluster ever gets into it."""
+
+import os
+import re
+import resource
+import secrets
+import string
+from importlib.resources import files
+
+from sandkeeper.gateway.settings import Settings, host_and_port
+from sandkeeper.policies.gateway import links
+from sandkeeper.policies.gateway.refusal import GRPC_STATUSES
+
+SOCKET = "decisions.sock"
+_MOST_CONNECTIONS = 32768  # of each worker
+_MOST_OPEN = 2048  # requests to one sandbox
+
+# Each field of `Request`, and where nginx has it. Python is told nothing else, and all of it is in
+# the key of a remembered decision, so no request can be given the decision for another.
+QUESTION = {
+    "host": "$http_host",
+    "name": "$http_x_sandbox_id",
+    "namespace": "$http_x_sandbox_namespace",
+    "port": "$http_x_sandbox_port",
+    "uid": "$http_x_sandbox_uid",
+    "authorization": "$http_authorization",
+    "cookie": "$our_cookie",
+    "link": "$link",
+    "origin": "$http_origin",
+    "fetch_site": "$http_sec_fetch_site",
+    "fetch_destination": "$http_sec_fetch_dest",
+}
+# For HTTP and for gRPC, each of which has its own prefix for these directives.
+_TO_PODS = (
+    "set_header Host $pod_host",
+    'set_header Authorization ""',
+    "set_header Cookie $other_cookies",
+    "set_header Origin $origin_header",
+    "set_header X-Forwarded-For $remote_addr",
+    "set_header X-Forwarded-Host $http_host",
+    "set_header X-Forwarded-Proto $client_scheme",
+    # With these headers, a sandbox could otherwise steer nginx.
+    "ignore_headers X-Accel-Redirect X-Accel-Buffering X-Accel-Limit-Rate X-Accel-Charset",
+    "pass_header Server",
+    "next_upstream off",
+    "socket_keepalive on",
+    "buffer_size 64k",
+    "connect_timeout 5s",
+    "read_timeout 7d",
+    "send_timeout 7d",
+)
+_OWN_ERRORS = {
+    "too-many": (429, f"A sandbox may have {_MOST_OPEN} open requests."),
+    "undecided": (503, "The gateway could not decide on the request; try again."),
+    "unreachable": (502, "Could not connect to the backend sandbox: $called"),
+}
+
+
+class _Template(string.Template):
+    delimiter = "%"  # nginx has its own use for "$"
+
+
+def render(settings: Settings) -> str:
+    # A sandbox may serve any path, so nginx's own locations have a name that no client will send.
+    private = secrets.token_hex(8)
+    to_python = [
+        "internal",
+        "proxy_pass_request_body off",
+        "proxy_pass_request_headers off",
+        'proxy_set_header Content-Length ""',
+        'proxy_set_header Connection ""',
+        "proxy_next_upstream error",
+        *(f"proxy_set_header {header(name)} {value}" for name, value in QUESTION.items()),
+    ]
+    to_pods = [f"{module}_{line}" for module in ("proxy", "grpc") for line in _TO_PODS]
+    every_address = settings.address[0] == "::"
+    return _Template(files(__package__).joinpath("nginx.conf").read_text()).substitute(
+        name="%{name}",
+        # As root, nginx would run its workers as nobody, who cannot read the working folder.
+        user="user root;" if os.geteuid() == 0 else "",
+        workers=settings.workers,
+        connections=min(_MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0]),
+        most_open=_MOST_OPEN,
+        drain_seconds=settings.drain_seconds,
+        wait_seconds=settings.wake_timeout + 30,
+        listen=host_and_port(settings.address) + (" ipv6only=off" if every_address else ""),
+        socket=SOCKET,
+        private=private,
+        uid="[-0-9a-f]{36}",
+        domain=re.escape(settings.domain) if settings.domain else "(?!)",
+        parameter=links.PARAMETER,
+        cookie=links.COOKIE,
+        question=r"\n".join(QUESTION.values()),  # no header can have a line break
+        to_python=";\n".join(to_python) + ";",
+        to_pods=";\n".join(to_pods) + ";",
+        refusals="\n".join(
+            f"if ($refusal_status = {status}) {{ return {status} $refusal_body; }}"
+            for status in GRPC_STATUSES
+        ),
+        own_errors="\n".join(_own_error(name, private) for name in _OWN_ERRORS),
+    )
+
+
+def header(field: str) -> str:
+    """The header in which Python gets a field of `Request`."""
+    return f"X-{field.replace('_', '-')}"
+
+
+def _own_error(name: str, private: str) -> str:
+    status, detail = _OWN_ERRORS[name]
+    return f"""location @{name} {{
+        set $grpc_status {GRPC_STATUSES[status]};
+        set $grpc_message "{detail}";
+        if ($is_grpc) {{ rewrite ^ /{private}/grpc last; }}
+        return {status} '{{"detail": "{detail}"}}';
+    }}"""

@@ -1,0 +1,32 @@
+"""Which pods have a request open.
+
+nginx opens one connection to the pod for each request, and closes it when the request ends. So the
+kernel's table of connections is the list of open requests, and keeping it costs nothing.
+"""
+
+import struct
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
+
+from sandkeeper.gateway.settings import Address
+
+# Established, or closed by the pod while a slow client still reads the answer.
+_OPEN = ("01", "08")
+
+
+def open_addresses() -> set[Address]:
+    """The far end of every open TCP connection in this network namespace."""
+    found = set()
+    for table in ("tcp", "tcp6"):
+        with suppress(FileNotFoundError), Path("/proc/net", table).open() as lines:
+            rows = (line.split(None, 4) for line in lines)
+            found |= {row[2] for row in rows if row[3] in _OPEN}
+    return set(map(_address, found))
+
+
+def _address(text: str) -> Address:
+    """The kernel prints an IP as 32-bit words in the machine's byte order."""
+    host, _, port = text.partition(":")
+    words = [int(host[at : at + 8], 16) for at in range(0, len(host), 8)]
+    return str(ip_address(struct.pack(f"={len(words)}I", *words))), int(port, 16)

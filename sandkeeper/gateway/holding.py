@@ -1,0 +1,104 @@
+"""Finds the route for a request that is allowed, waking its Sandbox and waiting if need be."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from sandkeeper.gateway import metrics
+from sandkeeper.gateway.activity import Activity
+from sandkeeper.gateway.cluster import CachedCluster
+from sandkeeper.gateway.routes import Route, Routes
+from sandkeeper.kube.fair import may_take
+from sandkeeper.policies.activity.wake import is_paused
+from sandkeeper.policies.gateway import routing
+from sandkeeper.policies.gateway.refusal import Refusal
+from sandkeeper.policies.gateway.requests import Target
+from sandkeeper.policies.objects import Obj, namespace, uid
+
+_RETRY_SECONDS = 0.5
+
+
+class Holding:
+    def __init__(
+        self, cluster: CachedCluster, routes: Routes, activity: Activity, max_held: int
+    ) -> None:
+        self._cluster, self._routes, self._activity = cluster, routes, activity
+        self._free, self._held = max_held, Counter[str]()
+
+    def at_once(self, target: Target) -> Route | None:
+        """The route, if the request need not wait. Raises Refusal."""
+        sandbox = self._sandbox(target)
+        route = self._routes.to(sandbox)
+        if route and target.port in route.open_ports:
+            return None if self._activity.must_write_first(sandbox) else route
+        return None
+
+    async def wait(self, target: Target, seconds: float) -> Route:
+        """Raises Refusal. It is cancelled when the client hangs up."""
+        try:
+            self._sandbox(target)
+        except Refusal:
+            # The caller may have claimed or resumed it a moment ago, ahead of our watch.
+            if target.key and self._cluster.is_current():
+                await self._cluster.refresh(target.key)
+        if route := self.at_once(target):
+            return route
+        sandbox = self._sandbox(target)
+        # From here on the request is for this Sandbox, and not for a later one with its name.
+        target = replace(target, uid=uid(sandbox))
+        try:
+            with self._slot(namespace(sandbox)):
+                async with asyncio.timeout(seconds):
+                    return await self._hold(target)
+        except TimeoutError:
+            raise routing.timed_out(str(target)) from None
+
+    async def _hold(self, target: Target) -> Route:
+        arrived, was_starting, may_write = time.time(), False, True
+        while True:
+            sandbox = self._sandbox(target)
+            if self._activity.must_write_first(sandbox) and (may_write or is_paused(sandbox)):
+                # If the API server is away, nothing can pause a running Sandbox: go on without it.
+                may_write = await self._activity.write_first(sandbox)
+                if not may_write and is_paused(sandbox):
+                    await asyncio.sleep(_RETRY_SECONDS)
+            elif (route := self._routes.to(sandbox)) is None:
+                was_starting = True
+                await self._routes.next_change(uid(sandbox))
+            elif target.port in route.open_ports:
+                return route
+            else:
+                left = routing.closed_port_deadline(route.endpoint, arrived) - time.time()
+                try:
+                    async with asyncio.timeout(None if was_starting else left):
+                        await self._routes.port_or_change(route, target.port)
+                except TimeoutError:
+                    raise routing.unreachable(str(target)) from None
+
+    def _sandbox(self, target: Target) -> Obj:
+        if not self._cluster.is_current():
+            raise Refusal("ClusterUnavailable", "The gateway has lost touch with the API server.")
+        sandbox = self._cluster.find(target)
+        if sandbox is None or target.uid not in (None, uid(sandbox)):
+            raise routing.not_found(str(target))
+        if refusal := routing.refusal(sandbox, time.time()):
+            raise refusal
+        if routing.on_host_network(self._cluster.pods_of(sandbox)):
+            raise routing.unreachable(f"{target} (its pod uses the host's network)")
+        return sandbox
+
+    @contextmanager
+    def _slot(self, of_namespace: str) -> Iterator[None]:
+        if not may_take(self._held[of_namespace], self._free):
+            raise Refusal("TooManyHeld", "Too many requests are waiting for sandboxes to start.")
+        self._free -= 1
+        self._held[of_namespace] += 1
+        try:
+            with metrics.HELD.track_inprogress(), metrics.HOLD_SECONDS.time():
+                yield
+        finally:
+            self._free += 1
+            self._held -= Counter([of_namespace])

@@ -1,0 +1,99 @@
+"""Asks the API server whose a Kubernetes token is, and what that user may reach."""
+
+import asyncio
+import hashlib
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+
+import structlog
+
+from sandkeeper.kube.client import Client
+from sandkeeper.kube.errors import ApiError
+from sandkeeper.kube.resource import Key, Obj, Resource
+from sandkeeper.policies.gateway import access
+from sandkeeper.policies.gateway.refusal import Refusal
+
+log = structlog.get_logger()
+_TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
+_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
+_YES_SECONDS, _NO_SECONDS = 30, 5
+# While the API server gives no verdict, an earlier yes stands until it is this old.
+_OUTAGE_SECONDS = 60
+_WAIT_SECONDS, _RENEWAL_WAIT_SECONDS = 10, 1
+_MOST_VERDICTS = 10_000
+_MOST_UNDER_WAY = 256
+
+
+class Reviews:
+    def __init__(self, client: Client) -> None:
+        self._users = _Verdicts(client, _TOKEN_REVIEWS, "authenticated")
+        self._rights = _Verdicts(client, _ACCESS_REVIEWS, "allowed")
+
+    async def require(self, token: str, key: Key | None, *, wait: bool) -> None:
+        """Raise Refusal unless the token's user may create `sandboxes/proxy` of this Sandbox."""
+        digest = hashlib.sha256(token.encode()).digest()
+        found = await self._users.get(digest, {"token": token}, wait=wait)
+        if found is None:
+            raise access.unauthenticated()
+        if key is None:
+            raise access.forbidden()
+        user = dict(found["user"])
+        right = {"verb": "create", "group": "agents.x-k8s.io", "resource": "sandboxes"}
+        right |= {"subresource": "proxy", "namespace": key[0], "name": key[1]}
+        spec = {"user": user.pop("username"), **user, "resourceAttributes": right}
+        if await self._rights.get((digest, key), spec, wait=wait) is None:
+            raise access.forbidden()
+
+
+class _Verdicts:
+    """One kind of review, with its answers remembered.
+
+    Refusals are kept apart, so that a flood of bad tokens pushes out no good one.
+    """
+
+    def __init__(self, client: Client, resource: Resource, field: str) -> None:
+        self._client, self._resource, self._field = client, resource, field
+        self._yes: OrderedDict[Hashable, tuple[float, Obj]] = OrderedDict()
+        self._no: OrderedDict[Hashable, tuple[float, Obj]] = OrderedDict()
+        self._under_way: dict[Hashable, asyncio.Task[None]] = {}
+
+    async def get(self, key: Hashable, spec: Obj, *, wait: bool) -> Obj | None:
+        """The review's status if it says yes, or else None. Raises Refusal if that is not known."""
+        if wait and not (_age(self._yes, key) < _YES_SECONDS or _age(self._no, key) < _NO_SECONDS):
+            await self._ask(key, spec)
+        if _age(self._yes, key) < (_OUTAGE_SECONDS if wait else _YES_SECONDS):
+            return self._yes[key][1]
+        if _age(self._no, key) < _NO_SECONDS:
+            return None
+        raise Refusal("ClusterUnavailable", "The token could not be checked; try again.")
+
+    async def _ask(self, key: Hashable, spec: Obj) -> None:
+        if key not in self._under_way:
+            if len(self._under_way) >= _MOST_UNDER_WAY and key not in self._yes:
+                return
+            self._under_way[key] = asyncio.create_task(self._review(key, spec))
+        renewal = _age(self._yes, key) < _OUTAGE_SECONDS - _RENEWAL_WAIT_SECONDS
+        seconds = _RENEWAL_WAIT_SECONDS if renewal else _WAIT_SECONDS
+        await asyncio.wait([self._under_way[key]], timeout=seconds)
+
+    async def _review(self, key: Hashable, spec: Obj) -> None:
+        resource = self._resource
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, "spec": spec}
+        try:
+            reply = await self._client.request("POST", resource.path(), body)
+        except ApiError as error:
+            log.warning("review failed", kind=resource.kind, error=str(error))
+            return
+        finally:
+            del self._under_way[key]
+        self._yes.pop(key, None)
+        self._no.pop(key, None)
+        kept = self._yes if reply["status"].get(self._field) else self._no
+        kept[key] = time.monotonic(), reply["status"]
+        if len(kept) > _MOST_VERDICTS:
+            kept.popitem(last=False)
+
+
+def _age(kept: OrderedDict[Hashable, tuple[float, Obj]], key: Hashable) -> float:
+    return time.monotonic() - kept[key][0] if key in kept else float("inf")

@@ -1,0 +1,94 @@
+"""The routes that nginx may use, and waiting for one.
+
+nginx remembers a decision for up to two seconds, but follows it only while the route's file exists.
+Removing the file therefore withdraws every remembered decision at once. No name is used twice.
+"""
+
+import asyncio
+import itertools
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from sandkeeper.gateway.cluster import CachedCluster
+from sandkeeper.policies.gateway import routing
+from sandkeeper.policies.objects import Obj, uid
+
+_CONNECT_SECONDS = 1
+_FIRST_GAP, _LONGEST_GAP = 0.005, 0.05
+
+
+@dataclass(eq=False)
+class Route:
+    sandbox_uid: str
+    endpoint: routing.Endpoint
+    file: Path
+    open_ports: set[int] = field(default_factory=set)  # those seen to accept a connection
+
+
+class Routes:
+    def __init__(self, cluster: CachedCluster, folder: Path) -> None:
+        self._cluster, self._folder = cluster, folder
+        self._routes: dict[str, Route] = {}
+        self._numbers = itertools.count()
+        self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        self._dials: dict[tuple[Route, int], asyncio.Task[None]] = {}
+        self._waiters: Counter[tuple[Route, int]] = Counter()
+        cluster.listeners.append(self._changed)
+
+    def to(self, sandbox: Obj) -> Route | None:
+        """The route to a Sandbox that is not refused, or None while requests have to wait."""
+        if uid(sandbox) not in self._routes and (endpoint := self._cluster.endpoint(sandbox)):
+            file = self._folder / str(next(self._numbers))
+            file.touch()
+            self._routes[uid(sandbox)] = Route(uid(sandbox), endpoint, file)
+        return self._routes.get(uid(sandbox))
+
+    async def next_change(self, sandbox_uid: str) -> None:
+        await self._changes.setdefault(sandbox_uid, asyncio.Event()).wait()
+
+    async def port_or_change(self, route: Route, port: int) -> None:
+        """Wait until the port opens or the Sandbox changes. All who wait share one dialler."""
+        key = route, port
+        if key not in self._dials:
+            self._dials[key] = asyncio.create_task(self._dial(route, port))
+        self._waiters[key] += 1
+        try:
+            await self.next_change(route.sandbox_uid)
+        finally:
+            self._waiters[key] -= 1
+            if not self._waiters[key]:
+                del self._waiters[key]
+                self._dials.pop(key).cancel()
+
+    async def _dial(self, route: Route, port: int) -> None:
+        gap = _FIRST_GAP
+        while not await accepts(route.endpoint.ip, port):
+            await asyncio.sleep(gap)
+            gap = min(gap * 1.5, _LONGEST_GAP)
+        route.open_ports.add(port)
+        self._changed(route.sandbox_uid)
+
+    def _changed(self, sandbox_uid: str) -> None:
+        if route := self._routes.get(sandbox_uid):
+            sandbox = self._cluster.sandbox(sandbox_uid)
+            if (
+                sandbox is None
+                or routing.refusal(sandbox, time.time())
+                or self._cluster.endpoint(sandbox) != route.endpoint
+            ):
+                self._routes.pop(sandbox_uid).file.unlink()
+        if waiting := self._changes.pop(sandbox_uid, None):
+            waiting.set()
+
+
+async def accepts(host: str, port: int) -> bool:
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            _, writer = await asyncio.open_connection(host, port)
+    except OSError:
+        return False
+    writer.close()
+    return True

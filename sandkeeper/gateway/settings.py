@@ -1,0 +1,29 @@
+"""What `sandkeeper gateway` was told."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+Address = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Settings:
+    authenticates: bool
+    domain: str | None
+    wake_timeout: int
+    max_held: int
+    namespaces: list[str]  # empty: all
+    address: Address
+    health_address: Address
+    metrics_address: Address
+    nginx: str
+    workers: int
+    work_dir: Path
+    shutdown_delay: int
+    drain_seconds: int
+    kubeconfig: str | None
+
+
+def host_and_port(address: Address) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

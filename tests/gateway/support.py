@@ -1,0 +1,181 @@
+"""A gateway as a test steers it, and a server for it to reach at a simulated pod's IP."""
+
+import asyncio
+import hashlib
+import http.client
+import json
+import socket
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from sandkeeper.dev.simulator.pods import any_ip
+from sandkeeper.dev.waiting import wait_for
+from tests.support import workloads
+from tests.support.builders import sandbox
+from tests.support.operator import Process
+
+PORT = 8888
+DOMAIN = "sandboxes.localhost"
+ACCOUNT = "system:serviceaccount:agent-sandbox-system:sandkeeper-gateway"
+PATIENCE = 100
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Gateway(Process):
+    def __init__(self, cluster, name):
+        super().__init__(cluster, name)
+        self.url = cluster.gateway.url(name)
+        self.address = "127.0.0.1", urlsplit(self.url).port
+
+    def connect(self):
+        return http.client.HTTPConnection(*self.address, timeout=PATIENCE)
+
+    def send(self, headers, path="/", method="GET", body=None):
+        """Send a request, and return its connection without waiting for the answer."""
+        connection = self.connect()
+        connection.request(method, path, body, headers)
+        return connection
+
+    def ask(self, *request, **options):
+        return answer_to(self.send(*request, **options))
+
+    def wait_held(self, count):
+        held = "sandkeeper_gateway_held_requests"
+        wait_for(lambda: self.metric(held) == count, f"{count} held request(s)")
+
+
+@contextmanager
+def running_gateway(cluster, name, *flags, server=None):
+    """Run a replica for the block. `server` is the URL of a proxy for the API server."""
+    cluster.gateway.define(name, server)
+    try:
+        cluster.gateway.start(name, *flags)
+        yield Gateway(cluster, name)
+    finally:
+        cluster.processes.kill(name)
+        cluster.processes.forget(name)
+
+
+def answer_to(connection):
+    try:
+        reply = connection.getresponse()
+        return Reply(reply.status, reply.headers, reply.read())
+    finally:
+        connection.close()
+
+
+def to(api, name="sandbox", **more):
+    """The headers that the SDKs send. `Port=80` adds `X-Sandbox-Port`."""
+    given = {"ID": name, "Namespace": api.namespace} | more
+    return {f"X-Sandbox-{key}": str(value) for key, value in given.items()}
+
+
+def start(api, server, name="sandbox", **fields):
+    """Create a Sandbox, and return it once its pod is Ready at the server's IP."""
+    api.create(sandbox(name, **{"podTemplate": workloads.played()} | fields))
+    return workloads.run(api, server, name)
+
+
+def start_pausable(api, server, name="sandbox", idle=3600):
+    rules = [workloads.rule(idle=idle)]
+    return start(api, server, name, activityProbe={"heartbeat": {}}, activityRules=rules)
+
+
+def pause(api, name="sandbox"):
+    """Make the write with which a rule pauses a Sandbox, and wait until its pod has gone."""
+    marked = {"annotations": {"sandkeeper.io/paused-by": "a test"}}
+    api.patch("Sandbox", name, {"metadata": marked, "spec": {"operatingMode": "Suspended"}})
+    return workloads.wait_paused(api, name)
+
+
+class Server:
+    """Says what it received. `/silent` and `/events` go on until `release()`."""
+
+    def __init__(self, ip=None, port=PORT):
+        self.ip, self.port = ip or any_ip(), port
+        self.paths = []
+        self.uploaded = 0
+        self._released = asyncio.Event()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        self._run(self._open())
+        return self
+
+    def __exit__(self, *_):
+        self._run(self._runner.cleanup())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def release(self):
+        self._loop.call_soon_threadsafe(self._released.set)
+
+    def wait_for_request(self, path):
+        wait_for(lambda: path in self.paths, f"a request for {path}")
+
+    def _run(self, coroutine):
+        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _open(self):
+        server = web.Server(self._handle, max_field_size=2**16, max_line_size=2**16)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.SockSite(self._runner, socket.create_server((self.ip, self.port))).start()
+
+    async def _handle(self, request):
+        self.paths.append(request.raw_path)
+        if request.path == "/events":
+            return await self._events(request)
+        if request.path == "/socket":
+            return await self._socket(request)
+        if request.path == "/silent":
+            await self._released.wait()
+        if request.path == "/hang-up":
+            request.transport.abort()
+        digest = hashlib.sha256()
+        async for chunk in request.content.iter_any():
+            digest.update(chunk)
+            self.uploaded += len(chunk)
+        seen = {
+            "ip": self.ip,
+            "method": request.method,
+            "path": request.raw_path,
+            "headers": {key.lower(): value for key, value in request.headers.items()},
+            "sha256": digest.hexdigest(),
+        }
+        status = int(request.headers.get("Reply-Status", 200))
+        headers = json.loads(request.headers.get("Reply-Headers", "{}"))
+        return web.json_response(seen, status=status, headers=headers)
+
+    async def _events(self, request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(b"data: first\n")
+        await self._released.wait()
+        await response.write(b"data: last\n")
+        return response
+
+    async def _socket(self, request):
+        peer = web.WebSocketResponse()
+        await peer.prepare(request)
+        await peer.send_json({key.lower(): value for key, value in request.headers.items()})
+        async for message in peer:
+            await peer.send_str(message.data.upper())
+        return peer

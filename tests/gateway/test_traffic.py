@@ -1,0 +1,238 @@
+"""What passes through the gateway to a Ready sandbox, and what it refuses at once."""
+
+import hashlib
+import json
+import queue
+import random
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+import websocket
+
+from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import name
+from tests.gateway.support import ACCOUNT, PATIENCE, Server, running_gateway, start, to
+from tests.support import namespaces, workloads
+from tests.support.audit import Audit
+from tests.support.builders import sandbox
+
+pytestmark = pytest.mark.xdist_group("gateway-traffic")
+
+
+@pytest.fixture(scope="module")
+def gateway(cluster):
+    with running_gateway(cluster, "gateway-traffic") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def home(_admin):
+    api = namespaces.create(_admin)
+    yield api
+    namespaces.empty(api)
+
+
+@pytest.fixture(scope="module")
+def server(home):
+    """What runs in "sandbox", which all of these tests share."""
+    with Server() as running:
+        start(home, running)
+        yield running
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/download/a%2Fb%2F%2E%2E%2Fc",
+        "/v1/files/%2Fetc//x/./y/../z:move?to=a%20b&&c=%2f+",
+        "//double",
+        "/%C3%A9%25%3F%23",
+        "/healthz",
+        "/?",
+    ],
+)
+def test_the_path_arrives_byte_for_byte(gateway, home, server, path):
+    # The first request to a port and a later one take different ways through nginx.
+    for method in ("POST", "GET", "DELETE"):
+        seen = gateway.ask(to(home), path, method).json
+        assert (seen["method"], seen["path"]) == (method, path)
+
+
+def test_headers_pass_except_those_of_the_gateway(gateway, home, server):
+    sent = {
+        "Authorization": "Bearer secret",
+        "Cookie": "a=1; __Host-sandkeeper=secret; b=2",
+        "X-Forwarded-For": "192.0.2.1",
+        "X-Sandboxd-Token": "theirs",
+        "traceparent": "00-1",
+        "with_underscore": "kept",
+        "Upgrade": "h2c",
+    }
+    with Server() as decoy:
+        seen = gateway.ask(to(home, **{"Pod-IP": decoy.ip}) | sent).json
+
+    assert decoy.paths == []
+    expected = {
+        "authorization": None,
+        "upgrade": None,
+        "cookie": "a=1; b=2",
+        "host": f"{server.ip}:8888",
+        "x-forwarded-for": "127.0.0.1",
+        "x-forwarded-host": gateway.url.removeprefix("http://"),
+        "x-forwarded-proto": "http",
+        "x-sandboxd-token": "theirs",
+        "traceparent": "00-1",
+        "with_underscore": "kept",
+    }
+    assert {key: seen["headers"].get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize("status", [302, 403, 418, 500, 502])
+def test_the_sandboxs_answer_passes_and_cannot_steer_the_proxy(gateway, home, server, status):
+    headers = {"Location": f"http://{server.ip}:8888/x", "X-Accel-Redirect": "/elsewhere"}
+    reply = gateway.ask(to(home) | {"Reply-Status": status, "Reply-Headers": json.dumps(headers)})
+
+    assert (reply.status, reply.json["path"]) == (status, "/")
+    assert reply.headers["Location"] == headers["Location"]
+
+
+def test_an_upload_streams_and_has_no_size_limit(gateway, home, server):
+    chunk, before = random.Random(1).randbytes(2**20), server.uploaded
+
+    def body():
+        yield chunk
+        wait_for(lambda: server.uploaded > before, "the first chunk to arrive before the last")
+        yield from [chunk] * 31
+
+    seen = gateway.ask(to(home), "/upload", "POST", body()).json
+    assert seen["sha256"] == hashlib.sha256(chunk * 32).hexdigest()
+
+
+def test_server_sent_events_arrive_as_they_are_written(gateway, home, server):
+    with Server(server.ip, 8001) as streaming:
+        events = gateway.send(to(home, Port=8001), "/events").getresponse()
+        assert events.readline() == b"data: first\n"
+        streaming.release()
+        assert events.read() == b"data: last\n"
+
+
+def test_a_websocket_passes_without_its_origin(gateway, home, server):
+    url = gateway.url.replace("http", "ws") + "/socket"
+    peer = websocket.create_connection(url, PATIENCE, header=to(home), http_no_proxy=["*"])
+
+    assert "origin" not in json.loads(peer.recv())
+    peer.send("hello")
+    assert peer.recv() == "HELLO"
+    peer.close()
+
+
+def test_grpc_streams_both_ways_and_gets_refusals_as_statuses(gateway, home, server):
+    def shout(messages, context):
+        assert "authorization" not in dict(context.invocation_metadata())
+        yield from (message.upper() for message in messages)
+        context.abort(grpc.StatusCode.DATA_LOSS, "from the sandbox")
+
+    methods = {"Shout": grpc.stream_stream_rpc_method_handler(shout)}
+    service = grpc.method_handlers_generic_handler("t", methods)
+    backend = grpc.server(ThreadPoolExecutor(2), [service])
+    backend.add_insecure_port(f"{server.ip}:9090")
+    backend.start()
+    options = [("grpc.enable_http_proxy", 0)]
+    with grpc.insecure_channel(gateway.url.removeprefix("http://"), options) as channel:
+
+        def call(messages, headers):
+            metadata = [(key.lower(), value) for key, value in headers.items()]
+            return channel.stream_stream("/t/Shout")(messages, PATIENCE, metadata)
+
+        outbox = queue.Queue()
+        replies = call(iter(outbox.get, None), to(home, Port=9090) | {"Authorization": "Bearer x"})
+        for word in (b"one", b"two" * 500_000):
+            outbox.put(word)
+            assert next(replies) == word.upper()
+        outbox.put(None)
+        with pytest.raises(grpc.RpcError):
+            next(replies)
+        assert (replies.code().name, replies.details()) == ("DATA_LOSS", "from the sandbox")
+
+        missing, malformed = call(iter([]), to(home, "missing")), call(iter([]), to(home, Port=0))
+        assert missing.code().name == "NOT_FOUND"
+        assert (malformed.code().name, malformed.details()) == (
+            "INVALID_ARGUMENT",
+            "Invalid port format.",
+        )
+        backend.stop(0).wait()
+        assert call(iter([]), to(home, Port=9090)).code().name == "UNAVAILABLE"
+
+
+def test_a_request_that_the_sandbox_drops_is_not_sent_again(gateway, home, server):
+    reply = gateway.ask(to(home), "/hang-up")
+
+    assert reply.status == 502
+    assert reply.json == {"detail": "Could not connect to the backend sandbox: sandbox"}
+    assert server.paths.count("/hang-up") == 1
+
+
+def test_a_ready_sandbox_with_no_rules_costs_the_api_server_nothing(gateway, home, server, cluster):
+    gateway.ask(to(home))
+    audit, requests = Audit(cluster.layout.audit_log, home), "sandkeeper_gateway_requests_total"
+
+    for _ in range(50):
+        assert gateway.ask(to(home) | {"Reply-Status": 202}).status == 202
+
+    wait_for(lambda: gateway.metric(requests, code="202") == 50, "the requests to be counted")
+    assert audit.reads(ACCOUNT) + audit.writes(ACCOUNT) == []
+
+
+@pytest.mark.parametrize(
+    ("headers", "path", "status", "detail"),
+    [
+        pytest.param({}, "/", 400, "X-Sandbox-ID header is required.", id="no-name"),
+        pytest.param({"X-Sandbox-ID": "../a"}, "/", 400, "Invalid sandbox ID", id="bad-name"),
+        pytest.param({"X-Sandbox-ID": '\xff\t"'}, "/", 400, "Invalid sandbox ID", id="not-text"),
+        pytest.param({"X-Sandbox-ID": "nobody"}, "/", 404, "does not exist", id="missing"),
+        pytest.param({"X-Sandbox-ID": "a"}, "/../x", 400, "above the root", id="climbing-path"),
+        pytest.param({"Big": "x" * 17000}, "/", 431, "16 KiB", id="large-header"),
+        pytest.param(dict.fromkeys("abcd", "x" * 9000), "/", 431, "16 KiB", id="many-headers"),
+        pytest.param({}, "/" + "x" * 17000, 431, "16 KiB", id="long-url"),
+        pytest.param(
+            {"X-Sandbox-ID": "a", "Origin": "x" * 16000, "Authorization": "x" * 16000},
+            "/",
+            404,
+            "does not exist",
+            id="headers-at-the-limit",
+        ),
+    ],
+)
+def test_a_bad_request_is_told_why(gateway, headers, path, status, detail):
+    reply = gateway.ask(headers, path)
+
+    assert (reply.status, reply.headers["Content-Type"]) == (status, "application/json")
+    assert detail in reply.json["detail"]
+
+
+def test_the_health_check_needs_no_sandbox(gateway):
+    assert gateway.ask({}, "/healthz").json == {"status": "ok"}
+
+
+def test_a_refusal_does_not_wait_for_the_body(gateway, home):
+    head = f"POST / HTTP/1.1\r\nHost: x\r\nX-Sandbox-ID: nobody\r\nContent-Length: {2**30}\r\n\r\n"
+    with socket.create_connection(gateway.address, PATIENCE) as client:
+        client.sendall(head.encode())
+        assert client.recv(100).startswith(b"HTTP/1.1 404")
+
+
+def test_what_is_not_a_users_running_sandbox_is_refused(gateway, home):
+    home.create(sandbox("suspended", operatingMode="Suspended"))
+    home.create(sandbox("expired", shutdownTime="2020-01-01T00:00:00Z"))
+    home.warm_pool()
+    (member,) = (each for each in home.list("Sandbox") if "ownerReferences" in each["metadata"])
+    with Server(member["status"]["podIPs"][0]) as in_member, Server() as on_node:
+        start(home, on_node, "on-host", podTemplate=workloads.played(hostNetwork=True))
+        names = "suspended", "expired", name(member), "on-host"
+        statuses = [gateway.ask(to(home, each)).status for each in names]
+
+        assert statuses == [409, 404, 404, 502]
+        assert in_member.paths == on_node.paths == []
+        assert gateway.ask(to(home, name(home.claim()))).json["ip"] == in_member.ip
