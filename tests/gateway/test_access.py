@@ -1,0 +1,208 @@
+"""Who gets through a gateway with `auth: token`: Kubernetes users, scoped tokens, links."""
+
+import base64
+import secrets
+import time
+from urllib.parse import urlsplit
+
+import pytest
+
+from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.gateway import links, tokens
+from sandkeeper.policies.gateway.tokens import Scope
+from sandkeeper.policies.objects import name, uid
+from tests.gateway.support import (
+    ACCOUNT,
+    DOMAIN,
+    PORT,
+    Server,
+    pause,
+    running_gateway,
+    start,
+    start_pausable,
+    to,
+)
+from tests.support import namespaces
+from tests.support.audit import Audit
+from tests.support.roles import may
+
+pytestmark = pytest.mark.xdist_group("gateway-access")
+NO_SUCH_UID = "00000000-0000-0000-0000-000000000000"
+
+
+class Team:
+    """A namespace with a signing key, and "sandbox" running in it."""
+
+    def __init__(self, api, server):
+        self.api, self.server = api, server
+        self.new_key()
+        self.sandbox = start(api, server)
+        self.host = links.host_name(uid(self.sandbox), PORT, DOMAIN)
+
+    def new_key(self):
+        self.key = secrets.token_bytes(32)
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": tokens.KEY_SECRET}}
+        self.api.apply(secret | {"data": {tokens.KEY_FIELD: base64.b64encode(self.key).decode()}})
+
+    def token(self, name="sandbox", seconds=600, key=None, **more):
+        scope = Scope(self.api.namespace, name, int(time.time()) + seconds, **more)
+        return tokens.sign(scope, key or self.key)
+
+    def cookie(self):
+        return {"Cookie": f"{links.COOKIE}={self.token(uid=uid(self.sandbox), port=PORT)}"}
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def account_token(api, role):
+    """The token of a new ServiceAccount that has a ClusterRole in the namespace."""
+    made = api.create(
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"generateName": "u"}}
+    )
+    rbac = "rbac.authorization.k8s.io"
+    api.create(
+        {
+            "apiVersion": f"{rbac}/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": name(made)},
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "ServiceAccount", "name": name(made)}],
+        }
+    )
+    rule = api.get("ClusterRole", role)["rules"][0]
+    user = api.as_user(f"system:serviceaccount:{api.namespace}:{name(made)}")
+    right = rule["verbs"][0], rule["resources"][0], rule["apiGroups"][0]
+    wait_for(lambda: may(user, *right), "the binding to apply")
+    path = api.path("ServiceAccount", name(made), "token")
+    return api.request("POST", path, {"spec": {}})["status"]["token"]
+
+
+@pytest.fixture(scope="module")
+def gateway(cluster):
+    with running_gateway(
+        cluster, "gateway-access", "--auth=token", f"--domain={DOMAIN}"
+    ) as running:
+        yield running
+
+
+def _team(admin):
+    api = namespaces.create(admin)
+    with Server() as server:
+        yield Team(api, server)
+    namespaces.empty(api)
+
+
+@pytest.fixture(scope="module")
+def ours(_admin):
+    yield from _team(_admin)
+
+
+@pytest.fixture(scope="module")
+def theirs(_admin):
+    yield from _team(_admin)
+
+
+def test_a_kubernetes_user_needs_the_proxy_right(gateway, ours, theirs, cluster):
+    user = bearer(account_token(ours.api, "sandkeeper-gateway-user"))
+    viewer = bearer(account_token(ours.api, "sandkeeper-viewer"))
+    audit = Audit(cluster.layout.audit_log, ours.api)
+
+    for _ in range(5):
+        seen = gateway.ask(to(ours.api) | user).json
+    assert (seen["ip"], seen["headers"].get("authorization")) == (ours.server.ip, None)
+    assert gateway.ask({"Host": ours.host} | user).json["ip"] == ours.server.ip
+    reviews = [entry.resource for entry in audit.writes(ACCOUNT)]
+    assert reviews == ["tokenreviews", "subjectaccessreviews"]
+
+    assert gateway.ask(to(ours.api) | viewer).status == 403
+    assert gateway.ask(to(theirs.api) | user).status == 403
+    assert gateway.ask({"Host": theirs.host} | user).status == 403
+    assert gateway.ask(to(ours.api, "missing") | user).status == 404
+
+
+def test_a_scoped_token_opens_only_what_it_names(gateway, ours, theirs):
+    def status(token, headers=None):
+        return gateway.ask((headers or to(ours.api)) | bearer(token)).status
+
+    assert status(ours.token()) == status(ours.token(), {"Host": ours.host}) == 200
+    assert status(ours.token(uid=uid(ours.sandbox), port=PORT)) == 200
+    assert status(ours.token("another")) == status(theirs.token()) == 403
+    assert status(ours.token(uid=NO_SUCH_UID)) == status(ours.token(port=80)) == 403
+    assert status(ours.token(seconds=-1)) == status(ours.token(key=theirs.key)) == 401
+
+
+def test_a_remembered_decision_serves_no_other_caller(gateway, ours):
+    for _ in range(3):
+        assert gateway.ask(to(ours.api) | bearer(ours.token())).status == 200
+        assert gateway.ask({"Host": ours.host} | ours.cookie()).status == 200
+
+    refused = gateway.ask(to(ours.api))
+    assert (refused.status, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
+    assert gateway.ask({"Host": ours.host}).status == 401
+
+
+def test_a_refused_caller_wakes_nothing_and_learns_no_names(gateway, ours, theirs, cluster):
+    with Server() as server:
+        paused = start_pausable(ours.api, server, "paused")
+    pause(ours.api, "paused")
+    stranger = account_token(theirs.api, "sandkeeper-gateway-user")
+    audit = Audit(cluster.layout.audit_log, ours.api)
+    hosts = [{"Host": links.host_name(each, PORT, DOMAIN)} for each in (uid(paused), NO_SUCH_UID)]
+
+    for caller in ({}, *map(bearer, ("nonsense", "v1.x.y", stranger, theirs.token("paused")))):
+        targets = [to(ours.api, "paused"), to(ours.api, "missing"), *hosts]
+        replies = [gateway.ask(target | caller) for target in targets]
+        assert {(reply.status, reply.body) for reply in replies} == {
+            (replies[0].status, replies[0].body)
+        }
+        assert replies[0].status in (401, 403)
+    assert audit.entries(user=ACCOUNT, resource="sandboxes", verb=("get", "patch")) == []
+
+
+def test_a_link_is_traded_for_a_cookie_and_neither_reaches_the_sandbox(gateway, ours):
+    token = ours.token(uid=uid(ours.sandbox), port=PORT)
+    url = urlsplit(links.link(f"https://{DOMAIN}", uid(ours.sandbox), PORT, token, "/lab?x=%2F"))
+    host = {"Host": url.netloc}
+
+    traded = gateway.ask(host, f"{url.path}?{url.query}")
+    assert (traded.status, traded.headers["Location"]) == (303, "/lab?x=%2F")
+    cookie, *attributes = traded.headers["Set-Cookie"].split("; ")
+    assert {"Path=/", "Secure", "HttpOnly"} <= set(attributes)
+
+    own_page = {"Cookie": f"{cookie}; theme=dark", "Origin": f"https://{url.netloc}"}
+    for _ in range(3):
+        seen = gateway.ask(host | own_page, "/lab", "POST").json["headers"]
+    assert (seen["cookie"], seen["host"]) == ("theme=dark", url.netloc)
+    assert seen["origin"] == own_page["Origin"]
+    # A bookmarked link is opened again, with the cookie already there.
+    assert gateway.ask(host | own_page, f"/?{url.query}").status == 303
+    assert not any(links.PARAMETER in path for path in ours.server.paths)
+    assert token not in gateway.log()
+
+
+def test_neither_a_link_nor_a_page_reaches_another_sandbox(gateway, ours, theirs):
+    there, before = {"Host": theirs.host}, len(theirs.server.paths)
+    query = f"/?{links.PARAMETER}={ours.token(uid=uid(ours.sandbox), port=PORT)}"
+    socket = {"Upgrade": "websocket", "Connection": "upgrade"}
+    our_page = {"Origin": f"https://{ours.host}"}
+    our_image = {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "image"}
+
+    assert gateway.ask(there, query).status == gateway.ask(there | ours.cookie()).status == 403
+    for sent_by in (our_page, our_page | socket, our_image):
+        assert gateway.ask(there | theirs.cookie() | sent_by).status == 403
+    assert gateway.ask(to(theirs.api) | theirs.cookie()).status == 401
+    assert len(theirs.server.paths) == before
+    here = {"Host": ours.host} | ours.cookie() | to(theirs.api)
+    assert gateway.ask(here).json["ip"] == ours.server.ip
+
+
+def test_a_new_key_ends_the_namespaces_links(gateway, theirs):
+    old = {"Host": theirs.host} | theirs.cookie()
+    assert gateway.ask(old).status == 200
+
+    theirs.new_key()
+
+    wait_for(lambda: gateway.ask(old).status == 401, "the old cookie to be refused")
+    assert gateway.ask({"Host": theirs.host} | theirs.cookie()).status == 200
