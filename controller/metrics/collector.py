@@ -133,6 +133,7 @@ class MetricsCollector(Collector):
             (cluster.templates, where, None if template == metrics.NO_TEMPLATE else template),
             (cluster.sandbox_policies, "", series.get("policy")),
             (cluster.sandbox_policies, "", series.get("source", "").partition("Policy/")[2]),
+            (cluster.sandbox_policies, "", series.get("policy")),
         ]
         return all(store.get((scope, called)) for store, scope, called in named if called)
 

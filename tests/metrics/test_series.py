@@ -62,12 +62,14 @@ def expire():
         pytest.param(["pools"], "pool", "pool", id="pool"),
         pytest.param(["templates"], "template", "template", id="template"),
         pytest.param(["sandbox_policies"], "source", "Policy/policy", id="policy"),
+        pytest.param(["sandbox_policies"], "mode", "Enforce", id="concurrency-limit"),
         pytest.param(["namespaces", "pools", "templates"], "namespace", HOME, id="namespace"),
     ],
 )
 def test_series_go_at_the_second_sweep_after_their_object(cached, kinds, label, value):
     collector = MetricsCollector(cached)
     expire()
+    metrics.limit_reached(HOME, "policy", audit=False)
     before = served(collector, label, value)
     collector.sweep()
     collector.sweep()
