@@ -21,6 +21,7 @@ _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SHORTEST_BEAT, _LONGEST_BEAT = 2, 60
 # Idle rules can appear at any time, and the shortest of them act after 16 s.
 _RECHECK_SECONDS = 8
+_HEARTBEATS = "heartbeats"
 
 
 def prepare(
@@ -38,14 +39,20 @@ def prepare(
         )
     if resume.has_ended(found):
         raise Failure(f"the pod of {title} has ended; `sandkeeper resume {title}` starts a new one")
-    # The heartbeat comes before the look at the state, so that no rule can pause it in between.
-    _keep_awake(cluster, found)
-    found = _current(cluster, named)
+    if not resume.is_paused(found):
+        # Look again after the heartbeat, since until then a rule could still pause it.
+        _keep_awake(cluster, found)
+        found = _current(cluster, named)
+    if _HEARTBEATS in cluster.hidden:
+        text.tell("warning: you may not send heartbeats, so an idle rule can end the command")
     if resume.is_paused(found):
         text.tell(f"Waking {title}")
         resume.run(cluster, title, timeout, until_ready=True)
     elif until_ready:
-        Wait(cluster, timeout).ready(named)
+        wait = Wait(cluster, timeout)
+        # A claim's status can be a moment behind that of its Sandbox.
+        for obj in filter(None, (found.claim, found.sandbox)):
+            wait.ready(obj)
     found = _current(cluster, named)
     if found.sandbox:
         pod = target.pod_of(cluster, found.sandbox)
@@ -109,9 +116,7 @@ def _keep_awake(cluster: Cluster, found: target.Target) -> float:
     rules = dig(found.sandbox or found.claim, "status", "activity", "rules", default={})
     if not rules:
         return _RECHECK_SECONDS
-    for obj in filter(None, (found.claim, found.sandbox)):
-        with cluster.if_allowed("heartbeats"):
-            resume.heartbeat(cluster, obj)
-            break
+    with cluster.if_allowed(_HEARTBEATS):
+        resume.heartbeat(cluster, found.claim or found.named)
     left = min(read_time(rule.get("eligibleAfter")) or 0 for rule in rules.values()) - time.time()
     return min(max(left / 3, _SHORTEST_BEAT), _LONGEST_BEAT)

@@ -12,7 +12,7 @@ import pytest
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, is_true, name
+from sandkeeper.policies.objects import annotations, dig, is_true, name
 from tests.support.builders import pod_template, sandbox, steer
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 
@@ -43,13 +43,17 @@ def test_exec_wakes_the_sandbox_but_only_for_somebody_who_may_exec(
 
     assert "`create` on pods/exec" in student("exec", "claim", "--", "true", code=1).stderr
     assert keys.LAST_ACTIVITY not in annotations(api.get("SandboxClaim", "claim"))
-    user("exec", "claim", "-it", "-c", "main", "--", *command, code=7)
+    done = user("exec", "claim", "-it", "-c", "main", "--", *command, code=7)
 
+    assert done.stderr.startswith("Waking sandboxclaim/claim\n")
     assert is_true(api.get("Sandbox", pod), "Ready")
     assert given_to_kubectl() == [
         *(f"--kubeconfig={user.kubeconfig}", "exec", f"--namespace={api.namespace}"),
         *("--container=main", "--stdin", "--tty", pod, "--", *command),
     ]
+    api.wait("SandboxClaim", "claim", lambda found: dig(found, "status", "activity", "rules"))
+    reader = tenant(["get", "create"], ["sandboxclaims", "pods", "pods/exec"])
+    assert "may not send heartbeats" in reader("exec", "claim", "ls", code=7).stderr
 
 
 def test_exec_sends_heartbeats_until_a_signal_ends_it_and_kubectl(api, admin, given_to_kubectl):
