@@ -1,28 +1,37 @@
 """`make demo`: a tour of the product on a throwaway cluster, using the manifests in examples/."""
 
 import copy
+import os
 import subprocess
+import threading
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import orjson
+import urllib3
 import yaml
 from rich.console import Console
 from rich.markup import escape
 from rich.status import Status
 
-from sandkeeper.dev import binaries, invocation
+from sandkeeper.dev import invocation
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.cluster import Cluster, Settings, temporary_cluster
 from sandkeeper.dev.errors import DevError
+from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.paths import EXAMPLES
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, condition, dig, is_true, labels, name
-from sandkeeper.policies.times import format_precise, parse_time
+from sandkeeper.policies.times import parse_time
 
 CLAIM = "SandboxClaim"
 _TTL_SECONDS = 8
 _EXTENSION = "4s"
+_PORT = 8888  # where the gateway sends a request that names no port
 
 console = Console(highlight=False, soft_wrap=True)
 
@@ -31,7 +40,8 @@ def run(*, real: bool) -> None:
     nodes = "real kubelets" if real else "simulated: no container runs, so cold starts look quick"
     console.print("[bold]Sandkeeper demo[/], on a real Kubernetes control plane.")
     console.print(f"The nodes are {nodes}.\n")
-    with temporary_cluster(Settings(nodes=2 if real else 3, audit=False, real=real)) as cluster:
+    settings = Settings(nodes=2 if real else 3, audit=False, real=real, gateway=True)
+    with temporary_cluster(settings) as cluster:
         tour = Tour(cluster)
         tour.fill_pool()
         tour.claim_sandboxes()
@@ -39,7 +49,7 @@ def run(*, real: bool) -> None:
             tour.run_command()
         tour.refuse()
         tour.extend_and_expire()
-        tour.pause_and_resume()
+        tour.pause_and_wake(real=real)
     up = escape(f"{invocation.command()} dev up")
     console.print(f"\nThe cluster is gone. For one that stays: [bold]{up}[/]")
 
@@ -82,14 +92,14 @@ class Tour:
 
     def run_command(self) -> None:
         _heading("Run a command in a claimed sandbox")
-        pod = self._api.get(CLAIM, name(self._examples[CLAIM]))["status"]["sandbox"]["name"]
+        claim = name(self._examples[CLAIM])
         script = 'echo "Hello from $(hostname), as user $(id -u)"'
-        _line(f"[dim]kubectl exec {pod} -- sh -c '{script}'[/]")
-        kubectl = [f"{binaries.kubernetes()}/kubectl", f"--kubeconfig={self._cluster.kubeconfig}"]
-        words = ["exec", f"--namespace={self._api.namespace}", pod, "--", "sh", "-c", script]
-        done = subprocess.run([*kubectl, *words], capture_output=True, text=True, check=False)
+        _line(f"[dim]sandkeeper exec {claim} -- sh -c '{script}'[/]")
+        words = ["exec", f"--namespace={self._api.namespace}", claim, "--", "sh", "-c", script]
+        env = os.environ | self._cluster.env()
+        done = subprocess.run([*SANDKEEPER, *words], env=env, capture_output=True, text=True)
         if done.returncode:
-            raise DevError(f"kubectl exec failed: {done.stderr}")
+            raise DevError(f"sandkeeper exec failed: {done.stderr}")
         _line(escape(done.stdout.strip()))
 
     def refuse(self) -> None:
@@ -115,21 +125,52 @@ class Tour:
             self._api.wait_gone(CLAIM, "brief")
         _line(f"[yellow]expired[/]   at    {_clock(time.time())}  [dim]the claim is deleted[/]")
 
-    def pause_and_resume(self) -> None:
+    def pause_and_wake(self, *, real: bool) -> None:
         sandbox = self._examples["Sandbox"]
         seconds = sandbox["spec"]["activityRules"][0]["config"]["secondsSinceActive"]
-        _heading(f'Leave "{name(sandbox)}" idle for {seconds} s, then send a heartbeat')
+        _heading(f'Leave "{name(sandbox)}" idle for {seconds} s, then call it through the gateway')
         with _waiting("it to be paused"):
             paused = self._api.wait("Sandbox", name(sandbox), lambda s: is_true(s, "Suspended"))
         since = _clock(parse_time(paused["status"]["activity"]["lastActivity"]))
         _line(
             f"[yellow]paused[/]    idle since {since}  [dim]its pod is gone; volumes would stay[/]"
         )
-        heartbeat = {keys.LAST_ACTIVITY: format_precise(time.time())}
-        self._api.annotate("Sandbox", name(sandbox), heartbeat)
-        resumed = self._api.wait("Sandbox", name(sandbox), lambda s: is_true(s, "Ready"))
-        node = resumed["status"]["nodeName"]
-        _line(f"[green]resumed[/]   Ready on {node}      [dim]{keys.LAST_ACTIVITY} changed[/]")
+        # With no `with` block, Ctrl-C does not wait for a request that the gateway still holds.
+        asked = ThreadPoolExecutor().submit(self._request, name(sandbox))
+        with nullcontext() if real else self._stand_in(name(sandbox)):
+            answer, seconds = asked.result()
+        note = "the request woke it" + ("" if real else "; the demo plays the pod's server")
+        _line(f'[green]answered[/]  "{escape(answer)}" in {seconds:.1f} s  [dim]{note}[/]')
+
+    def _request(self, sandbox: str) -> tuple[str, float]:
+        headers = {"X-Sandbox-ID": sandbox, "X-Sandbox-Namespace": str(self._api.namespace)}
+        url, began = self._cluster.env()["SANDKEEPER_GATEWAY"], time.perf_counter()
+        reply = urllib3.request("GET", url, headers=headers, retries=False)
+        answer = reply.data.decode().strip()
+        if reply.status != 200:
+            raise DevError(f"the gateway answered {reply.status}: {answer}")
+        return answer, time.perf_counter() - began
+
+    @contextmanager
+    def _stand_in(self, sandbox: str) -> Iterator[None]:
+        """Answer at the address of the Sandbox's next pod, since a simulated pod runs nothing."""
+        pod = self._api.wait("Pod", sandbox, lambda pod: dig(pod, "status", "podIP"))
+
+        class Page(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(f"Hello from {sandbox}".encode())
+
+            def log_message(self, *_: Any) -> None:
+                pass
+
+        with ThreadingHTTPServer((pod["status"]["podIP"], _PORT), Page) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            try:
+                yield
+            finally:
+                server.shutdown()
 
     def _claim(self, called: str, **spec: Any) -> Obj:
         claim = copy.deepcopy(self._examples[CLAIM])

@@ -29,8 +29,9 @@ def test_the_demo_shows_each_feature_and_cleans_up(tmp_path, processes_in):
         "extended",
         "expired",
         "paused",
-        "resumed",
+        "answered",
     ]
+    assert '"Hello from sleepy"' in shown
     assert processes_in(tmp_path) == []
     assert list(tmp_path.iterdir()) == []
 
