@@ -7,11 +7,12 @@ reconcile of its holder, which therefore has no write in flight.
 
 from collections.abc import Callable
 
-from sandkeeper.controller.cluster import CachedCluster, pool_key
+from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.errors import Conflict
 from sandkeeper.kube.resource import Key
-from sandkeeper.policies import concurrency, pods
+from sandkeeper.policies import concurrency, keys, pods
+from sandkeeper.policies.claims.binding import claim_marks
 from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.concurrency import CLAIM, Limit, Places
 from sandkeeper.policies.lifetime.limits import pod_labels
@@ -117,7 +118,9 @@ class Concurrency:
         for sandbox in cluster.sandboxes_by_namespace[where]:
             if is_member(sandbox):
                 continue
-            if self._runs(uid(sandbox)) or concurrency.had_place(sandbox):
+            if self._runs(uid(sandbox)) or (
+                concurrency.had_place(sandbox) and not is_deleting(sandbox)
+            ):
                 self._hold(places, sandbox)
             else:
                 waiters.append(sandbox)
@@ -212,8 +215,8 @@ class Concurrency:
     def _serve(self, where: str) -> None:
         self._wake(where, self._places[where].serve())
 
-    def _wake(self, where: str, keys: list[str]) -> None:
-        for key in keys:
+    def _wake(self, where: str, woken: list[str]) -> None:
+        for key in woken:
             if key.startswith(CLAIM):
                 self.wake_claim((where, key.removeprefix(CLAIM)))
             elif key in self._names:
@@ -250,13 +253,15 @@ class Concurrency:
         if obj["kind"] == "Sandbox":
             claim = cluster.claim_of(obj)
             return concurrency.limits(self._policies, found, pod_labels(obj), claim, obj)
-        of_pod = concurrency.future_pod_labels(obj, self._template(obj))
-        return concurrency.limits(self._policies, found, of_pod, obj, None)
+        # A claim must ask under the labels that its Sandbox will be counted under.
+        pool = cluster.pools.get(pool_key(obj))
+        marks = claim_marks(obj, keys.name_hash(template_key(pool)[1]) if pool else None)
+        of_pod = concurrency.future_pod_labels(obj, pool and self._template(pool)) | marks
+        future = {"metadata": {"labels": marks}}
+        return concurrency.limits(self._policies, found, of_pod, obj, future)
 
-    def _template(self, claim: Obj) -> Obj | None:
-        """The claim's template, or what a member remembers of one that is gone."""
+    def _template(self, pool: Obj) -> Obj | None:
+        """The pool's template, or what a member remembers of one that is gone."""
         cluster = self._cluster
-        if not (pool := cluster.pools.get(pool_key(claim))):
-            return None
         members = map(template_from_member, cluster.sandboxes_by_owner[uid(pool)])
         return cluster.template_of(pool) or next(members, None)

@@ -1,6 +1,7 @@
 """How many Sandboxes may run at once: which limits apply, who holds a place, and who is next."""
 
 import bisect
+import heapq
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -136,7 +137,8 @@ class Places:
     def __init__(self) -> None:
         self.held: dict[str, tuple[Limit, ...]] = {}
         self.waiting: dict[str, tuple[Order, tuple[Limit, ...]]] = {}
-        self._queue: list[tuple[Order, str]] = []
+        # Those with the same limits share a queue, of which only the first need be looked at.
+        self._queues: dict[tuple[Limit, ...], list[tuple[Order, str]]] = {}
         self._holders: dict[Limit, set[str]] = {}
 
     def holders(self, limit: Limit) -> set[str]:
@@ -159,7 +161,7 @@ class Places:
     def enqueue(self, key: str, position: Order, wanted: tuple[Limit, ...]) -> None:
         self.remove(key)
         self.waiting[key] = position, wanted
-        bisect.insort(self._queue, (position, key))
+        bisect.insort(self._queues.setdefault(wanted, []), (position, key))
 
     def ask(self, key: str, position: Order, wanted: tuple[Limit, ...]) -> list[Limit]:
         """Give it a place, or queue it and return the limits that are full."""
@@ -173,7 +175,11 @@ class Places:
     def remove(self, key: str) -> bool:
         """Return whether that frees a place."""
         if key in self.waiting:
-            del self._queue[bisect.bisect_left(self._queue, (self.waiting.pop(key)[0], key))]
+            position, awaited = self.waiting.pop(key)
+            queue = self._queues[awaited]
+            del queue[bisect.bisect_left(queue, (position, key))]
+            if not queue:
+                del self._queues[awaited]
         for limit in (wanted := self.held.pop(key, ())):
             self._holders[limit].remove(key)
             if not self._holders[limit]:
@@ -182,14 +188,23 @@ class Places:
 
     def serve(self) -> list[str]:
         """Hand out the free places in order. Return who got one, or may now have to be refused."""
-        concerned = []
-        for _, key in list(self._queue):
-            wanted = self.waiting[key][1]
-            if not (full := self.full(wanted)):
+        served = []
+        heads = [(queue[0], wanted) for wanted, queue in self._queues.items()]
+        heapq.heapify(heads)  # no two have the same key, so the limits are never compared
+        while heads:
+            (_, key), wanted = heapq.heappop(heads)
+            if not self.full(wanted):
                 self.hold(key, wanted)
-            if not full or (key.startswith(CLAIM) and any(limit.refuses for limit in full)):
-                concerned.append(key)
-        return concerned
+                served.append(key)
+                if wanted in self._queues:
+                    heapq.heappush(heads, (self._queues[wanted][0], wanted))
+        return served + [
+            key
+            for wanted, queue in self._queues.items()
+            if any(limit.refuses and self.full([limit]) for limit in wanted)
+            for _, key in queue
+            if key.startswith(CLAIM)
+        ]
 
     def held_back(self, policy: str) -> int:
         """How many wait for this policy, or would be waiting if it were enforced."""
@@ -200,6 +215,7 @@ class Places:
             for key in sorted(holders)[limit.max_running :]
         }
         return len(audited) + sum(
-            any(limit.policy == policy for limit in self.full(wanted))
-            for _, wanted in self.waiting.values()
+            len(queue)
+            for wanted, queue in self._queues.items()
+            if any(limit.policy == policy for limit in self.full(wanted))
         )

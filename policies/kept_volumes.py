@@ -53,6 +53,12 @@ def kept_for(pvc: Obj | None) -> str | None:
     return labels(pvc).get(keys.KEPT_FOR) if pvc and not owner(pvc) else None
 
 
+def is_anothers(pvc: Obj | None, sandbox: Obj) -> bool:
+    """Whether another Sandbox left it behind. It stays so if somebody removes its label."""
+    left = pvc and not owner(pvc) and (kept_for(pvc) or keys.KEPT_SANDBOX in annotations(pvc))
+    return bool(left) and kept_for(pvc) != uid(sandbox)
+
+
 def without_marks(metadata: Obj) -> Obj:
     return metadata | {
         part: {key: value for key, value in metadata[part].items() if key not in MARKS}
@@ -116,14 +122,19 @@ def record(sandbox: Obj, names: dict[str, str], holder: str | None) -> dict[str,
     return {keys.VOLUMES: json.dumps({name(sandbox): names}, sort_keys=True), keys.KEPT_FOR: holder}
 
 
-def inherits(sandbox: Obj, pvc: Obj) -> bool:
-    """Whether the Sandbox's record gives it this PVC, which is kept for its earlier self.
+def earlier_self(sandbox: Obj) -> str | None:
+    """The UID of the Sandbox that this one restores, until this one has taken over its PVCs."""
+    holder = annotations(sandbox).get(keys.KEPT_FOR)
+    return holder if holder != uid(sandbox) and recorded_names(sandbox) else None
 
-    That is so after a restore, by a claim or from a backup. A name alone never gives a kept volume.
+
+def inherits(sandbox: Obj, pvc: Obj) -> bool:
+    """Whether the Sandbox's record gives it this PVC. A name alone never gives a kept volume.
+
+    That is so after a restore, by a claim or from a backup, and if the PVC has lost its label.
     """
-    earlier = annotations(sandbox).get(keys.KEPT_FOR)
-    is_other = kept_for(pvc) == earlier and earlier not in (None, uid(sandbox))
-    return is_other and name(pvc) in recorded_names(sandbox).values()
+    recorded = name(pvc) in recorded_names(sandbox).values()
+    return recorded and kept_for(pvc) in (None, earlier_self(sandbox))
 
 
 def usual_name(sandbox: Obj, volume: str) -> str:
@@ -141,6 +152,12 @@ def named_by(obj: Obj) -> Iterator[str]:
     for entry in spec.get("volumeClaimTemplates", ()):
         volume = dig(entry, "metadata", "name", default="")
         yield recorded.get(volume) or usual_name(obj, volume)
+    yield from mounted_by(obj)
+
+
+def mounted_by(obj: Obj) -> Iterator[str]:
+    """The PVCs in a pod spec."""
+    spec = obj["spec"]
     mounted = dig(spec, "podTemplate", "spec", "volumes") or spec.get("volumes")
     for each in mounted if isinstance(mounted, list) else ():
         if isinstance(pvc_name := dig(each, "persistentVolumeClaim", "claimName"), str):
@@ -165,6 +182,13 @@ def sets_of(pvcs: Iterable[Obj], kept_name: str) -> list[KeptSet]:
 def _age(pvc: Obj) -> tuple[str, str]:
     marks = annotations(pvc)
     return marks.get(keys.KEPT_SINCE, ""), marks.get(keys.KEPT_UNTIL, "~")
+
+
+def description(volumes: list[Obj]) -> str:
+    """Says which volumes a restore took, since one name can have several sets."""
+    marks = annotations(volumes[0])
+    whose = f'Sandbox "{marks.get(keys.KEPT_SANDBOX)}" had from {marks.get(keys.KEPT_SINCE)} on'
+    return f"Restored the PVCs that {whose}: {', '.join(sorted(map(name, volumes)))}"
 
 
 def restored(sandbox: Obj, volumes: list[Obj]) -> Obj:

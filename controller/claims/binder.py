@@ -178,8 +178,9 @@ class Binder:
 
     async def _start_cold(self, claim: Obj, attempt: Attempt) -> tuple[Obj, Obj]:
         wanted = binding.cold_sandbox(claim, self._template(self._pool(claim)), time.time())
-        if claim["spec"].get("restoreFrom"):
-            wanted = kept_volumes.restored(wanted, await self._restores.volumes_for(claim))
+        kept = await self._restores.volumes_for(claim) if claim["spec"].get("restoreFrom") else []
+        if kept:
+            wanted = kept_volumes.restored(wanted, kept)
         try:
             claim, sandbox = await self._while_annotating(
                 claim, None, self._cluster.sandboxes.create(wanted)
@@ -195,6 +196,8 @@ class Binder:
             raise Refusal(waits.reason, waits.message)
         metrics.claim_bound(claim, sandbox, attempt.cold_reason or "")
         self._record(claim, "SandboxProvisioned", f'Created Sandbox "{name(sandbox)}"')
+        if kept:
+            self._cluster.events.record(claim, "VolumesRestored", kept_volumes.description(kept))
         return claim, sandbox
 
     async def _while_annotating(

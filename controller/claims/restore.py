@@ -8,6 +8,7 @@ import json
 import time
 
 from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.lifetime.kept_volumes import named_live
 from sandkeeper.kube.errors import Conflict
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import kept_volumes as kept
@@ -36,9 +37,14 @@ class Restores:
         for each in self._sets(claim):
             if cluster.sandboxes.get((where, each.sandbox)):
                 await cluster.sandboxes.read((where, each.sandbox))
+        mounted = await named_live(cluster.pods, where) if self._sets(claim) else set()
         if cluster.sandboxes_by_owner[uid(claim)]:
             raise Conflict(409, "an earlier try has made its Sandbox")
         chosen = self.choose(claim)
+        for sandbox in cluster.sandboxes_by_namespace[where]:
+            mounted.update(kept.mounted_by(sandbox))
+        if in_use := sorted(mounted.intersection(map(name, chosen.volumes))):
+            raise _not_yet(f'a pod or a Sandbox still mounts the PVC "{in_use[0]}"')
         self._reserved[key_of(claim)] = chosen.sandbox_uid
         return [await self._hold(pvc) for pvc in chosen.volumes]
 

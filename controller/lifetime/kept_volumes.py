@@ -17,7 +17,9 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import kept_volumes as kept
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, is_deleting, name, namespace, uid
+from sandkeeper.policies.conditions import FINAL_REASONS
+from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, name, namespace, uid
+from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import format_time
 
 log = structlog.get_logger()
@@ -33,6 +35,7 @@ class KeptVolumeReconciler:
         self._cluster, self._wake_sandbox = cluster, wake_sandbox
         self._not_before: dict[str, float] = {}  # the next listing, by namespace
         self._held_until: dict[str, float] = {}  # the next try, by the UID of a PVC that stayed
+        self._restoring = cluster.claims.index(_name_if_restoring)
         self.queue = Queue("volumes", self._reconcile, cluster.scheduler, workers=1)
         cluster.volumes.listeners.append(self._volume_changed)
         cluster.sandboxes.listeners.append(self._sandbox_changed)
@@ -98,17 +101,29 @@ class KeptVolumeReconciler:
     async def _delete(self, where: str, due: list[Obj]) -> float | None:
         """Return when to look again."""
         cluster, started = self._cluster, time.time()
-        in_use = {*await _named(cluster.sandboxes, where), *await _named(cluster.pods, where)}
+        in_use = {
+            *await named_live(cluster.sandboxes, where),
+            *await named_live(cluster.pods, where),
+        }
         self._not_before[where] = started + (time.time() - started) / _LISTING_SHARE
         again = None
         for pvc in due:
             at = kept.deletion_time(pvc) or 0
             if later := actions.wait_for_clock(cluster.client, at):
                 again = earliest(again, later)
-            elif name(pvc) in in_use or not await self._delete_one(pvc, at):
+            elif (
+                name(pvc) in in_use
+                or self._is_asked_for(pvc)
+                or not await self._delete_one(pvc, at)
+            ):
                 self._held_until[uid(pvc)] = time.time() + _RECHECK_SECONDS
                 again = earliest(again, self._held_until[uid(pvc)])
         return again
+
+    def _is_asked_for(self, pvc: Obj) -> bool:
+        """Whether a claim waits to restore it, as for a place under a concurrency limit."""
+        key = namespace(pvc), annotations(pvc).get(keys.KEPT_NAME)
+        return bool(self._restoring[key])
 
     async def _delete_one(self, pvc: Obj, at: float) -> bool:
         try:
@@ -129,11 +144,19 @@ class KeptVolumeReconciler:
         self._cluster.events.record(pvc, "DeletionRefused", str(error), warning=True)
 
 
+def _name_if_restoring(claim: Obj) -> Key | None:
+    wanted = claim["spec"].get("restoreFrom")
+    waits = wanted and not dig(claim, "status", "sandbox") and not is_deleting(claim)
+    return (
+        (namespace(claim), wanted) if waits and ready_reason(claim) not in FINAL_REASONS else None
+    )
+
+
 def _sandbox_key(pvc: Obj) -> Key:
     return namespace(pvc), annotations(pvc).get(keys.KEPT_SANDBOX, "")
 
 
-async def _named(store: Store, where: str) -> set[str]:
+async def named_live(store: Store, where: str) -> set[str]:
     """The PVCs that a namespace's objects name, by a live list. The cache lacks others' pods."""
     names: set[str] = set()
     params: Obj = {"limit": _PAGE}

@@ -11,7 +11,17 @@ from sandkeeper.controller.sandboxes import service, volumes
 from sandkeeper.controller.sandboxes.history import PodHistory
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, pods
-from sandkeeper.policies.objects import Obj, is_deleting, is_true, labels, name, owns, uid
+from sandkeeper.policies.conditions import configuration_error, readiness
+from sandkeeper.policies.objects import (
+    Obj,
+    condition,
+    is_deleting,
+    is_true,
+    labels,
+    name,
+    owns,
+    uid,
+)
 from sandkeeper.policies.sandboxes import recreation
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
 from sandkeeper.policies.sandboxes.replacements import stays_succeeded
@@ -31,6 +41,10 @@ async def reconcile(
     done = stays_succeeded(sandbox, None, history.losses.get(uid(sandbox)))
     if not (found.pod_count or is_member(sandbox) or is_suspended(sandbox) or done):
         found.limit = concurrency.ask(sandbox)
+    if found.limit and readiness(sandbox) and (error := configuration_error(sandbox)):
+        # A place would not help. Two such Sandboxes would pass one back and forth for ever.
+        found.limit, found.error = None, ChildError(error, permanent=True)
+        found.pod_failed = bool(condition(sandbox, "PodScheduled"))
     with _reported(found):
         await volumes.ensure(cluster, sandbox)
     if found.pod_count <= 1 and not found.limit:

@@ -94,8 +94,10 @@ class SandboxReconciler:
             # A claim waits for the setup, so it starts before the writes to the pod's labels.
             self.setups.advance(sandbox, claim, cluster.pod_of(sandbox))
         found = None
-        if not expired:
-            sandbox = await volumes.record_names(cluster, sandbox)
+        sandbox = await volumes.record_names(cluster, sandbox)
+        if expired:
+            await volumes.keep_remaining(cluster, sandbox)
+        else:
             found = await children.reconcile(cluster, sandbox, self._history, self._concurrency)
             sandbox = await self._name_pod(sandbox, found)
             if later := quiet_until(sandbox, found, time.time()):

@@ -1,6 +1,7 @@
 """A Sandbox's PersistentVolumeClaims. Nothing here deletes one."""
 
 import time
+from contextlib import suppress
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.errors import unless_refused
@@ -21,13 +22,13 @@ async def record_names(cluster: CachedCluster, sandbox: Obj) -> Obj:
     volumes = [dig(entry, "metadata", "name", default="") for entry in entries]
     if not volumes:
         return sandbox
-    known, holder = {}, uid(sandbox)
+    known, earlier, holder = {}, kept.earlier_self(sandbox), uid(sandbox)
     for volume, pvc_name in kept.recorded_names(sandbox).items():
         pvc = cluster.volumes.get((namespace(sandbox), pvc_name))
-        if pvc and kept.inherits(sandbox, pvc):
-            holder = annotations(sandbox)[keys.KEPT_FOR]
+        if earlier and (pvc is None or kept.is_anothers(pvc, sandbox)):
+            holder = earlier  # a restore never falls back on an empty volume of another name
         elif kept.kept_for(pvc) not in (None, uid(sandbox)):
-            continue
+            continue  # another took the name before this Sandbox had made its PVC
         known[volume] = pvc_name
     for pvc in cluster.volumes_kept_for[uid(sandbox)]:
         known[annotations(pvc).get(keys.KEPT_VOLUME, "")] = name(pvc)
@@ -44,18 +45,27 @@ async def record_names(cluster: CachedCluster, sandbox: Obj) -> Obj:
 
 def _free_name(cluster: CachedCluster, sandbox: Obj, volume: str) -> str:
     usual, other = kept.usual_name(sandbox, volume), kept.other_name(sandbox, volume)
-    taken = kept.kept_for(cluster.volumes.get((namespace(sandbox), usual)))
+    taken = kept.is_anothers(cluster.volumes.get((namespace(sandbox), usual)), sandbox)
     return other if taken or cluster.volumes.get((namespace(sandbox), other)) else usual
 
 
-async def ensure(cluster: CachedCluster, sandbox: Obj) -> None:
+async def keep_remaining(cluster: CachedCluster, sandbox: Obj) -> None:
+    """An expired Sandbox gets no new volume, but `keepVolumesSeconds` can still be set on it."""
+    if kept.keep_seconds(sandbox) or cluster.volumes_kept_for[uid(sandbox)]:
+        with suppress(ChildError), unless_refused():
+            await ensure(cluster, sandbox, creates=False)
+
+
+async def ensure(cluster: CachedCluster, sandbox: Obj, *, creates: bool = True) -> None:
     entries = sandbox["spec"].get("volumeClaimTemplates", ())
     for entry, (volume, pvc_name) in zip(entries, claim_names(sandbox).items(), strict=True):
         claim, now = cluster.claim_of(sandbox), time.time()
         pvc = cluster.volumes.get((namespace(sandbox), pvc_name))
+        if pvc is None and not creates:
+            continue
         if pvc is None:
             pvc = await cluster.volumes.create(new_volume(sandbox, entry, pvc_name))
-        if kept.kept_for(pvc) not in (None, uid(sandbox)):
+        if kept.is_anothers(pvc, sandbox):
             await _require_free(cluster, sandbox, pvc)
         metadata = volume_metadata(sandbox, pvc, volume, claim, now)
         if not is_deleting(pvc):
@@ -68,4 +78,7 @@ async def _require_free(cluster: CachedCluster, sandbox: Obj, pvc: Obj) -> None:
     inherits = kept.inherits(sandbox, pvc)
     live = await cluster.sandboxes.read(holder) if inherits else None
     if not inherits or (live and uid(live) == kept.kept_for(pvc)):
-        raise ChildError(f'PVC "{name(pvc)}" is kept for another Sandbox')
+        raise ChildError(
+            f'PVC "{name(pvc)}" is kept for another Sandbox; to take it over once that one is '
+            f"gone, annotate this Sandbox with {keys.KEPT_FOR}={kept.kept_for(pvc)}"
+        )

@@ -80,7 +80,7 @@ def policy_itself(request: Request) -> Findings:
             "spec", "does nothing", "add ttl, activityProbe, activityRules or concurrency"
         )
     for index, entry in enumerate(request.spec.get("concurrency", ())):
-        if entry["maxRunning"] == 0:
+        if entry.get("maxRunning") == 0:
             problem, fix = "0 lets no matching sandbox start", "remove the entry to have no limit"
             yield Caution(f"spec.concurrency[{index}].maxRunning", problem, fix)
 

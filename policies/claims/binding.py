@@ -45,13 +45,7 @@ def cold_sandbox(claim: Obj, template: Obj, now: float) -> Obj:
 def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
     """Return the Sandbox as the claim's, with the template's metadata, TTL, probe and rules."""
     given = template["spec"]
-    marks = compact(
-        {
-            keys.CLAIM_UID: uid(claim),
-            keys.TEMPLATE_REF_HASH: labels(sandbox).get(keys.TEMPLATE_REF_HASH),
-            keys.CREATED_BY: labels(claim).get(keys.CREATED_BY),
-        }
-    )
+    marks = claim_marks(claim, labels(sandbox).get(keys.TEMPLATE_REF_HASH))
     base = {
         part: dig(given, "podTemplate", "metadata", part, default={})
         | dig(given, "claimedPodMetadata", part, default={})
@@ -92,6 +86,17 @@ def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
     spec = _without(sandbox["spec"], [*renewed, "claimSetup"]) | compact(renewed)
     spec |= {} if claim_setup is None else {"claimSetup": claim_setup}  # `{}` is a setup too
     return sandbox | {"metadata": metadata, "spec": spec}
+
+
+def claim_marks(claim: Obj, template_hash: str | None) -> dict[str, str]:
+    """The labels that binding gives a Sandbox and its pod."""
+    return compact(
+        {
+            keys.CLAIM_UID: uid(claim),
+            keys.TEMPLATE_REF_HASH: template_hash,
+            keys.CREATED_BY: labels(claim).get(keys.CREATED_BY),
+        }
+    )
 
 
 def _ttl_from_claim_on(lifetime: Obj) -> Obj | None:

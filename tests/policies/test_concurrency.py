@@ -6,6 +6,7 @@ import pytest
 
 from sandkeeper.policies import concurrency
 from sandkeeper.policies.concurrency import REASON, Limit, Places
+from tests.admission.judging import judge
 from tests.support.builders import claim, policy, sandbox
 
 STUDENT = "example.com/student"
@@ -118,3 +119,10 @@ def test_no_limit_is_exceeded_and_the_first_that_fits_is_served(seed):
                     expected.append(each)
             assert served == expected
         assert (places.held.keys(), places.waiting.keys()) == (running.keys(), waiting.keys())
+
+
+@pytest.mark.parametrize("entry", [{"maxRuning": 2}, {"maxRunning": "2"}, 2, {"perLabel": 1}])
+def test_a_mistyped_entry_is_named(entry):
+    verdict = judge(policy(concurrency=[entry]))
+
+    assert verdict.faults[0].field.startswith("spec.concurrency[0]")

@@ -3,6 +3,7 @@
 import pytest
 
 from sandkeeper.dev.api import ApiError
+from sandkeeper.policies import keys
 from sandkeeper.policies.concurrency import REASON
 from sandkeeper.policies.objects import condition, name, uid
 from tests.support.builders import claim, pod_template, policy, sandbox, steer
@@ -210,3 +211,27 @@ def test_a_label_that_is_not_a_key_is_refused_with_the_fix(api):
 
     with pytest.raises(ApiError, match=r"concurrency\[0\].perLabel.*give the key alone"):
         api.create(policy(api.namespace, only=api.namespace, concurrency=[entry]))
+
+
+@together
+def test_a_limit_by_a_label_that_only_binding_adds(api):
+    api.warm_pool(1)
+    limit_to(api, 1, perLabel=keys.TEMPLATE_REF_HASH)
+    api.claim("first")
+
+    queued(api, claim("second"))
+
+
+@together
+def test_sandboxes_that_can_never_start_say_so_and_hold_no_place(api):
+    limit_to(api, 1)
+    for called in ("a", "b"):
+        api.unchecked.create(sandbox(called, podTemplate={"spec": {"containers": []}}))
+        api.wait_reason("Sandbox", called, "InvalidConfiguration")
+    api.create(sandbox("good"))
+    api.wait_ready("Sandbox", "good")
+
+    touched = api.annotate("Sandbox", "a", {"example.com/touched": "yes"})
+    edit(api, "Sandbox", "good", service=True)
+
+    assert api.get("Sandbox", "a")["status"] == touched["status"]

@@ -8,7 +8,7 @@ from sandkeeper.policies.concurrency import REASON, order
 from sandkeeper.policies.objects import annotations, is_true, labels, name, owner, uid
 from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import parse_time
-from tests.support.builders import claim, volume
+from tests.support.builders import claim, sandbox, volume
 from tests.support.clocks import add_policy
 
 CLAIM, PVC = "SandboxClaim", "PersistentVolumeClaim"
@@ -104,3 +104,17 @@ def test_no_volume_is_deleted_while_the_clocks_differ(api, proxy, controller):
 
     proxy.clock_offset = 0
     api.wait_gone(PVC, "data-claim")
+
+
+def test_a_new_leader_gives_no_place_to_a_deleted_sandbox_that_a_finalizer_holds(api, controller):
+    add_policy(api, concurrency=[{"maxRunning": 1}])
+    api.create(sandbox("held"))
+    api.wait_ready("Sandbox", "held")
+    api.patch("Sandbox", "held", {"metadata": {"finalizers": ["example.com/hold"]}})
+
+    with controller.stopped():
+        api.delete("Sandbox", "held", propagationPolicy="Foreground")
+        api.wait_gone("Pod", "held")
+        api.create(sandbox("next"))
+
+    api.wait_ready("Sandbox", "next")

@@ -204,3 +204,65 @@ def test_the_field_can_be_added_to_a_running_sandbox_and_removed_again(api):
     pvc = api.get(PVC, "data-sandbox")
     assert owns(box, pvc)
     assert "sandkeeper.io/kept" not in str([labels(pvc), annotations(pvc)])
+
+
+@together
+def test_a_volume_whose_label_was_removed_is_not_given_to_a_namesake(api):
+    api.warm_pool(0, volumeClaimTemplates=[volume()], keepVolumesSeconds=HOUR)
+    old = mounted(api, api.claim("work"))
+    api.delete(CLAIM, "work")
+    wait_clock(api, "data-work")
+    api.patch(PVC, "data-work", {"metadata": {"labels": {keys.KEPT_FOR: None}}})
+
+    assert mounted(api, api.claim("work")) != old
+    assert "ownerReferences" not in api.get(PVC, "data-work")["metadata"]
+
+
+@together
+def test_a_backup_whose_volume_has_moved_on_says_so_and_gets_no_empty_one(api):
+    saved = start(api, sandbox(volumeClaimTemplates=[volume()], keepVolumesSeconds=HOUR))
+    old = mounted(api, saved)
+    backup = sandbox(annotations=annotations(saved), **saved["spec"])
+    api.delete("Sandbox", "sandbox")
+    second = start(api, backup)
+    api.delete("Sandbox", "sandbox")
+
+    api.create(backup)
+    asks = f"annotate this Sandbox with {keys.KEPT_FOR}={uid(second)}"
+    api.wait("Sandbox", "sandbox", lambda it: asks in str(it.get("status")))
+    api.annotate("Sandbox", "sandbox", {keys.KEPT_FOR: uid(second)})
+
+    assert mounted(api, api.wait_ready("Sandbox", "sandbox")) == old
+
+
+@together
+def test_the_field_still_works_on_a_sandbox_that_has_expired(api):
+    start(api, sandbox(volumeClaimTemplates=[volume()]))
+    edit(api, "Sandbox", "sandbox", shutdownTime=from_now(-1))
+    api.wait_reason("Sandbox", "sandbox", "SandboxExpired")
+
+    edit(api, "Sandbox", "sandbox", keepVolumesSeconds=HOUR)
+    api.delete("Sandbox", "sandbox")
+
+    assert wait_clock(api, "data-sandbox") > time.time() + HOUR / 2
+
+
+@together
+def test_a_restore_waits_for_a_pod_that_mounts_a_volume_and_no_volume_goes_meanwhile(api):
+    api.warm_pool(0, volumeClaimTemplates=TWO, keepVolumesSeconds=HOUR)
+    old = mounted(api, api.claim("work"))
+    start(api, sandbox("other", volumeClaimTemplates=[volume()], keepVolumesSeconds=1))
+    api.create(pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data-work"}}]))
+    api.delete(CLAIM, "work")
+    api.create(claim("again", restoreFrom="work"))
+    api.wait(CLAIM, "again", lambda it: 'still mounts the PVC "data-work"' in str(it.get("status")))
+
+    wait_clock(api, "home-work")
+    api.annotate(PVC, "home-work", {keys.KEPT_UNTIL: from_now(-1), keys.KEPT_SECONDS: "1"})
+    api.delete("Sandbox", "other")
+    api.wait_gone(PVC, "data-other")
+    api.delete("Pod", "pod")
+
+    api.wait_ready(CLAIM, "again")
+    assert mounted(api, api.sandbox_of("again")) == old
+    assert "data-work, home-work" in api.wait_event("again", "VolumesRestored")["message"]
