@@ -67,6 +67,8 @@ class Reconcilers:
         )
         concurrency.wake_claim = self._claims.queue.add
         concurrency.wake_sandbox = self._wake_sandbox
+        self._claims.early_setup = self.sandboxes.setups.early_record
+        self.sandboxes.setups.wake_claim = self._claims.queue.add
         self._available.on_available = self._member_available
         self._available.on_release = self._wake_sandbox
         cluster.sandboxes.listeners.append(self._templates.sandbox_changed)

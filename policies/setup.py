@@ -42,6 +42,16 @@ def is_just_adopted(sandbox: Obj) -> bool:
     return unchanged and applies(sandbox)
 
 
+def with_early_record(sandbox: Obj, record: Obj | None) -> Obj:
+    """The Sandbox with the `status.setup` that its next reconcile will give it.
+
+    A quick setup makes the claim Ready first, so that the client waits for one write and not two.
+    """
+    if not record or not is_just_adopted(sandbox):
+        return sandbox
+    return sandbox | {"status": sandbox["status"] | {"setup": record}}
+
+
 def pool_if_just_adopted(sandbox: Obj) -> tuple[str, str] | None:
     pool = annotations(sandbox).get(keys.BOUND_FROM)
     return (namespace(sandbox), pool) if pool and is_just_adopted(sandbox) else None

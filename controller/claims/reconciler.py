@@ -1,6 +1,7 @@
 """The SandboxClaim reconciler: bind once, mirror the Sandbox, then deadlines."""
 
 import time
+from collections.abc import Callable
 
 import structlog
 
@@ -12,7 +13,7 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key, key_of
-from sandkeeper.policies import conditions, keys
+from sandkeeper.policies import conditions, keys, pods, setup
 from sandkeeper.policies.claims import binding, files, inputs, status
 from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.concurrency import Limit
@@ -44,6 +45,7 @@ class ClaimReconciler:
         self.queue = Queue("claim", self._reconcile, cluster.scheduler, workers)
         self._missing_by_sandbox = cluster.claims.index(_recorded_key_if_missing)
         cluster.sandboxes.listeners.append(self._sandbox_changed)
+        self.early_setup: Callable[[Obj], Obj | None] = lambda sandbox: None
 
     def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
         """A claim whose Sandbox is missing says whether that Sandbox is there with no owner."""
@@ -140,6 +142,9 @@ class ClaimReconciler:
         """Write the claim's status. This is step 2 of binding, and its commit point."""
         cluster = self._cluster
         pod = sandbox and cluster.pod_of(sandbox)
+        if sandbox and setup.is_just_adopted(sandbox) and pods.is_ready(pod):
+            record = self.early_setup(sandbox) or dig(claim, "status", "setup")
+            sandbox = setup.with_early_record(sandbox, record)
         if sandbox and not problem and "status" not in claim and status.awaits_setup(sandbox, pod):
             return claim  # the Sandbox will soon say that it is set up, or why it is not
         recorded = None if sandbox else cluster.sandboxes.get(_recorded_key(claim))

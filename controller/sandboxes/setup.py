@@ -19,7 +19,7 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import pods, setup
 from sandkeeper.policies.claims import files
 from sandkeeper.policies.claims.inputs import Refusal
-from sandkeeper.policies.objects import Obj, namespace, uid
+from sandkeeper.policies.objects import Obj, dig, namespace, uid
 from sandkeeper.policies.sandboxes import setup_progress as rules
 from sandkeeper.policies.sandboxes.setup_progress import Problem, Progress, Step
 from sandkeeper.policies.states import is_suspended
@@ -42,6 +42,7 @@ class _Work:
     failures: int = 0
     since: float = 0
     retry_at: float | None = None
+    early: bool = False  # it ended before the Sandbox's status could say that it was under way
 
 
 class SetupRunner:
@@ -50,6 +51,12 @@ class SetupRunner:
         self._slots = FairSemaphore(cluster.settings.setup_concurrency)
         self._reads = FairSemaphore(_READS_AT_ONCE)
         self._work: dict[Key, _Work] = {}
+        self.wake_claim: Callable[[Key], None] = lambda key: None
+
+    def early_record(self, sandbox: Obj) -> Obj | None:
+        """The record of a setup that the claim may report before the Sandbox does."""
+        work = self._work.get(key_of(sandbox))
+        return work.record if work and work.early else None
 
     def close(self) -> None:
         for key in list(self._work):
@@ -62,10 +69,13 @@ class SetupRunner:
 
     def advance(self, sandbox: Obj, claim: Obj | None, pod: Obj | None) -> Progress | None:
         """Start whatever is due, and say how things stand. None if the Sandbox has no setup."""
-        key, stored = key_of(sandbox), rules.stored_record(sandbox)
+        key = key_of(sandbox)
         if claim is None or not setup.applies(sandbox):
             self.forget(key)
             return None
+        stored = rules.stored_record(
+            setup.with_early_record(sandbox, dig(claim, "status", "setup"))
+        )
         if not pod or is_suspended(sandbox) or pods.is_terminating(pod) or pods.is_finished(pod):
             self.forget(key)
             return Progress(stored, "Setup")
@@ -102,13 +112,18 @@ class SetupRunner:
         except Exception as error:
             problem = _problem(error)
         now = time.time()
+        so_far = Progress(work.record, step, problem or work.problem, work.since)
+        work.early = rules.quiet_until(sandbox, so_far, now) is not None
         work.task, work.problem = None, problem
         if problem:
             work.failures += problem.result != "Waiting"
             work.retry_at = now + rules.retry_delay(problem, work.failures, now - work.since)
         result = problem.result if problem else "Success"
         metrics.setup_tried(namespace(sandbox), step, result, now - started)
-        self._finished(key_of(sandbox))
+        if work.early:
+            self.wake_claim(key_of(claim))  # whose new status wakes the Sandbox
+        else:
+            self._finished(key_of(sandbox))
 
     async def _attempt(self, work: _Work, step: Step, sandbox: Obj, claim: Obj, pod: Obj) -> Obj:
         """Return the pod's record afterwards."""

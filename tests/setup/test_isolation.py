@@ -1,0 +1,47 @@
+"""Setups that hang or are refused, by faults between the controller and the API server."""
+
+from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.objects import condition
+from tests.scenarios.steps import wait_saying
+from tests.setup.test_binding import TOKEN
+from tests.support.builders import claim, pool, sandbox, template
+from tests.support.pools import wait_ready_replicas
+
+
+def test_hanging_setups_hold_up_no_claim_refill_namespace_or_probe(
+    api, new_namespace, controller, proxy
+):
+    other = new_namespace()
+    controller.restart("--setup-concurrency=4")
+    for each in (api, other):
+        each.warm_pool(claimSetup={})
+    api.create_all([template("plain"), pool("plain", template="plain")])
+    probe = {"probeIntervalSeconds": 1, "podExec": {"script": "#!/bin/sh", "timeoutSeconds": 600}}
+
+    def execs(**where):
+        return len(proxy.requests(resource="pods/exec", **where))
+
+    with proxy.hold(resource="pods/exec"):
+        api.create_all([claim(f"hangs-{number}") for number in range(6)])
+        for number in range(6):
+            wait_saying(api, f"hangs-{number}", "waiting for the claim's files")
+        wait_for(lambda: execs(namespace=api.namespace) == 3, "three quarters of the slots")
+
+        api.claim("plain", pool="plain")
+        wait_ready_replicas(api, 1)
+        other.create(claim())
+        api.create(sandbox("probed", activityProbe=probe))
+        wait_for(lambda: execs(namespace=other.namespace), "the other namespace's setup")
+        wait_for(lambda: execs(name="probed"), "the probe")
+        assert execs(namespace=api.namespace) == 4
+
+
+def test_a_right_that_the_controller_lacks_is_named(api, proxy):
+    api.warm_pool(claimSetup={})
+
+    with proxy.fail(403, resource=("secrets", "pods/exec")):
+        api.create_all([claim("secret", files=TOKEN), claim("exec")])
+
+        for called, value in (("secret", "readSecrets"), ("exec", "podExec")):
+            found = wait_saying(api, called, f"controller.rbac.{value}")
+            assert condition(found, "Ready")["reason"] == "SetupFailed"
