@@ -19,6 +19,7 @@ from sandkeeper.policies.pools import autoscaling, schedule, status
 from sandkeeper.policies.pools.member import degraded_by_error
 from sandkeeper.policies.pools.plan import Plan, grace_period, is_orphaned_member, plan
 from sandkeeper.policies.pools.template import new_member
+from sandkeeper.policies.setup import pool_if_just_adopted
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # those of generateName
 # Writes in one reconcile. Each one checks the spec again, so a mistyped size stops when corrected.
@@ -26,6 +27,9 @@ _BATCH, _BATCH_WHILE_BUSY = 16, 2
 # A plan takes time for each member, so planning each batch of a large pool would take quadratic
 # time. From this size on, a pool follows one plan for a time that is in proportion to its size.
 _LARGE, _SECONDS_PER_MEMBER = 250, 0.0005
+# Starting pods slows the execs on the same nodes, so a refill waits for the setups of the members
+# that it replaces. Under steady claims it waits this long at most.
+_LONGEST_WAIT_FOR_SETUPS = 4
 # In the queue, this name stands for the namespace's pools together, which share its quotas.
 _ALL_POOLS = ""
 
@@ -39,6 +43,7 @@ class _State:
     scheduled_for: object = None  # the windows that it follows from
     delayed_until: float = 0  # by the replenish delay
     throttled_until: float = 0  # by the refill rate
+    waiting_since: float = 0  # for setups
     plan: Plan = field(default_factory=Plan)  # what is left of it
     planned_for: object = None  # the plan holds only while this stays the same
     planned_until: float = 0
@@ -49,6 +54,7 @@ class PoolReconciler:
         self._cluster = cluster
         self._states: dict[str, _State] = {}
         self._without_status = cluster.sandboxes.index(_owner_if_without_status)
+        self._being_set_up = cluster.sandboxes.index(pool_if_just_adopted)
         waiters = QuotaWaiters(cluster)
         waiters.on_change, waiters.on_wanted = self._make_room_soon, self._wake_pools_soon
         self._giving_way = GivingWay(cluster, waiters)
@@ -161,7 +167,7 @@ class PoolReconciler:
             planned.create = 0  # it was counted while these members still took up room
             return time.time()
         if not template or not planned.create:
-            state.delayed_until, planned.create = 0, 0
+            state.delayed_until, state.waiting_since, planned.create = 0, 0, 0
             return planned.wake_at
         # These members have yet to be reconciled. The pod or status that each gets wakes the pool.
         backlog = sum(not cluster.pod_of(s) for s in self._without_status[uid(pool)])
@@ -172,6 +178,10 @@ class PoolReconciler:
         now = time.time()
         if now < (start := max(state.delayed_until, state.throttled_until)):
             return start
+        if self._being_set_up[key_of(pool)]:
+            state.waiting_since = state.waiting_since or now
+            if now < state.waiting_since + _LONGEST_WAIT_FOR_SETUPS:
+                return now + 0.1
         if count <= 0:
             return None
         if rate := self._cluster.settings.max_refill_rate:

@@ -60,6 +60,28 @@ OBJECTS = [
     claim(annotations=ANNOTATIONS, additionalPodMetadata=METADATA, env=ENV, **TIMER),
     policy(ttl={"maxSeconds": 9000, "defaultSeconds": 60}, activityRules=RULES),
     policy("other", match=MATCH, activityProbe={"heartbeat": {}}, activityRules=RULES),
+    template(
+        "set-up",
+        claimSetup={"container": "main", "directory": "/a", "envAsFile": True, "script": "true"},
+        warnBeforeSeconds=60,
+        keepVolumesSeconds=60,
+    ),
+    pool(
+        "scheduled",
+        template="set-up",
+        schedule=[{"name": "a", "cron": "0 9 * * *", "durationSeconds": 600, "replicas": 2}],
+    ),
+    claim(
+        "with-files",
+        pool="scheduled",
+        env=ENV,
+        restoreFrom="claim",
+        files=[
+            {"path": "a", "value": "b"},
+            {"path": "c", "secretKeyRef": {"name": "d", "key": "e"}},
+        ],
+    ),
+    policy("limited", concurrency=[{"maxRunning": 1, "perLabel": "a", "whenFull": "Refuse"}]),
 ]
 
 
