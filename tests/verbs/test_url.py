@@ -1,10 +1,11 @@
-"""url. The gateway's own tests follow links in a browser."""
+"""url."""
 
 import time
 from urllib.parse import urlsplit
 
 from sandkeeper.policies.gateway import links, tokens
 from sandkeeper.policies.objects import name, uid
+from tests.gateway.support import DOMAIN, Server, running_gateway, start
 from tests.support.builders import claim, sandbox
 
 GATEWAY = "--gateway-url=https://sandboxes.test:8443/"
@@ -29,6 +30,20 @@ def test_a_link_names_the_claims_sandbox_and_one_port_for_a_time(api, admin):
     assert before <= scope.expires - 8 * 3600 <= time.time()
     assert scope_of(api, second["url"]).port == 8888
     assert second["url"].endswith(second["token"])
+
+
+def test_the_gateway_takes_a_namespaces_first_link_at_once(cluster, api, admin):
+    flags = "--auth=token", f"--domain={DOMAIN}"
+    with running_gateway(cluster, "gateway-url", *flags) as gateway, Server() as server:
+        start(api, server)
+
+        link = admin("url", "sandbox", f"--gateway-url=https://{DOMAIN}", "--path=/lab").stdout
+        url = urlsplit(link.strip())
+        traded = gateway.ask({"Host": url.netloc}, f"{url.path}?{url.query}")
+
+        assert traded.status == 303
+        cookie = {"Host": url.netloc, "Cookie": traded.headers["Set-Cookie"].partition(";")[0]}
+        assert gateway.ask(cookie, traded.headers["Location"]).json["path"] == "/lab"
 
 
 def test_the_domain_comes_from_the_install(api, admin):
