@@ -69,6 +69,11 @@ def rights(objects, account):
     }
 
 
+def grant_gateway(cluster):
+    """Apply the gateway's roles and admission policy, which come with its first replica."""
+    cluster.gateway.define("never-started")
+
+
 def as_text(values):
     # JSON, because PyYAML leaves unquoted some strings that Helm reads as booleans or numbers.
     return values if isinstance(values, str) else json.dumps(values or {}, ensure_ascii=False)

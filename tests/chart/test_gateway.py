@@ -8,7 +8,16 @@ from sandkeeper.paths import CHART
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import annotations, labels, name, namespace, uid
 from sandkeeper.policies.pools import network_policy, reachability
-from tests.chart.rendering import NAMESPACE, of_kind, one, pod_spec, refusal, render, rights
+from tests.chart.rendering import (
+    NAMESPACE,
+    grant_gateway,
+    of_kind,
+    one,
+    pod_spec,
+    refusal,
+    render,
+    rights,
+)
 from tests.support import builders, roles
 
 GATEWAY, HOME = "sandkeeper-gateway", "agent-sandbox-system"
@@ -188,7 +197,8 @@ def note(key, value):
     return {"metadata": {"annotations": {key: value}}}
 
 
-def test_the_api_server_lets_it_write_the_heartbeat_and_nothing_else(api):
+def test_the_api_server_lets_it_write_the_heartbeat_and_nothing_else(cluster, api):
+    grant_gateway(cluster)
     itself = api.as_user(f"system:serviceaccount:{HOME}:{GATEWAY}")
     other_pod = builders.pod_template(image="example.com/other:1")
     owner = {"apiVersion": "v1", "kind": "Namespace", "name": api.namespace}
@@ -211,16 +221,18 @@ def test_the_api_server_lets_it_write_the_heartbeat_and_nothing_else(api):
 
     def answer(patch):
         try:
-            return itself.patch("Sandbox", "sandbox", patch) and "stored"
+            return itself.patch("Sandbox", "sandbox", patch, dryRun="All") and "stored"
         except ApiError as error:
             return error.code, error.message.rpartition(": ")[2]
+
+    denied = 403, f"the gateway may change only the annotation {keys.LAST_ACTIVITY}"
+    wait_for(lambda: answer(refused[0]) == denied, "the admission policy to come into force")
 
     for called in ("bare", "sandbox"):
         for value in ("first", "second"):
             stored = itself.patch("Sandbox", called, note(keys.LAST_ACTIVITY, value))
             assert annotations(stored)[keys.LAST_ACTIVITY] == value
-    refusal = 403, f"the gateway may change only the annotation {keys.LAST_ACTIVITY}"
-    assert list(map(answer, refused)) == [refusal] * len(refused)
+    assert list(map(answer, refused)) == [denied] * len(refused)
     assert not roles.may(itself, "patch", "sandboxes/status", "agents.x-k8s.io")
     assert api.patch("Sandbox", "sandbox", refused[1])["spec"]["operatingMode"] == "Suspended"
     judged = wait_for(lambda: api.get("ValidatingAdmissionPolicy", GATEWAY).get("status"), "types")

@@ -9,7 +9,7 @@ from lupa.lua51 import LuaRuntime
 
 from sandkeeper.paths import EXAMPLES
 from sandkeeper.policies.objects import dig, is_true, name
-from tests.chart.rendering import everything, of_kind, one, render
+from tests.chart.rendering import NAMESPACE, everything, grant_gateway, of_kind, one, render
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, steer, volume
 from tests.support.builders import template as sandbox_template
 from tests.support.tools import Tool
@@ -37,11 +37,10 @@ def wait_health(api, obj, expected):
 
 
 @pytest.fixture
-def git(api):
+def git(cluster, api):
     """The whole rendered chart, aimed at this cluster's operator, and applied."""
+    grant_gateway(cluster)
     values = everything() | {"nodeSelector": {}, "controller": {}}
-    # Tokens would need other rights than this cluster's gateway has.
-    values["gateway"] |= {"auth": "none", "domain": ""}
     for each in values["pools"].values():
         each["namespace"] = api.namespace
     objects = render(values, "--no-hooks")
@@ -60,7 +59,8 @@ def git(api):
     for obj in added:
         api.within(obj["metadata"].get("namespace")).delete(obj["kind"], name(obj))
     ours = "app.kubernetes.io/name=sandkeeper"
-    api.within(None).wait_list("Pod", lambda pods: not pods, labelSelector=ours)
+    for each in (NAMESPACE, "agent-sandbox-system"):
+        api.within(each).wait_list("Pod", lambda pods: not pods, labelSelector=ours)
 
 
 def test_the_diff_is_empty_after_the_operator_has_run(cluster, api, git, settle):

@@ -5,7 +5,7 @@ import pytest
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import name
-from tests.chart.rendering import of_kind, render
+from tests.chart.rendering import grant_gateway, of_kind, render
 from tests.support import roles
 from tests.support.builders import claim, pool, sandbox, template
 
@@ -47,7 +47,8 @@ def forbidden(action, *arguments):
     return refusal.value.code == 403
 
 
-def test_each_role_grants_exactly_the_rights_in_the_manual(api):
+def test_each_role_grants_exactly_the_rights_in_the_manual(cluster, api):
+    grant_gateway(cluster)
     everybody = rights(api.as_user("nobody"))
 
     assert rights(roles.tenant(api)) - everybody == TENANT
@@ -87,7 +88,7 @@ def test_the_built_in_roles_gain_these_rights_only_on_request(api):
 
     def apply(values):
         for role in of_kind(
-            render(values | {"gateway": {"enabled": True, "auth": "none"}}), "ClusterRole"
+            render(values | {"gateway": {"enabled": True, "auth": "token"}}), "ClusterRole"
         ):
             if role["metadata"]["labels"]["app.kubernetes.io/component"] == "user-role":
                 api.apply(role)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 from ipaddress import ip_address
 
@@ -5,14 +6,26 @@ import pytest
 from cryptography import x509
 
 from sandkeeper.dev.cluster import Settings, temporary_cluster
+from sandkeeper.dev.loopback import free_port
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, condition, dig, labels, name, owner, uid
+from sandkeeper.policies.objects import (
+    annotations,
+    condition,
+    dig,
+    labels,
+    name,
+    namespace,
+    owner,
+    uid,
+)
+from tests.chart.rendering import grant_gateway, of_kind, render
 from tests.support import builders
 from tests.support.audit import WRITES
 from tests.support.kube import Kube
 from tests.takeover import old_crds, stand_in
 from tests.verbs.idle import PROBE
 
+GATEWAY = "sandkeeper-gateway"
 SANDBOXES = "sandboxes.agents.x-k8s.io"
 WEBHOOK = {"app.kubernetes.io/name": "sandkeeper", "app.kubernetes.io/component": "webhook"}
 
@@ -213,3 +226,69 @@ def test_it_prints_the_command_that_joins_a_restored_claim_and_its_sandbox(
         assert owner(joined)["uid"] == labels(joined)[keys.CLAIM_UID] == uid(claim)
         assert uid(into.get("Pod", name(sandbox))) == pods[called]
     assert "ok       Restored claims" in admin("doctor", "-n", into.namespace).stdout
+
+
+@pytest.fixture
+def gateway(cluster, api):
+    """The chart's gateway in the test's namespace, as pods that are Ready and run nothing."""
+    grant_gateway(cluster)
+    values = {"gateway": {"enabled": True, "auth": "none"}}
+    objects = render(values | {"controller": {"routerNamespace": api.namespace}})
+    for obj in of_kind(objects, "ServiceAccount", "Deployment", "Service", "NetworkPolicy"):
+        if namespace(obj) == api.namespace:
+            api.create(obj)
+    api.wait("Deployment", GATEWAY, lambda found: dig(found, "status", "readyReplicas") == 2)
+    yield
+    api.delete("Deployment", GATEWAY)
+
+
+def about_the_gateway(report):
+    return {
+        each["check"]: [finding["subject"] for finding in each["findings"]]
+        for each in report["checks"]
+        if "gateway" in each["check"]
+    }
+
+
+def test_it_names_the_templates_that_shut_the_gateway_out(api, admin, gateway):
+    from_here = {"ingress": [{"from": [{"podSelector": {}}]}]}
+    api.create(builders.template("open", networkPolicy=from_here))
+    api.create(builders.template("unmanaged", networkPolicyManagement="Unmanaged"))
+    api.create(builders.template("closed", networkPolicy={"ingress": []}))
+    api.wait_list("NetworkPolicy", lambda found: len(found) == 3)
+
+    report = admin.json("doctor", "-n", api.namespace)
+
+    assert about_the_gateway(report) == {
+        "The gateway runs": [],
+        "The gateway is confined": [],
+        "Templates admit the gateway": [f"{api.namespace}/closed"],
+    }
+    fix = report["checks"][-1]["findings"][0]["fix"]
+    rule = json.loads(fix[fix.index("{") :])
+    api.patch("SandboxTemplate", "closed", {"spec": {"networkPolicy": {"ingress": [rule]}}})
+    api.wait("NetworkPolicy", "closed-network-policy", lambda found: "ingress" in found["spec"])
+    assert results(admin.json("doctor", "-n", api.namespace), "warning") == {}
+
+
+def test_it_finds_the_gateway_unconfined_and_out_of_reach(api, admin, gateway, monkeypatch):
+    binding = "ValidatingAdmissionPolicyBinding", GATEWAY
+    url = f"http://127.0.0.1:{free_port()}"
+    monkeypatch.setenv("SANDKEEPER_GATEWAY", url)
+    api.delete("NetworkPolicy", GATEWAY)
+    api.patch("Service", "sandbox-router-svc", {"spec": {"selector": {"app": "another"}}})
+    api.patch(*binding, {"spec": {"validationActions": ["Warn"]}})
+    try:
+        report = admin.json("doctor", "-n", api.namespace, code=1)
+    finally:
+        api.patch(*binding, {"spec": {"validationActions": ["Deny"]}})
+
+    assert about_the_gateway(report) == {
+        "The gateway runs": [f"Service {api.namespace}/sandbox-router-svc"],
+        "The gateway is confined": [
+            f"ValidatingAdmissionPolicy {GATEWAY}",
+            f"NetworkPolicy {api.namespace}/{GATEWAY}",
+        ],
+        "Templates admit the gateway": [],
+        "The gateway answers": [url],
+    }
