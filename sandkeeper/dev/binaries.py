@@ -50,6 +50,11 @@ def caddy() -> Path:
     return _fetch("Caddy", ["caddy=2.11"]) / "caddy"
 
 
+def wrk() -> Path:
+    """Return the path of the benchmark's load generator."""
+    return _fetch("wrk", ["wrk"]) / "wrk"
+
+
 def _fetch(title: str, specs: list[str]) -> Path:
     prefix = cache_folder() / f"tools-{hashlib.sha256(' '.join(specs).encode()).hexdigest()[:12]}"
     complete = prefix / ".complete"
