@@ -15,6 +15,7 @@ from bench import (
     claims,
     concurrency,
     floods,
+    gateway,
     probes,
     replay,
     report,
@@ -46,6 +47,7 @@ _SCENARIOS = _ANY_CLUSTER | {
     "probes": probes.probes,
     "requests": requests.requests,
     "autoscaling": autoscaling.autoscaling,
+    "gateway": gateway.gateway,
     "setup": setup.setup,  # starts real nodes of its own
     "scale": scale.scale,  # last: it leaves its sandboxes behind
 }

@@ -138,7 +138,9 @@ def test_the_walk_of_a_schema_agrees_with_a_general_validator():
 
         faults = [fault for fault in faults if "RFC 3339" not in fault.problem]
         assert not faults or not general.is_valid(spec)
-        assert general.is_valid(spec) or repaired["spec"] != spec
+        # A required number that is missing is reported, but no blank can stand in for it.
+        only_missing = faults and all(fault.problem == "is missing" for fault in faults)
+        assert general.is_valid(spec) or repaired["spec"] != spec or only_missing
         outcomes.add(bool(faults))
     assert outcomes == {True, False}
 
