@@ -111,7 +111,7 @@ def _failure(message: str) -> SetupError:
 
 def command(given: Obj) -> list[str]:
     """`given` is a `claimSetup`."""
-    interpreter = []
+    interpreter: list[str] = []
     if script := given.get("script"):
         shebang = script.partition("\n")[0][2:] if script.startswith("#!") else ""
         interpreter = shebang.strip().split(maxsplit=1) or ["sh"]

@@ -14,6 +14,7 @@ from sandkeeper.policies.violation import Violation
 
 MAX_BYTES = 1 << 20
 ENV_FILE = "env"
+_MAX_FILES = 64
 _RESERVED = (ENV_FILE, ".ready")
 _MAX_PATH, _MAX_PART = 1024, 255  # bytes
 _IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
@@ -26,7 +27,7 @@ class Unavailable(Exception):
 
 def faults(claim: Obj) -> Iterator[Violation]:
     """What is wrong with `files`, whatever the template says. No fault quotes a file's content."""
-    entries = claim["spec"].get("files", ())
+    entries = claim["spec"].get("files", ())[:_MAX_FILES]  # the schema refuses more
     first_use: dict[str, int] = {}
     for index, entry in enumerate(entries):
         here, path = f"spec.files[{index}]", entry["path"]

@@ -1,7 +1,8 @@
 """Setups that hang or are refused, by faults between the controller and the API server."""
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition
+from sandkeeper.policies.objects import condition, dig, name
+from sandkeeper.policies.sandboxes.setup_progress import wanted_record
 from tests.scenarios.steps import wait_saying
 from tests.setup.test_binding import TOKEN
 from tests.support.builders import claim, pool, sandbox, template
@@ -45,3 +46,21 @@ def test_a_right_that_the_controller_lacks_is_named(api, proxy):
         for called, value in (("secret", "readSecrets"), ("exec", "podExec")):
             found = wait_saying(api, called, f"controller.rbac.{value}")
             assert condition(found, "Ready")["reason"] == "SetupFailed"
+
+
+def test_after_a_crash_the_sandbox_takes_the_record_that_only_its_claim_has(api, controller, proxy):
+    api.warm_pool(claimSetup={})
+    [member] = api.list("Sandbox")
+    statuses = "sandboxes/status", "sandboxclaims/status"
+    with proxy.fail(500, resource=statuses), proxy.hold(resource="pods/exec") as held:
+        made = api.create(claim())
+        held.wait_hit()
+        controller.crash()
+    record = wanted_record(member, made, api.get("Pod", name(member)), {})
+    api.set_status("SandboxClaim", "claim", {"setup": record})
+
+    controller.start()
+
+    api.wait_ready("SandboxClaim", "claim")
+    api.wait("Sandbox", name(member), lambda found: dig(found, "status", "setup") == record)
+    assert len(proxy.requests(resource="pods/exec")) == 1
