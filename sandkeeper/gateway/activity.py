@@ -55,7 +55,7 @@ class Activity:
         """While writes fail, requests to a running Sandbox do not each wait for one."""
         now, traffic = time.time(), self._traffic.get(uid(sandbox))
         failing = traffic is not None and now < traffic.failed_at + _WRITE_SECONDS
-        return wake.needs_heartbeat_first(sandbox, now) and not failing
+        return wake.needs_heartbeat_first(sandbox, now) and (wake.is_paused(sandbox) or not failing)
 
     async def write_first(self, sandbox: Obj) -> bool:
         """Return False if the API server gave no verdict in time."""

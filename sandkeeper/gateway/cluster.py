@@ -49,6 +49,10 @@ class CachedCluster:
         ]
         metrics.CURRENT.set_function(self.is_current)
 
+    async def synced(self) -> None:
+        for watch in self.watches:
+            await watch.synced.wait()
+
     def is_current(self) -> bool:
         recent = time.monotonic() - _STALE_SECONDS
         return all(watch.synced.is_set() and watch.heard_at > recent for watch in self.watches)

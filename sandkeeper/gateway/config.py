@@ -13,7 +13,7 @@ from sandkeeper.policies.gateway.refusal import GRPC_STATUSES
 
 SOCKET = "decisions.sock"
 _MOST_CONNECTIONS = 32768  # of each worker
-_MOST_OPEN = 2048  # requests to one sandbox
+_MOST_OPEN = 2048  # requests of one caller to one sandbox
 
 # Each field of `Request`, and where nginx has it. Python is told nothing else, and all of it is in
 # the key of a remembered decision, so no request can be given the decision for another.
@@ -50,7 +50,7 @@ _TO_PODS = (
     "send_timeout 7d",
 )
 _OWN_ERRORS = {
-    "too-many": (429, f"A sandbox may have {_MOST_OPEN} open requests."),
+    "too-many": (429, f"A caller may have {_MOST_OPEN} open requests to a sandbox."),
     "undecided": (503, "The gateway could not decide on the request; try again."),
     "unreachable": (502, "Could not connect to the backend sandbox: $called"),
 }
@@ -75,7 +75,6 @@ def render(settings: Settings) -> str:
     to_pods = [f"{module}_{line}" for module in ("proxy", "grpc") for line in _TO_PODS]
     every_address = settings.address[0] == "::"
     return _Template(files(__package__).joinpath("nginx.conf").read_text()).substitute(
-        name="%{name}",
         # As root, nginx would run its workers as nobody, who cannot read the working folder.
         user="user root;" if os.geteuid() == 0 else "",
         workers=settings.workers,

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from sandkeeper.gateway import config, metrics
 from sandkeeper.gateway.activity import Activity
+from sandkeeper.gateway.allowance import CacheAllowance
 from sandkeeper.gateway.cluster import CachedCluster
 from sandkeeper.gateway.holding import Holding
 from sandkeeper.gateway.reviews import Reviews
@@ -32,6 +33,7 @@ class Decisions:
         self._settings, self._cluster = settings, cluster
         self._holding, self._activity = holding, activity
         self._reviews = Reviews(cluster.sandboxes.client)
+        self._allowance = CacheAllowance()
 
     async def answer(self, asked: web.BaseRequest) -> web.Response:
         request = Request(**{name: asked.headers.get(key, "") for name, key in _HEADERS.items()})
@@ -49,7 +51,10 @@ class Decisions:
                 seconds = hold_seconds(timeout, self._settings.wake_timeout)
                 return self._pass_on(request, target, await self._holding.wait(target, seconds))
             if route := self._holding.at_once(target):
-                return self._pass_on(request, target, route)
+                reply = self._pass_on(request, target, route)
+                if self._allowance.take(route.sandbox_uid, request, time.monotonic()):
+                    reply.headers["X-Accel-Expires"] = "1"  # until the end of the next second
+                return reply
         except Refusal as refusal:
             if wait:
                 return _refuse(refusal)
@@ -80,7 +85,6 @@ class Decisions:
             "X-Host": request.host if target.by_host else address,
             "X-Sandbox": route.sandbox_uid,
             "X-Route": route.file.name,
-            "X-Accel-Expires": "1",  # until the end of the next second
         }
         return web.Response(status=204, headers=headers)
 

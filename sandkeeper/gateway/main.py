@@ -72,7 +72,8 @@ async def _run(settings: Settings, folder: Path) -> int:
         await _serve_decisions(stack, Decisions(settings, cluster, holding, activity), folder)
         # If any of these tasks fails, the group ends, and the process with it.
         async with asyncio.TaskGroup() as tasks:
-            loops = [tasks.create_task(each.run()) for each in (activity, *cluster.watches)]
+            loops = [tasks.create_task(watch.run()) for watch in cluster.watches]
+            loops.append(tasks.create_task(activity.run()))
             code = await _proxy(settings, cluster, nginx, stopping)
             await activity.flush()
             for task in loops:
@@ -85,13 +86,13 @@ async def _proxy(
 ) -> int:
     """Run nginx from when the caches are filled until it has drained."""
     stop = asyncio.create_task(stopping.wait())
-    synced = asyncio.gather(*(watch.synced.wait() for watch in cluster.watches))
-    await asyncio.wait([stop, synced], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+    synced = asyncio.create_task(cluster.synced())
+    await asyncio.wait([stop, synced], return_when=asyncio.FIRST_COMPLETED)
     if stop.done():
         return 0
     running = asyncio.create_task(nginx.run())
     log.info("serving")
-    await asyncio.wait([stop, running], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+    await asyncio.wait([stop, running], return_when=asyncio.FIRST_COMPLETED)
     if running.done():
         log.error("nginx exited", code=running.result())
         return 1

@@ -1,4 +1,4 @@
-"""The gateway's metrics. No label comes from a request, so no caller can add series."""
+"""The gateway's metrics. No label names a sandbox or a caller."""
 
 from prometheus_client import Counter, Gauge, Histogram
 

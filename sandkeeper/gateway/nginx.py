@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import fcntl
 import os
 import signal
 from collections import Counter
@@ -34,6 +35,7 @@ class Nginx:
         (self._folder / "nginx.conf").write_text(config.render(self._settings))
         # nginx opens /dev/stdout by name, which works for a pipe but not for uvloop's socket.
         from_nginx, to_us = os.pipe()
+        fcntl.fcntl(to_us, fcntl.F_SETPIPE_SZ, 2**20)  # nginx would stall on a full pipe
         prctl = ctypes.CDLL(None).prctl
         self._process = await asyncio.create_subprocess_exec(
             *(self._settings.nginx, "-p", self._folder, "-c", "nginx.conf", "-e", "stderr"),

@@ -9,8 +9,10 @@ import pytest
 from sandkeeper.dev import control_plane
 from sandkeeper.dev.cluster import Cluster, Settings
 from sandkeeper.dev.errors import DevError
+from sandkeeper.dev.loopback import fetch
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import is_true, name
+from tests.gateway.support import running_gateway
 from tests.support.builders import pod
 from tests.support.tools import Tool
 
@@ -111,6 +113,16 @@ def test_a_temporary_cluster_ends_when_its_owner_is_killed(folder, processes_in)
 
     wait_for(lambda: not processes_in(folder), "the cluster to end")
     assert not Cluster(folder).layout.state.exists()
+
+
+def test_env_exports_the_gateways_url_while_it_runs(sandkeeper, cluster):
+    def exported():
+        exports = sandkeeper("dev", "env", "--dir", cluster.folder).stdout
+        return Tool("sh", "-ec")(f'unset SANDKEEPER_GATEWAY; {exports} echo "$SANDKEEPER_GATEWAY"')
+
+    with running_gateway(cluster, "gateway"):
+        assert fetch(exported().stdout.strip() + "/healthz") == '{"status":"ok"}'
+    assert exported().stdout == "\n"
 
 
 def test_the_servers_do_not_load_the_local_cluster():

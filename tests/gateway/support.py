@@ -4,12 +4,13 @@ import asyncio
 import hashlib
 import http.client
 import json
-import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+import grpc
 from aiohttp import web
 
 from sandkeeper.dev.simulator.pods import any_ip
@@ -17,6 +18,7 @@ from sandkeeper.dev.waiting import wait_for
 from tests.support import workloads
 from tests.support.builders import sandbox
 from tests.support.operator import Process
+from tests.support.roles import may
 
 PORT = 8888
 DOMAIN = "sandboxes.localhost"
@@ -44,6 +46,10 @@ class Gateway(Process):
     def connect(self):
         return http.client.HTTPConnection(*self.address, timeout=PATIENCE)
 
+    def channel(self):
+        target = self.url.removeprefix("http://")
+        return grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)])
+
     def send(self, headers, path="/", method="GET", body=None):
         """Send a request, and return its connection without waiting for the answer."""
         connection = self.connect()
@@ -70,6 +76,26 @@ def running_gateway(cluster, name, *flags, server=None):
         cluster.processes.forget(name)
 
 
+@contextmanager
+def grpc_server(ip, port, handle):
+    """Serve the one method of `grpc_call`, which streams both ways."""
+    methods = {"Call": grpc.stream_stream_rpc_method_handler(handle)}
+    server = grpc.server(
+        ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler("t", methods)]
+    )
+    server.add_insecure_port(f"{ip}:{port}")
+    server.start()
+    try:
+        yield
+    finally:
+        server.stop(0).wait()
+
+
+def grpc_call(channel, messages, headers):
+    metadata = [(key.lower(), value) for key, value in headers.items()]
+    return channel.stream_stream("/t/Call")(iter(messages), PATIENCE, metadata)
+
+
 def answer_to(connection):
     try:
         reply = connection.getresponse()
@@ -82,6 +108,34 @@ def to(api, name="sandbox", **more):
     """The headers that the SDKs send. `Port=80` adds `X-Sandbox-Port`."""
     given = {"ID": name, "Namespace": api.namespace} | more
     return {f"X-Sandbox-{key}": str(value) for key, value in given.items()}
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def account_token(api, role):
+    """The token of a new ServiceAccount that has a ClusterRole in the namespace."""
+    made = api.create(
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"generateName": "u"}}
+    )
+    account = made["metadata"]["name"]
+    rbac = "rbac.authorization.k8s.io"
+    api.create(
+        {
+            "apiVersion": f"{rbac}/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": account},
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "ServiceAccount", "name": account}],
+        }
+    )
+    rule = api.get("ClusterRole", role)["rules"][0]
+    user = api.as_user(f"system:serviceaccount:{api.namespace}:{account}")
+    right = rule["verbs"][0], rule["resources"][0], rule["apiGroups"][0]
+    wait_for(lambda: may(user, *right), "the binding to apply")
+    path = api.path("ServiceAccount", account, "token")
+    return api.request("POST", path, {"spec": {}})["status"]["token"]
 
 
 def start(api, server, name="sandbox", **fields):
@@ -119,6 +173,7 @@ class Server:
         return self
 
     def __exit__(self, *_):
+        self.release()
         self._run(self._runner.cleanup())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -135,9 +190,9 @@ class Server:
 
     async def _open(self):
         server = web.Server(self._handle, max_field_size=2**16, max_line_size=2**16)
-        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        self._runner = web.ServerRunner(server, shutdown_timeout=5)
         await self._runner.setup()
-        await web.SockSite(self._runner, socket.create_server((self.ip, self.port))).start()
+        await web.TCPSite(self._runner, self.ip, self.port, backlog=4096).start()
 
     async def _handle(self, request):
         self.paths.append(request.raw_path)

@@ -10,12 +10,14 @@ import pytest
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.gateway import links, tokens
 from sandkeeper.policies.gateway.tokens import Scope
-from sandkeeper.policies.objects import name, uid
+from sandkeeper.policies.objects import uid
 from tests.gateway.support import (
     ACCOUNT,
     DOMAIN,
     PORT,
     Server,
+    account_token,
+    bearer,
     pause,
     running_gateway,
     start,
@@ -24,7 +26,6 @@ from tests.gateway.support import (
 )
 from tests.support import namespaces
 from tests.support.audit import Audit
-from tests.support.roles import may
 
 pytestmark = pytest.mark.xdist_group("gateway-access")
 NO_SUCH_UID = "00000000-0000-0000-0000-000000000000"
@@ -50,33 +51,6 @@ class Team:
 
     def cookie(self):
         return {"Cookie": f"{links.COOKIE}={self.token(uid=uid(self.sandbox), port=PORT)}"}
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
-
-
-def account_token(api, role):
-    """The token of a new ServiceAccount that has a ClusterRole in the namespace."""
-    made = api.create(
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"generateName": "u"}}
-    )
-    rbac = "rbac.authorization.k8s.io"
-    api.create(
-        {
-            "apiVersion": f"{rbac}/v1",
-            "kind": "RoleBinding",
-            "metadata": {"name": name(made)},
-            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": role},
-            "subjects": [{"kind": "ServiceAccount", "name": name(made)}],
-        }
-    )
-    rule = api.get("ClusterRole", role)["rules"][0]
-    user = api.as_user(f"system:serviceaccount:{api.namespace}:{name(made)}")
-    right = rule["verbs"][0], rule["resources"][0], rule["apiGroups"][0]
-    wait_for(lambda: may(user, *right), "the binding to apply")
-    path = api.path("ServiceAccount", name(made), "token")
-    return api.request("POST", path, {"spec": {}})["status"]["token"]
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,9 @@ import hashlib
 import json
 import queue
 import random
+import resource
 import socket
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import grpc
 import pytest
@@ -13,7 +14,17 @@ import websocket
 
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import name
-from tests.gateway.support import ACCOUNT, PATIENCE, Server, running_gateway, start, to
+from tests.gateway.support import (
+    ACCOUNT,
+    PATIENCE,
+    Server,
+    bearer,
+    grpc_call,
+    grpc_server,
+    running_gateway,
+    start,
+    to,
+)
 from tests.support import namespaces, workloads
 from tests.support.audit import Audit
 from tests.support.builders import sandbox
@@ -134,36 +145,39 @@ def test_grpc_streams_both_ways_and_gets_refusals_as_statuses(gateway, home, ser
         yield from (message.upper() for message in messages)
         context.abort(grpc.StatusCode.DATA_LOSS, "from the sandbox")
 
-    methods = {"Shout": grpc.stream_stream_rpc_method_handler(shout)}
-    service = grpc.method_handlers_generic_handler("t", methods)
-    backend = grpc.server(ThreadPoolExecutor(2), [service])
-    backend.add_insecure_port(f"{server.ip}:9090")
-    backend.start()
-    options = [("grpc.enable_http_proxy", 0)]
-    with grpc.insecure_channel(gateway.url.removeprefix("http://"), options) as channel:
-
-        def call(messages, headers):
-            metadata = [(key.lower(), value) for key, value in headers.items()]
-            return channel.stream_stream("/t/Shout")(messages, PATIENCE, metadata)
-
-        outbox = queue.Queue()
-        replies = call(iter(outbox.get, None), to(home, Port=9090) | {"Authorization": "Bearer x"})
-        for word in (b"one", b"two" * 500_000):
-            outbox.put(word)
-            assert next(replies) == word.upper()
-        outbox.put(None)
-        with pytest.raises(grpc.RpcError):
-            next(replies)
+    outbox, headers = queue.Queue(), to(home, Port=9090) | {"Authorization": "Bearer x"}
+    with gateway.channel() as channel:
+        with grpc_server(server.ip, 9090, shout):
+            replies = grpc_call(channel, iter(outbox.get, None), headers)
+            for word in (b"one", b"two" * 500_000):
+                outbox.put(word)
+                assert next(replies) == word.upper()
+            outbox.put(None)
+            with pytest.raises(grpc.RpcError):
+                next(replies)
         assert (replies.code().name, replies.details()) == ("DATA_LOSS", "from the sandbox")
 
-        missing, malformed = call(iter([]), to(home, "missing")), call(iter([]), to(home, Port=0))
-        assert missing.code().name == "NOT_FOUND"
-        assert (malformed.code().name, malformed.details()) == (
+        refused = [
+            grpc_call(channel, [], each) for each in (headers, to(home, "x"), to(home, Port=0))
+        ]
+        assert [each.code().name for each in refused] == [
+            "UNAVAILABLE",
+            "NOT_FOUND",
             "INVALID_ARGUMENT",
-            "Invalid port format.",
-        )
-        backend.stop(0).wait()
-        assert call(iter([]), to(home, Port=9090)).code().name == "UNAVAILABLE"
+        ]
+        assert refused[-1].details() == "Invalid port format."
+
+
+def test_one_caller_cannot_keep_any_number_of_requests_open(gateway, home, server):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    greedy = to(home, Port=8002) | bearer("g" * 40)
+    with Server(server.ip, 8002) as slow, ExitStack() as connections:
+        for _ in range(2048):
+            connections.callback(gateway.send(greedy, "/silent").close)
+        wait_for(lambda: len(slow.paths) == 2048, "all of them to arrive")
+
+        assert gateway.ask(greedy).status == 429
+        assert gateway.ask(greedy | bearer("o" * 40)).status == 200
 
 
 def test_a_request_that_the_sandbox_drops_is_not_sent_again(gateway, home, server):

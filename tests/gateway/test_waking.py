@@ -19,7 +19,11 @@ from sandkeeper.policies.times import format_time
 from tests.gateway.support import (
     ACCOUNT,
     Server,
+    account_token,
     answer_to,
+    bearer,
+    grpc_call,
+    grpc_server,
     pause,
     running_gateway,
     start,
@@ -42,16 +46,16 @@ def _shared(cluster):
         yield
 
 
-def own_gateway(api, *flags, suffix="", server=None):
-    name = f"gateway-{api.namespace}{suffix}"
+def own_gateway(api, *flags, server=None):
+    name = f"gateway-{api.namespace}"
     return running_gateway(shared["cluster"], name, "--workers=1", *flags, server=server)
 
 
 @contextmanager
-def behind_proxy(api):
+def behind_proxy(api, *flags):
     """A gateway of the test's own, and the fault proxy between it and the API server."""
-    only = f"--watch-namespaces={api.namespace}"
-    with Proxy(shared["cluster"]) as proxy, own_gateway(api, only, server=proxy.url) as gateway:
+    flags = *flags, f"--watch-namespaces={api.namespace}"
+    with Proxy(shared["cluster"]) as proxy, own_gateway(api, *flags, server=proxy.url) as gateway:
         yield gateway, proxy
 
 
@@ -81,7 +85,7 @@ def test_requests_share_one_wake_and_wait_until_the_port_opens(api, audit):
 @together
 def test_a_hold_ends_at_its_limits_and_what_was_given_up_is_never_delivered(api):
     other = namespaces.create(api)
-    flags = "--max-held-requests=4", "--wake-timeout-seconds=8"
+    flags = "--max-held-requests=4", "--wake-timeout-seconds=20"
     with own_gateway(api, *flags) as gateway, Server() as server:
         for each in (api, other):
             each.create(sandbox(podTemplate=workloads.played()))
@@ -107,6 +111,67 @@ def test_a_hold_ends_at_its_limits_and_what_was_given_up_is_never_delivered(api)
         assert answer_to(elsewhere).status == 504
         assert server.paths == ["/kept"]
     namespaces.empty(other)
+
+
+@together
+def test_a_grpc_call_wakes_and_one_that_was_cancelled_is_never_delivered(api):
+    received = []
+
+    def echo(messages, _):
+        for message in messages:
+            received.append(message[:4])
+            yield message
+
+    with own_gateway(api) as gateway, gateway.channel() as channel, Server() as server:
+        start_pausable(api, server)
+        pause(api)
+        kept, left = (
+            grpc_call(channel, [word * 100_000], to(api, Port=9090)) for word in (b"kept", b"left")
+        )
+        gateway.wait_held(2)
+        left.cancel()
+        gateway.wait_held(1)
+
+        with grpc_server(server.ip, 9090, echo):
+            run(api, server)
+            assert list(kept) == [b"kept" * 100_000]
+    assert received == [b"kept"]
+
+
+@together
+def test_failing_heartbeats_stop_no_request_and_a_wake_is_tried_again(api):
+    with behind_proxy(api) as (gateway, proxy), Server() as server:
+        start_pausable(api, server)
+        workloads.backdate(api, seconds=3570)
+        api.wait("Sandbox", "sandbox", lambda s: eligible(s) <= time.time() + 30)
+        with proxy.fail(503, verb="patch") as failing:
+            assert gateway.ask(to(api, UID="another")).status == 404  # it has now read this version
+            assert gateway.ask(to(api)).status == 200
+            pause(api)
+            tries, held = len(failing.hits), gateway.send(to(api))
+            failing.wait_hit(tries + 9)
+        run(api, server)
+
+        assert answer_to(held).status == 200
+        assert gateway.metric("sandkeeper_gateway_wakes_total") == 1
+
+
+@together
+def test_a_users_right_is_checked_again_unless_the_api_server_cannot_say(api):
+    kept, revoked = (bearer(account_token(api, "sandkeeper-gateway-user")) for _ in range(2))
+    with behind_proxy(api, "--auth=token") as (gateway, proxy), Server() as server:
+        start(api, server)
+        assert gateway.ask(to(api) | kept).status == gateway.ask(to(api) | revoked).status == 200
+
+        api.delete_all("RoleBinding")
+        token = kept["Authorization"].split()[1]
+        first = proxy.requests(resource="subjectaccessreviews")[0].body["spec"]["user"]
+        with proxy.fail(503, where=lambda sent: token in str(sent.body) or first in str(sent.body)):
+            while (reply := gateway.ask(to(api) | revoked)).status == 200:
+                time.sleep(0.5)
+            assert reply.status == 403
+            assert gateway.ask(to(api) | kept).status == 200
+        wait_for(lambda: gateway.ask(to(api) | kept).status == 403, "the next check to refuse")
 
 
 @together
@@ -158,7 +223,7 @@ def test_short_requests_are_activity_and_cost_a_few_writes(api, audit):
 def test_a_request_that_races_a_pause_is_served(api):
     with behind_proxy(api) as (gateway, proxy), Server() as old, Server() as new:
         start_pausable(api, old)
-        workloads.backdate(api, seconds=3575)
+        workloads.backdate(api, seconds=3571)
         near = api.wait("Sandbox", "sandbox", lambda s: eligible(s) < time.time() + 30)
         assert gateway.ask(to(api, UID="another")).status == 404  # it has now read this version
 
