@@ -1,6 +1,8 @@
 """One cluster of two real nodes, shared by every test in this folder."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,18 @@ from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.real import images
 from tests.real.site import Site
 
+# These end the install that the others share, so they run last.
+_LAST = ("test_gateway.py", "test_move.py")
+
+
+def pytest_collection_modifyitems(items):
+    places = [
+        index for index, item in enumerate(items) if item.path.parent == Path(__file__).parent
+    ]
+    ordered = sorted((items[index] for index in places), key=lambda item: item.path.name in _LAST)
+    for index, item in zip(places, ordered, strict=True):
+        items[index] = item
+
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
@@ -16,9 +30,11 @@ def site(tmp_path_factory):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up(f"real nodes cannot run here: {reason}")
     settings = Settings(nodes=2, operator=False, real=True)
-    with temporary_cluster(settings, tmp_path_factory.mktemp("real")) as cluster:
-        images.load_operator(cluster.folder)
-        yield Site(cluster)
+    with ThreadPoolExecutor() as threads:
+        building = threads.submit(images.build_operator)  # while the nodes boot
+        with temporary_cluster(settings, tmp_path_factory.mktemp("real")) as cluster:
+            images.load_operator(cluster.folder, building.result())
+            yield Site(cluster)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from sandkeeper import paths
 from sandkeeper.dev import binaries
 from sandkeeper.dev.real import release
-from sandkeeper.policies.objects import dig, is_deleting, is_true, name, uid
+from sandkeeper.policies.objects import dig, is_deleting, is_true, name, namespace, uid
 from tests.support import builders
 from tests.support.kube import Kube
 from tests.support.tools import Tool
@@ -70,6 +70,7 @@ class Site:
         self.kubectl = Tool(binaries.kubernetes() / "kubectl", cache, env=cluster.env())
         self.sandkeeper = Tool(sys.executable, "-m", "sandkeeper", env=cluster.env())
         self.system = self.namespace(release.NAMESPACE)
+        self.gateway = self.namespace(release.GATEWAY_NAMESPACE)
         self.agents = self.namespace("agents")
         self._installed_by = None
         slots = {SLOT: "2"}
@@ -97,6 +98,11 @@ class Site:
             self.helm(major, "install", "--wait", f"--values={VALUES}")
             self._installed_by = major
 
+    def change_install(self, *options):
+        """Upgrade to other values. The next `first_install` then starts afresh."""
+        major, self._installed_by = self._installed_by, None
+        self.helm(major, "upgrade", "--wait", f"--values={VALUES}", *options)
+
     def wipe(self):
         self._installed_by = None
         self.helm(3, "uninstall", "--ignore-not-found")
@@ -115,14 +121,15 @@ class Site:
 
     def operator_pods(self, component):
         selector = f"app.kubernetes.io/component={component}"
-        return [p for p in self.system.list("Pod", labelSelector=selector) if not is_deleting(p)]
+        found = self.api.within(None).list("Pod", labelSelector=selector)
+        return [pod for pod in found if not is_deleting(pod)]
 
     def log(self, pod):
-        return self.kubectl("logs", "-n", release.NAMESPACE, name(pod), check=False).stdout
+        return self.kubectl("logs", "-n", namespace(pod), name(pod), check=False).stdout
 
     def describe(self):
         parts = [self.kubectl("get", "pods", "-A", "-o=wide", check=False).stdout]
-        for pod in self.system.list("Pod"):
-            if "controller" in name(pod) or not is_true(pod, "Ready"):
+        for pod in self.system.list("Pod") + self.gateway.list("Pod"):
+            if "controller" in name(pod) or "gateway" in name(pod) or not is_true(pod, "Ready"):
                 parts += [f"--- {name(pod)}", *self.log(pod).splitlines()[-25:]]
         return "\n".join(parts)

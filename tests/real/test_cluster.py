@@ -1,12 +1,14 @@
 """The image, and what the real cluster promises to its caller."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from sandkeeper.dev import real
+from sandkeeper import paths
+from sandkeeper.dev import binaries, real
 from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.real import images
 from tests.real.site import pod_template
@@ -27,6 +29,13 @@ def test_the_image_is_not_root_and_runs_on_a_read_only_root(site):
     assert pod["status"]["phase"] == "Succeeded"
     assert "--storage-only" in site.log(pod)
     site.system.delete("Pod", "help")
+
+
+def test_the_image_has_the_nginx_that_the_tests_use_and_its_fetcher_is_the_locked_one():
+    root = paths.CHART.parent
+    (rattler,) = re.findall(r"^py-rattler==\S+", (root / "requirements-dev.lock").read_text(), re.M)
+
+    assert {binaries.NGINX, rattler} <= set((root / "Dockerfile").read_text().split('"'))
 
 
 def test_the_host_has_none_of_the_clusters_routes_or_mounts(site):

@@ -2,6 +2,11 @@
 nodePlaceholder:
   enabled: true
 
+gateway:
+  enabled: true
+  auth: none
+  replicas: 1
+
 prePuller:
   enabled: true
   image: {tag: "1.36"}

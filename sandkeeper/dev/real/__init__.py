@@ -22,7 +22,7 @@ def up(folder: Path, nodes: int = 2, operator: bool = True) -> Path:
         images.load_stand_ins(folder)
         if operator:
             say("Building the image (a minute or two at first; then only what changed)")
-            images.load_operator(folder)
+            images.load_operator(folder, images.build_operator())
             say("Installing the chart with helm")
             release.install(kubeconfig)
     except BaseException:

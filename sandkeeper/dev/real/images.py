@@ -34,8 +34,8 @@ def load_stand_ins(folder: Path) -> None:
             _load(folder, _from_files(root, *settings), name)
 
 
-def load_operator(folder: Path) -> None:
-    _load(folder, build_operator(), f"{OPERATOR_REPOSITORY}:{OPERATOR_TAG}")
+def load_operator(folder: Path, image_id: str) -> None:
+    _load(folder, image_id, f"{OPERATOR_REPOSITORY}:{OPERATOR_TAG}")
 
 
 def load_runtime(folder: Path) -> None:
