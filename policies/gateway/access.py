@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from sandkeeper.policies.gateway import links
 from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.requests import Request, Target
+from sandkeeper.policies.gateway.routing import not_found
 from sandkeeper.policies.gateway.tokens import Scope
 from sandkeeper.policies.objects import Obj, name, namespace, uid
 
@@ -24,7 +25,7 @@ def credential(request: Request, target: Target) -> Credential:
             raise Refusal("BadRequest", f"{links.PARAMETER} works only on a sandbox's own host.")
         return Credential("link", links.read_link(request.link)[0])
     if request.cookie and target.by_host:
-        fetch = request.fetch_site, request.fetch_destination
+        fetch = request.fetch_site, request.fetch_destination, request.fetch_user
         if links.is_foreign(request.host, request.origin, *fetch):
             raise Refusal("ForeignOrigin", "Another page may not use this sandbox's cookie.")
         return Credential("cookie", request.cookie)
@@ -34,14 +35,17 @@ def credential(request: Request, target: Target) -> Credential:
     return Credential("header", token.strip())
 
 
-def in_scope(scope: Scope, target: Target, sandbox: Obj | None) -> bool:
+def scope_refusal(scope: Scope, target: Target, sandbox: Obj | None) -> Refusal | None:
     """`sandbox` is the one that the target names now, if there is one."""
     key = (namespace(sandbox), name(sandbox)) if sandbox else target.key
     found = uid(sandbox) if sandbox else target.uid
     if scope.port not in (None, target.port) or (scope.uid and found and scope.uid != found):
-        return False
-    # With no key, the host names a Sandbox that is gone. Only its own link may learn that.
-    return key == (scope.namespace, scope.name) if key else scope.uid == found
+        return forbidden()
+    if key == (scope.namespace, scope.name):
+        return None
+    # A link may learn that its Sandbox is gone. Anyone with a key can sign any UID, so a Sandbox
+    # that is somebody else's has to look gone as well.
+    return not_found(str(target)) if target.by_host and scope.uid else forbidden()
 
 
 def unauthenticated() -> Refusal:

@@ -44,16 +44,20 @@ def set_cookie(token: str, seconds: int) -> str:
     return f"{COOKIE}={token}; Max-Age={seconds}; Path=/; Secure; HttpOnly; SameSite=Lax"
 
 
-def is_foreign(host: str, origin: str, fetch_site: str, fetch_destination: str) -> bool:
-    """Whether another page made the browser send this request.
+def is_foreign(host: str, origin: str, site: str, destination: str, user: str) -> bool:
+    """Whether another page made the browser send this request. The last three are `Sec-Fetch-*`.
 
     All sandboxes' hosts are one site, so SameSite does not keep the cookie from such a request.
-    Images, scripts and frames are fetched with no `Origin`, and only `Sec-Fetch-Site` shows them.
-    Following a link is allowed, since the page that had the link sees nothing of the answer.
+    Images, scripts, frames and navigations have no `Origin`, and only `Sec-Fetch-Site` shows them.
+    A person may follow a link from another site, as when a sign-in there sends them back.
     """
     if origin:
         return _without_port(origin.partition("://")[2]) != _without_port(host)
-    return fetch_site not in ("", "none", "same-origin") and fetch_destination != "document"
+    return from_another_page(site) and (site, destination, user) != ("cross-site", "document", "?1")
+
+
+def from_another_page(fetch_site: str) -> bool:
+    return fetch_site not in ("", "none", "same-origin")
 
 
 def _without_port(host: str) -> str:

@@ -8,6 +8,7 @@ STATUSES = {
     "NotFound": 404,
     "Suspended": 409,
     "TooManyHeld": 429,
+    "TooManyOpen": 429,
     "Unreachable": 502,
     "ClusterUnavailable": 503,
     "Timeout": 504,

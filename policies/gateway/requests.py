@@ -27,6 +27,7 @@ class Request:
     origin: str = ""
     fetch_site: str = ""
     fetch_destination: str = ""
+    fetch_user: str = ""
 
 
 @dataclass(frozen=True)

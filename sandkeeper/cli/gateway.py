@@ -34,6 +34,9 @@ def gateway(
     max_held_requests: Annotated[
         int, typer.Option(min=1, help="How many may wait. A namespace gets three quarters.")
     ] = 4096,
+    max_open_requests: Annotated[
+        int, typer.Option(min=1, help="How many requests one namespace may have open.")
+    ] = 8192,
     watch_namespaces: Annotated[
         str, typer.Option(help="The namespaces to serve, with commas.", show_default="all")
     ] = "",
@@ -42,7 +45,7 @@ def gateway(
         str, typer.Option(help="Where /healthz and /readyz listen.")
     ] = ":8081",
     metrics_bind_address: Annotated[str, typer.Option(help="Where /metrics listens.")] = ":9090",
-    nginx: Annotated[str, typer.Option(help="The nginx program, 1.27.4 or later.")] = "nginx",
+    nginx: Annotated[str, typer.Option(help="The nginx program, 1.29.7 or later.")] = "nginx",
     workers: Annotated[int, typer.Option(min=1, max=64, help="How many nginx workers.")] = 2,
     work_dir: Annotated[
         Path, typer.Option(file_okay=False, help="A folder for nginx's files, best in memory.")
@@ -63,6 +66,7 @@ def gateway(
         domain=_domain(domain, auth) if domain else None,
         wake_timeout=wake_timeout_seconds,
         max_held=max_held_requests,
+        max_open=max_open_requests,
         namespaces=_namespaces(watch_namespaces),
         address=_address(bind, "--bind"),
         health_address=_address(health_probe_bind_address, "--health-probe-bind-address"),

@@ -94,7 +94,8 @@ class Activity:
         for sandbox in sandboxes:
             traffic = self._traffic.get(uid(sandbox))
             if traffic and (
-                traffic.used_at > wake.last_activity(sandbox) or traffic.addresses & connected
+                traffic.used_at > wake.last_activity(sandbox)
+                or traffic.addresses & connected.keys()
             ):
                 self._write_once(sandbox)
 

@@ -1,7 +1,6 @@
 """What the gateway knows of the cluster: Sandboxes, their pods, and the signing keys."""
 
 import asyncio
-import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -43,7 +42,7 @@ class CachedCluster:
         if settings.authenticates:
             watched.append((self._secrets, tokens.KEY_SECRET))
         self.watches = [
-            Watch(store, each, name=name)
+            Watch(store, each, name=name, stale_after=_STALE_SECONDS)
             for store, name in watched
             for each in settings.namespaces or [""]
         ]
@@ -54,8 +53,7 @@ class CachedCluster:
             await watch.synced.wait()
 
     def is_current(self) -> bool:
-        recent = time.monotonic() - _STALE_SECONDS
-        return all(watch.synced.is_set() and watch.heard_at > recent for watch in self.watches)
+        return all(watch.is_current for watch in self.watches)
 
     def sandbox(self, sandbox_uid: str) -> Obj | None:
         return next(iter(self._by_uid[sandbox_uid]), None)
@@ -69,6 +67,10 @@ class CachedCluster:
 
     def endpoint(self, sandbox: Obj) -> routing.Endpoint | None:
         return routing.endpoint(sandbox, self.pods_of(sandbox), self._pods_by_ip.__getitem__)
+
+    def namespace_at(self, ip: str) -> str:
+        """The namespace of the sandbox that has this IP, or "" if none has."""
+        return next(map(namespace, self._pods_by_ip[ip]), "")
 
     def signing_key(self, of_namespace: str) -> bytes | None:
         return tokens.key_of(self._secrets.get((of_namespace, tokens.KEY_SECRET)))

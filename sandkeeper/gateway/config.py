@@ -29,6 +29,7 @@ QUESTION = {
     "origin": "$http_origin",
     "fetch_site": "$http_sec_fetch_site",
     "fetch_destination": "$http_sec_fetch_dest",
+    "fetch_user": "$http_sec_fetch_user",
 }
 # For HTTP and for gRPC, each of which has its own prefix for these directives.
 _TO_PODS = (
@@ -36,7 +37,7 @@ _TO_PODS = (
     'set_header Authorization ""',
     "set_header Cookie $other_cookies",
     "set_header Origin $origin_header",
-    "set_header X-Forwarded-For $remote_addr",
+    "set_header X-Forwarded-For $client_address",
     "set_header X-Forwarded-Host $http_host",
     "set_header X-Forwarded-Proto $client_scheme",
     # With these headers, a sandbox could otherwise steer nginx.

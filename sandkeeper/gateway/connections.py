@@ -4,7 +4,9 @@ nginx opens one connection to the pod for each request, and closes it when the r
 kernel's table of connections is the list of open requests, and keeping it costs nothing.
 """
 
+import re
 import struct
+from collections import Counter
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -15,14 +17,20 @@ from sandkeeper.gateway.settings import Address
 _OPEN = ("01", "08")
 
 
-def open_addresses() -> set[Address]:
+def open_addresses() -> Counter[Address]:
     """The far end of every open TCP connection in this network namespace."""
-    found = set()
+    found: Counter[str] = Counter()
     for table in ("tcp", "tcp6"):
         with suppress(FileNotFoundError), Path("/proc/net", table).open() as lines:
             rows = (line.split(None, 4) for line in lines)
-            found |= {row[2] for row in rows if row[3] in _OPEN}
-    return set(map(_address, found))
+            found.update(row[2] for row in rows if row[3] in _OPEN)
+    return Counter({_address(text): count for text, count in found.items()})
+
+
+def socket_count() -> int:
+    """How many TCP sockets are in use. Unlike the table, this is quick to read."""
+    totals = "".join(path.read_text() for path in Path("/proc/net").glob("sockstat*"))
+    return sum(map(int, re.findall(r"TCP6?: inuse (\d+)", totals)))
 
 
 def _address(text: str) -> Address:

@@ -37,18 +37,20 @@ class Decisions:
 
     async def answer(self, asked: web.BaseRequest) -> web.Response:
         request = Request(**{name: asked.headers.get(key, "") for name, key in _HEADERS.items()})
-        wait = asked.path == "/wait"
+        wait, arrived = asked.path == "/wait", time.monotonic()
         try:
             target = read_target(request, self._settings.domain)
             if self._settings.authenticates:
                 credential = access.credential(request, target)
-                scope = await self._authenticate(credential, target, wait=wait)
+                client = asked.headers.get("X-Client", "")
+                scope = await self._authenticate(credential, target, client, wait=wait)
                 if scope and credential.carrier == "link":
                     return _to_cookie(request, scope) if wait else web.Response(status=204)
                 target = replace(target, uid=target.uid or (scope.uid if scope else None))
             if wait:
                 timeout = asked.headers.get("X-Timeout", "")
                 seconds = hold_seconds(timeout, self._settings.wake_timeout)
+                seconds -= time.monotonic() - arrived
                 return self._pass_on(request, target, await self._holding.wait(target, seconds))
             if route := self._holding.at_once(target):
                 reply = self._pass_on(request, target, route)
@@ -61,19 +63,19 @@ class Decisions:
         return web.Response(status=204)
 
     async def _authenticate(
-        self, credential: access.Credential, target: Target, *, wait: bool
+        self, credential: access.Credential, target: Target, client: str, *, wait: bool
     ) -> tokens.Scope | None:
         """Raise Refusal unless it opens the target. A Kubernetes token has no scope to return."""
         sandbox = self._cluster.find(target)
         if credential.carrier == "header" and not tokens.is_scoped(credential.token):
             key = key_of(sandbox) if sandbox else target.key
-            await self._reviews.require(credential.token, key, wait=wait)
+            await self._reviews.require(credential.token, key, client, wait=wait)
             return None
         scope = tokens.verify(credential.token, self._cluster.signing_key, time.time())
         if scope is None:
             raise access.unauthenticated()
-        if not access.in_scope(scope, target, sandbox):
-            raise access.forbidden()
+        if refusal := access.scope_refusal(scope, target, sandbox):
+            raise refusal
         return scope
 
     def _pass_on(self, request: Request, target: Target, route: Route) -> web.Response:
@@ -105,5 +107,8 @@ def _to_cookie(request: Request, scope: tokens.Scope) -> web.Response:
     """Trade a link for a cookie, so that the token stays out of the sandbox and the history."""
     token, location = links.read_link(request.link)
     cookie = links.set_cookie(token, scope.expires - int(time.time()))
-    headers = {"X-Status": "303", "X-Location": location, "X-Cookie": cookie}
-    return web.Response(status=403, headers=headers)
+    onward = {"X-Status": "303", "X-Location": location}
+    if links.from_another_page(request.fetch_site):
+        # After a redirect the request would still be that page's, and be refused. A refresh is not.
+        onward = {"X-Status": "200", "X-Refresh": f"0; url={location}"}
+    return web.Response(status=403, headers=onward | {"X-Cookie": cookie})

@@ -10,6 +10,7 @@ from dataclasses import replace
 from sandkeeper.gateway import metrics
 from sandkeeper.gateway.activity import Activity
 from sandkeeper.gateway.cluster import CachedCluster
+from sandkeeper.gateway.crowding import Crowding
 from sandkeeper.gateway.routes import Route, Routes
 from sandkeeper.kube.fair import may_take
 from sandkeeper.policies.activity.wake import is_paused
@@ -23,14 +24,22 @@ _RETRY_SECONDS = 0.5
 
 class Holding:
     def __init__(
-        self, cluster: CachedCluster, routes: Routes, activity: Activity, max_held: int
+        self,
+        cluster: CachedCluster,
+        routes: Routes,
+        activity: Activity,
+        crowding: Crowding,
+        max_held: int,
     ) -> None:
         self._cluster, self._routes, self._activity = cluster, routes, activity
+        self._crowding = crowding
         self._free, self._held = max_held, Counter[str]()
 
     def at_once(self, target: Target) -> Route | None:
         """The route, if the request need not wait. Raises Refusal."""
         sandbox = self._sandbox(target)
+        if namespace(sandbox) in self._crowding.namespaces:
+            raise Refusal("TooManyOpen", "This namespace has too many open requests.")
         route = self._routes.to(sandbox)
         if route and target.port in route.open_ports:
             return None if self._activity.must_write_first(sandbox) else route

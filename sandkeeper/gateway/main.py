@@ -20,6 +20,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from sandkeeper.gateway import config
 from sandkeeper.gateway.activity import Activity
 from sandkeeper.gateway.cluster import CachedCluster
+from sandkeeper.gateway.crowding import Crowding
 from sandkeeper.gateway.decisions import Decisions
 from sandkeeper.gateway.holding import Holding
 from sandkeeper.gateway.nginx import Nginx
@@ -62,7 +63,8 @@ async def _run(settings: Settings, folder: Path) -> int:
         client = Client(settings.kubeconfig, max_in_flight=_MAX_IN_FLIGHT)
         cluster = CachedCluster(await stack.enter_async_context(client), settings)
         activity, routes = Activity(cluster), Routes(cluster, folder / "routes")
-        holding = Holding(cluster, routes, activity, settings.max_held)
+        crowding = Crowding(cluster, settings.max_open)
+        holding = Holding(cluster, routes, activity, crowding, settings.max_held)
         nginx = Nginx(settings, folder, activity.used)
 
         def is_ready() -> bool:
@@ -73,7 +75,7 @@ async def _run(settings: Settings, folder: Path) -> int:
         # If any of these tasks fails, the group ends, and the process with it.
         async with asyncio.TaskGroup() as tasks:
             loops = [tasks.create_task(watch.run()) for watch in cluster.watches]
-            loops.append(tasks.create_task(activity.run()))
+            loops += [tasks.create_task(activity.run()), tasks.create_task(crowding.run())]
             code = await _proxy(settings, cluster, nginx, stopping)
             await activity.flush()
             for task in loops:

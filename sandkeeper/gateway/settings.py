@@ -12,6 +12,7 @@ class Settings:
     domain: str | None
     wake_timeout: int
     max_held: int
+    max_open: int  # of one namespace
     namespaces: list[str]  # empty: all
     address: Address
     health_address: Address

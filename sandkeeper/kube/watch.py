@@ -1,6 +1,7 @@
 """Keeps a kind's cache current: a consistent LIST, then a watch, for ever."""
 
 import asyncio
+import math
 import random
 import time
 
@@ -20,8 +21,14 @@ _SLACK = 5
 
 
 class Watch:
-    def __init__(self, store: Store, namespace: str = "", *, name: str = "") -> None:
-        """With `name`, only the objects of that name are watched."""
+    def __init__(
+        self, store: Store, namespace: str = "", *, name: str = "", stale_after: float = math.inf
+    ) -> None:
+        """With `name`, only the objects of that name are watched.
+
+        After `stale_after` seconds without news, only a complete list makes it current again.
+        """
+        self._stale_after = stale_after
         self.store, self._namespace = store, namespace
         self._path = store.resource.path(namespace)
         self._filter = {"labelSelector": store.label} if store.label else {}
@@ -34,14 +41,18 @@ class Watch:
         # Since when it has had neither a list nor an open watch, on the monotonic clock.
         self.unsynced_since: float | None = time.monotonic()
         # When it last knew that it had missed nothing, on the monotonic clock.
-        self.heard_at = 0.0
+        self._heard_at = 0.0
         self._page_size = _PAGE
+
+    @property
+    def is_current(self) -> bool:
+        return self.synced.is_set() and time.monotonic() - self._heard_at <= self._stale_after
 
     async def run(self) -> None:
         failures = 0
         while True:
             try:
-                if not self._version:
+                if not (self._version and self.is_current):
                     await self._list()
                 await self._follow()
                 failures = 0
@@ -68,7 +79,7 @@ class Watch:
             params["continue"] = more
         self.store.retain(listed, self._namespace, version_of(page))
         self._version = page["metadata"]["resourceVersion"]
-        self.interrupted_at, self.heard_at = time.time(), time.monotonic()
+        self.interrupted_at, self._heard_at = time.time(), time.monotonic()
         self.synced.set()
 
     async def _page(self, params: Obj) -> Obj:
@@ -94,13 +105,21 @@ class Watch:
             asyncio.timeout(_WATCH_SECONDS + _SLACK),
             self.store.client.stream(self._path, params) as stream,
         ):
-            self.unsynced_since, self.heard_at = None, time.monotonic()
+            self.unsynced_since, heard_before = None, self._heard_at
+            self._hear()
             try:
                 await self._read(stream)
             except aiohttp.ClientError:
-                self.heard_at = time.monotonic()  # unlike silence, a cut shows at once
+                self._hear()  # unlike silence, a cut shows at once
                 raise
-            self.heard_at = time.monotonic()
+            except ApiError:
+                self._heard_at = heard_before  # the server refuses a watch after it has opened it
+                raise
+            self._hear()
+
+    def _hear(self) -> None:
+        if self.is_current:
+            self._heard_at = time.monotonic()
 
     async def _read(self, stream: aiohttp.StreamReader) -> None:
         unfinished: list[bytes] = []

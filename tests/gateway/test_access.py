@@ -1,6 +1,7 @@
 """Who gets through a gateway with `auth: token`: Kubernetes users, scoped tokens, links."""
 
 import base64
+import json
 import secrets
 import time
 from urllib.parse import urlsplit
@@ -152,6 +153,10 @@ def test_a_link_is_traded_for_a_cookie_and_neither_reaches_the_sandbox(gateway, 
     assert seen["origin"] == own_page["Origin"]
     # A bookmarked link is opened again, with the cookie already there.
     assert gateway.ask(host | own_page, f"/?{url.query}").status == 303
+    # From another page it leads on by a refresh, since that page may not use the cookie.
+    portal = gateway.ask(host | {"Sec-Fetch-Site": "same-site"}, f"/a?{url.query}").headers
+    assert (portal["Refresh"], portal["Referrer-Policy"]) == ("0; url=/a?x=%2F", "no-referrer")
+    assert portal["Set-Cookie"].startswith(cookie)
     assert not any(links.PARAMETER in path for path in ours.server.paths)
     assert token not in gateway.log()
 
@@ -164,12 +169,31 @@ def test_neither_a_link_nor_a_page_reaches_another_sandbox(gateway, ours, theirs
     our_image = {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "image"}
 
     assert gateway.ask(there, query).status == gateway.ask(there | ours.cookie()).status == 403
-    for sent_by in (our_page, our_page | socket, our_image):
+    for sent_by in (
+        our_page,
+        our_page | socket,
+        our_image,
+        our_image | {"Sec-Fetch-Dest": "document"},
+    ):
         assert gateway.ask(there | theirs.cookie() | sent_by).status == 403
     assert gateway.ask(to(theirs.api) | theirs.cookie()).status == 401
     assert len(theirs.server.paths) == before
     here = {"Host": ours.host} | ours.cookie() | to(theirs.api)
     assert gateway.ask(here).json["ip"] == ours.server.ip
+
+
+def test_a_token_for_another_teams_uid_does_not_show_whether_it_exists(gateway, ours, theirs):
+    for guess in (uid(theirs.sandbox), NO_SUCH_UID):
+        host = {"Host": links.host_name(guess, PORT, DOMAIN)}
+        reply = gateway.ask(host | bearer(ours.token(uid=guess)))
+        assert (reply.status, reply.json["detail"].endswith(guess)) == (404, True)
+
+
+def test_a_sandbox_sets_no_cookie_for_the_others(gateway, ours):
+    answer = {"Reply-Headers": json.dumps({"Set-Cookie": f"a=1; Domain={DOMAIN}"})}
+    reply = gateway.ask({"Host": ours.host} | ours.cookie() | answer)
+
+    assert reply.headers["Set-Cookie"] == f"a=1; Domain={ours.host}"
 
 
 def test_a_new_key_ends_the_namespaces_links(gateway, theirs):

@@ -74,22 +74,24 @@ def test_a_short_key_is_no_key(size, usable):
 
 
 @pytest.mark.parametrize(
-    ("changes", "target", "found", "opens"),
+    ("changes", "target", "found", "status"),
     [
-        pytest.param({}, BY_NAME, BOX, True, id="by-name"),
-        pytest.param({}, BY_HOST, BOX, True, id="by-host"),
-        pytest.param({"uid": None, "port": None}, BY_HOST, BOX, True, id="name-only"),
-        pytest.param({"port": 81}, BY_HOST, BOX, False, id="another-port"),
-        pytest.param({"uid": "earlier"}, BY_NAME, BOX, False, id="a-predecessor"),
-        pytest.param({"namespace": "other"}, BY_HOST, BOX, False, id="our-uid-signed-elsewhere"),
-        pytest.param({"name": "x"}, BY_NAME, None, False, id="another-name-that-is-missing"),
-        pytest.param({}, BY_NAME, None, True, id="may-learn-that-its-name-is-gone"),
-        pytest.param({}, BY_HOST, None, True, id="may-learn-that-its-uid-is-gone"),
-        pytest.param({"uid": None}, BY_HOST, None, False, id="an-unknown-host"),
+        pytest.param({}, BY_NAME, BOX, None, id="by-name"),
+        pytest.param({}, BY_HOST, BOX, None, id="by-host"),
+        pytest.param({"uid": None, "port": None}, BY_HOST, BOX, None, id="name-only"),
+        pytest.param({"port": 81}, BY_HOST, BOX, 403, id="another-port"),
+        pytest.param({"uid": "earlier"}, BY_NAME, BOX, 403, id="a-predecessor"),
+        pytest.param({"namespace": "other"}, BY_HOST, BOX, 404, id="our-uid-signed-elsewhere"),
+        pytest.param({"name": "x"}, BY_NAME, None, 403, id="another-name-that-is-missing"),
+        pytest.param({}, BY_NAME, None, None, id="may-learn-that-its-name-is-gone"),
+        pytest.param({}, BY_HOST, None, 404, id="may-learn-that-its-uid-is-gone"),
+        pytest.param({"uid": None}, BY_HOST, None, 403, id="an-unknown-host"),
     ],
 )
-def test_scope(changes, target, found, opens):
-    assert access.in_scope(replace(SCOPE, **changes), target, found) is opens
+def test_scope(changes, target, found, status):
+    refusal = access.scope_refusal(replace(SCOPE, **changes), target, found)
+
+    assert (refusal and refusal.status) == status
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,9 @@ def test_credential(given, target, result):
         pytest.param("", "", "", False, id="not-a-browser"),
         pytest.param("https://a.test", "same-origin", "empty", False, id="own-page"),
         pytest.param("", "none", "document", False, id="typed"),
-        pytest.param("", "cross-site", "document", False, id="followed-a-link"),
+        pytest.param("", "cross-site", "document ?1", False, id="clicked-on-another-site"),
+        pytest.param("", "cross-site", "document", True, id="sent-by-another-sites-script"),
+        pytest.param("", "same-site", "document ?1", True, id="clicked-in-another-sandbox"),
         pytest.param("https://b.test", "same-site", "document", True, id="posted-a-form"),
         pytest.param("https://a.test.b.test", "", "", True, id="lookalike"),
         pytest.param("", "same-site", "script", True, id="script"),
@@ -126,7 +130,9 @@ def test_credential(given, target, result):
     ],
 )
 def test_foreign_pages(origin, site, destination, foreign):
-    assert links.is_foreign("a.test", origin, site, destination) is foreign
+    destination, _, user = destination.partition(" ")
+
+    assert links.is_foreign("a.test", origin, site, destination, user) is foreign
 
 
 @pytest.mark.parametrize(

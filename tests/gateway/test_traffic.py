@@ -6,7 +6,7 @@ import queue
 import random
 import resource
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import grpc
 import pytest
@@ -71,7 +71,8 @@ def test_the_path_arrives_byte_for_byte(gateway, home, server, path):
         assert (seen["method"], seen["path"]) == (method, path)
 
 
-def test_headers_pass_except_those_of_the_gateway(gateway, home, server):
+@pytest.mark.parametrize("offer", [{}, {"Upgrade": "h2c"}], ids=["plain", "with-an-offer-of-h2c"])
+def test_headers_pass_except_those_of_the_gateway(gateway, home, server, offer):
     sent = {
         "Authorization": "Bearer secret",
         "Cookie": "a=1; __Host-sandkeeper=secret; b=2",
@@ -79,7 +80,7 @@ def test_headers_pass_except_those_of_the_gateway(gateway, home, server):
         "X-Sandboxd-Token": "theirs",
         "traceparent": "00-1",
         "with_underscore": "kept",
-        "Upgrade": "h2c",
+        **offer,
     }
     with Server() as decoy:
         seen = gateway.ask(to(home, **{"Pod-IP": decoy.ip}) | sent).json
@@ -178,6 +179,22 @@ def test_one_caller_cannot_keep_any_number_of_requests_open(gateway, home, serve
 
         assert gateway.ask(greedy).status == 429
         assert gateway.ask(greedy | bearer("o" * 40)).status == 200
+
+
+def test_an_offer_of_h2c_lets_the_sandbox_read_no_later_request(gateway, home, server):
+    with socket.create_server((server.ip, 8003)) as pod:
+        client = gateway.send(to(home, Port=8003) | {"Upgrade": "h2c", "Connection": "Upgrade"})
+        while not (peer := pod.accept()[0]).recv(4096):  # the gateway tries the port first
+            peer.close()
+        with peer, client.sock:
+            peer.sendall(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n")
+            assert client.sock.recv(4096).startswith(b"HTTP/1.1")
+            with suppress(OSError):
+                client.sock.sendall(b"Authorization: Bearer secret")
+                client.sock.shutdown(socket.SHUT_WR)
+            peer.settimeout(PATIENCE)
+
+            assert peer.recv(4096) == b""
 
 
 def test_a_request_that_the_sandbox_drops_is_not_sent_again(gateway, home, server):

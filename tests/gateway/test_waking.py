@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.client import HTTPConnection
 
 import psutil
 import pytest
@@ -175,6 +176,39 @@ def test_a_users_right_is_checked_again_unless_the_api_server_cannot_say(api):
 
 
 @together
+def test_a_flood_of_bad_tokens_leaves_turns_for_other_callers(api):
+    good = bearer(account_token(api, "sandkeeper-gateway-user"))
+    with behind_proxy(api, "--auth=token") as (gateway, proxy), Server() as server:
+        start(api, server)
+        with proxy.hold(resource="tokenreviews", where=lambda sent: "junk" in str(sent.body)):
+            flood = [gateway.send(to(api) | bearer(f"junk-{n}")) for n in range(300)]
+            refusals = "sandkeeper_gateway_refusals_total"
+            wait_for(lambda: gateway.metric(refusals) >= 300 - 256, "the excess to be refused")
+
+            elsewhere = HTTPConnection(*gateway.address, source_address=("127.0.0.2", 0))
+            elsewhere.request("GET", "/", headers=to(api) | good)
+            assert answer_to(elsewhere).status == 200
+        assert {answer_to(each).status for each in flood} <= {401, 503}
+
+
+@together
+def test_a_namespace_with_too_many_open_requests_stops_no_other(api):
+    other = namespaces.create(api)
+    with own_gateway(api, "--max-open-requests=5") as gateway, Server() as ours, Server() as theirs:
+        start(api, ours)
+        start(other, theirs)
+        silent = [gateway.send(to(api), "/silent") for _ in range(5)]
+        wait_for(lambda: len(ours.paths) == 5, "them to arrive")
+
+        wait_for(lambda: gateway.ask(to(api)).status == 429, "new requests to be refused")
+        assert gateway.ask(to(other)).status == 200
+        ours.release()
+        assert {answer_to(each).status for each in silent} == {200}
+        wait_for(lambda: gateway.ask(to(api)).status == 200, "new requests to be served")
+    namespaces.empty(other)
+
+
+@together
 def test_a_closed_port_and_an_ended_pod_get_502(api):
     gateway, long_ago = shared["gateway"], format_time(time.time() - 60)
     with Server() as server:
@@ -302,13 +336,17 @@ def test_without_the_api_server_it_serves_on_and_after_30_s_refuses(api):
         start_pausable(api, server)
         with behind_proxy(api) as (gateway, proxy):
             events = gateway.send(to(api), "/events").getresponse()
-            with proxy.disconnect():
-                lost_at = time.monotonic()
-                proxy.close_watches()
-                while (reply := gateway.ask(to(api))).status == 200:
-                    time.sleep(0.5)
-                assert reply.status == 503
-                assert time.monotonic() - lost_at >= 30
+            with proxy.hold(verb="list") as listing:
+                with proxy.disconnect(verb="watch"):
+                    lost_at = time.monotonic()
+                    proxy.close_watches()
+                    while (reply := gateway.ask(to(api))).status == 200:
+                        time.sleep(0.5)
+                    assert reply.status == 503
+                    assert time.monotonic() - lost_at >= 30
+
+                listing.wait_hit(2)  # only a complete list makes it trust its addresses again
+                assert gateway.ask(to(api)).status == 503
                 assert gateway.metric("sandkeeper_gateway_watch_current") == 0
 
             wait_for(lambda: gateway.ask(to(api)).status == 200, "the gateway to recover")
