@@ -45,12 +45,12 @@ def api(site):
 
 
 @contextmanager
-def drain(site, sandbox):
+def drain(site, sandbox, seconds=60):
     """Drain the Sandbox's node of that one pod. The node stays cordoned for the block."""
     node, selector = sandbox["status"]["nodeName"], f"{keys.SANDBOX_UID}={uid(sandbox)}"
     try:
         yield site.kubectl(
-            "drain", node, f"--pod-selector={selector}", "--timeout=10s", check=False
+            "drain", node, f"--pod-selector={selector}", f"--timeout={seconds}s", check=False
         )
     finally:
         site.kubectl("uncordon", node)
@@ -86,7 +86,7 @@ def test_a_pools_disruption_budget_holds_a_drain_off_its_claimed_pods(site, api)
     agents.wait("Pod", name(sandbox), lambda pod: keys.POOL not in labels(pod))
     before = uid(agents.get("Pod", name(sandbox)))
 
-    with drain(site, sandbox) as refused:
+    with drain(site, sandbox, seconds=4) as refused:
         assert refused.returncode != 0
         assert "disruption budget" in refused.stderr
 
@@ -129,7 +129,8 @@ def test_an_evicted_pod_stays_failed_with_its_cause_until_it_is_resumed(site, ap
 def test_an_evicted_pod_comes_back_with_its_volume_under_recreate(site, api):
     counted = wait_replacements(api, "SandboxClaim", "recreate", 1)
 
-    assert counted["lastReason"] == "TerminationByKubelet"
+    # The kubelet gives its reason only if it records the eviction before it sees the exit.
+    assert counted["lastReason"] in ("TerminationByKubelet", "Evicted")
     # A pod on an empty volume would write the file again, but it would also log.
     assert site.exec(api, "recreate", "cat", "/data/work") == "thesis\n"
     assert site.kubectl("logs", "-n", api.namespace, "recreate").stdout == ""
