@@ -8,8 +8,8 @@ import time
 from contextlib import suppress
 
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies import setup
-from sandkeeper.policies.objects import Obj, dig, name, namespace
+from sandkeeper.policies import keys, setup
+from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, uid
 from sandkeeper.policies.times import read_time
 from sandkeeper.verbs import resume, target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
@@ -58,11 +58,19 @@ def prepare(
         pod = target.pod_of(cluster, found.sandbox)
     else:
         pod = cluster.find("Pod", _sandbox_name(found))
+        pod = pod if pod and is_pod_of(named, pod) else None
     if not pod:
         raise Failure(
             f"{title} has no pod that you may read; `sandkeeper explain {title}` says why"
         )
     return found, pod
+
+
+def is_pod_of(claim: Obj, pod: Obj) -> bool:
+    """Another Sandbox may have taken the name. A member's pod is relabelled just after Ready."""
+    if keys.CLAIM_UID in labels(pod):
+        return labels(pod)[keys.CLAIM_UID] == uid(claim)
+    return keys.POOL in labels(pod) and name(pod) != name(claim)
 
 
 def _current(cluster: Cluster, named: Obj) -> target.Target:
@@ -80,10 +88,12 @@ def arguments(
 ) -> list[str]:
     """What to tell kubectl. A command gets the claim's variables, wherever the pod has them."""
     for each in setup.lasting_containers(pod["spec"]):
-        for mount in each.get("volumeMounts", ()):
-            if mount["name"] == setup.VOLUME and container in (None, each["name"]):
-                container = each["name"]
-                command = ["sh", "-c", _WITH_VARIABLES, "sh", f"{mount['mountPath']}/env", *command]
+        # Other containers may mount the volume too, but only the setup's has this variable.
+        values = {variable["name"]: variable.get("value") for variable in each.get("env", ())}
+        directory = values.get(setup.DIRECTORY_VARIABLE)
+        if directory and container in (None, each["name"]):
+            container = each["name"]
+            command = ["sh", "-c", _WITH_VARIABLES, "sh", f"{directory}/env", *command]
     flags = {f"--container={container}": container, "--stdin": stdin, "--tty": tty}
     given = [flag for flag, wanted in flags.items() if wanted]
     return ["exec", f"--namespace={namespace(pod)}", *given, name(pod), "--", *command]

@@ -11,9 +11,12 @@ import pytest
 
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, setup
 from sandkeeper.policies.objects import annotations, dig, is_true, name
-from tests.support.builders import pod_template, sandbox, steer
+from sandkeeper.policies.sandboxes.manifests import new_pod
+from sandkeeper.verbs.exec import arguments
+from tests.admission.judging import stored
+from tests.support.builders import claim, pod_template, sandbox, steer
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 
 KUBECTL = """#!/bin/sh
@@ -91,3 +94,29 @@ def test_exec_restarts_nothing_and_waits_for_ready_unless_told_not_to(
     assert keys.LAST_ACTIVITY not in annotations(api.get("Sandbox", "notready"))
     monkeypatch.setenv("PATH", "")
     assert "needs kubectl" in admin("exec", "notready", "ls", code=1).stderr
+
+
+def test_only_the_container_of_the_setup_is_chosen_and_given_the_variables():
+    proxy = {"name": "proxy", "volumeMounts": [{"name": setup.VOLUME, "mountPath": "/c"}]}
+    given = {"spec": {"containers": [proxy, {"name": "main"}]}}
+    made = sandbox(podTemplate=given, claimSetup={"container": "main"})
+    pod = new_pod(stored(made, uid="1"))
+
+    chosen, named = (arguments(pod, ["ls"], c, stdin=False, tty=False) for c in (None, "proxy"))
+
+    assert (chosen[2], chosen[-2:]) == ("--container=main", ["/run/claim/env", "ls"])
+    assert named[2:] == ["--container=proxy", "sandbox", "--", "ls"]
+
+
+def test_exec_does_not_enter_a_namesake_of_a_lost_sandbox(api, tenant, given_to_kubectl):
+    api.warm_pool(replicas=0)
+    api.create(claim())
+    api.wait_ready("SandboxClaim", "claim")
+    api.delete("Sandbox", "claim")
+    api.wait_gone("Pod", "claim")
+    api.create(sandbox("claim"))
+    api.wait_ready("Sandbox", "claim")
+    user = tenant(["get", "create", "patch"], ["sandboxclaims", "pods", "pods/exec"])
+
+    assert "has no pod" in user("exec", "claim", "--no-wait", "ls", code=1).stderr
+    assert given_to_kubectl() is None
