@@ -36,6 +36,11 @@ def is_done(sandbox: Obj, pod_uid: str | None) -> bool:
     return pod_uid is not None and dig(sandbox, "status", "setup", "podUID") == pod_uid
 
 
+def is_stuck(sandbox: Obj, pod_uid: str) -> bool:
+    """Whether the last try to set this pod up has failed, or found a Secret missing."""
+    return not is_done(sandbox, pod_uid) and bool(dig(sandbox, "status", "setup", "message"))
+
+
 def is_just_adopted(sandbox: Obj) -> bool:
     """Whether a claim waits for the setup of a member whose status has not changed since."""
     unchanged = is_true(sandbox, "Ready") and not dig(sandbox, "status", "claimedTime")

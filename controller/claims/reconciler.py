@@ -45,7 +45,7 @@ class ClaimReconciler:
         self.queue = Queue("claim", self._reconcile, cluster.scheduler, workers)
         self._missing_by_sandbox = cluster.claims.index(_recorded_key_if_missing)
         cluster.sandboxes.listeners.append(self._sandbox_changed)
-        self.early_setup: Callable[[Obj], Obj | None] = lambda sandbox: None
+        self.early_setup: Callable[[Obj, Obj], Obj | None] = lambda sandbox, claim: None
 
     def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
         """A claim whose Sandbox is missing says whether that Sandbox is there with no owner."""
@@ -143,7 +143,7 @@ class ClaimReconciler:
         cluster = self._cluster
         pod = sandbox and cluster.pod_of(sandbox)
         if sandbox and setup.is_just_adopted(sandbox) and pods.is_ready(pod):
-            record = self.early_setup(sandbox) or dig(claim, "status", "setup")
+            record = self.early_setup(sandbox, claim) or dig(claim, "status", "setup")
             sandbox = setup.with_early_record(sandbox, record)
         if sandbox and not problem and "status" not in claim and status.awaits_setup(sandbox, pod):
             return claim  # the Sandbox will soon say that it is set up, or why it is not

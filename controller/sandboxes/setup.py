@@ -53,10 +53,10 @@ class SetupRunner:
         self._work: dict[Key, _Work] = {}
         self.wake_claim: Callable[[Key], None] = lambda key: None
 
-    def early_record(self, sandbox: Obj) -> Obj | None:
+    def early_record(self, sandbox: Obj, claim: Obj) -> Obj | None:
         """The record of a setup that the claim may report before the Sandbox does."""
         work = self._work.get(key_of(sandbox))
-        return work.record if work and work.early else None
+        return work.record if work and work.early and rules.is_current(work.record, claim) else None
 
     def close(self) -> None:
         for key in list(self._work):
@@ -87,6 +87,9 @@ class SetupRunner:
 
         wanted = rules.wanted_record(sandbox, claim, pod, work.wanted or work.record)
         step = rules.next_step(work.record, wanted)
+        if step and stored.get("podUID") != uid(pod):
+            # The claim was edited during the setup. It must not turn Ready with its earlier files.
+            step, work.record = "Setup", stored
         if step is None and work.step == "Update" and work.problem:
             step = "Update"  # the edit was undone, but its failed update may have reached the pod
         if step is None:
@@ -113,7 +116,8 @@ class SetupRunner:
             problem = _problem(error)
         now = time.time()
         so_far = Progress(work.record, step, problem or work.problem, work.since)
-        work.early = rules.quiet_until(sandbox, so_far, now) is not None
+        unedited = rules.is_current(work.record, self._cluster.claims.get(key_of(claim)))
+        work.early = unedited and rules.quiet_until(sandbox, so_far, now) is not None
         work.task, work.problem = None, problem
         if problem:
             work.failures += problem.result != "Waiting"

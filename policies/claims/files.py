@@ -4,12 +4,14 @@ import base64
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from sandkeeper.policies import keys, setup
 from sandkeeper.policies.claims import inputs
 from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.objects import Obj, annotations, dig, name, uid
 from sandkeeper.policies.pools.references import name_faults
+from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.violation import Violation
 
 MAX_BYTES = 1 << 20
@@ -67,12 +69,16 @@ def _clash(path: str, first_use: dict[str, int]) -> tuple[str, str] | None:
     return None
 
 
-def check(claim: Obj, template: Obj) -> None:
-    """Raise Refusal unless a pod of this template can be given the claim's files."""
+def check(claim: Obj, template: Obj) -> dict[str, bytes]:
+    """Return the files that need no Secret, or raise Refusal if this template cannot have them."""
     check_has_setup(claim, template)
-    for fault in faults(claim):
+    # Edits to a bound claim meet no other limit, and each variable takes time at each try.
+    variables = claim["spec"].get("env") if inputs.takes_env_as_file(template) else None
+    for fault in chain(size_faults({"spec": {"env": variables}}), faults(claim)):
         raise Refusal("InvalidConfiguration", str(fault))
-    _check_size(_inline(claim, template))
+    found = _inline(claim, template)
+    _check_size(found)
+    return found
 
 
 def check_has_setup(claim: Obj, source: Obj) -> None:
@@ -83,7 +89,7 @@ def check_has_setup(claim: Obj, source: Obj) -> None:
         raise Refusal("InvalidConfiguration", f"spec.files: {problem}; {fix}")
 
 
-def bound_terms(sandbox: Obj) -> Obj:
+def _bound_terms(sandbox: Obj) -> Obj:
     """What stands for the template after binding, so that no edit of a claim escapes its policy."""
     policy = annotations(sandbox).get(keys.ENV_POLICY)
     known = policy if policy in ("Allowed", "Overrides") else "Disallowed"
@@ -158,10 +164,8 @@ class Contents:
     """Gathers a bound claim's files, one Secret at a time. Raises Refusal and Unavailable."""
 
     def __init__(self, claim: Obj, sandbox: Obj) -> None:
-        terms = bound_terms(sandbox)
-        check(claim, terms)
         self._claim, self._sandbox = claim, sandbox
-        self.files = _inline(claim, terms)
+        self.files = check(claim, _bound_terms(sandbox))
 
     def add(self, secret_name: str, secret: Obj | None) -> None:
         """`secret` is None if there is none of that name."""

@@ -191,7 +191,7 @@ def _check_adds_only(container: Obj, variable: str, taken: set[str], index: int)
     if variable in taken:
         raise Refusal(
             "InvalidConfiguration",
-            f"spec.env[{index}]: {json.dumps(variable)} is already set; choose another "
+            f"spec.env[{index}]: {json.dumps(variable[:253])} is already set; choose another "
             "name, or give the template envVarsInjectionPolicy: Overrides",
         )
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sandkeeper.policies import pods
+from sandkeeper.policies import pods, setup
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.activity.clock import (
     ProbeResult,
@@ -31,9 +31,10 @@ from sandkeeper.policies.objects import (
     dig,
     is_true,
     labels,
+    uid,
 )
-from sandkeeper.policies.states import is_suspended
-from sandkeeper.policies.times import format_time, parse_time, read_time
+from sandkeeper.policies.states import is_suspended, was_ready
+from sandkeeper.policies.times import created, format_time, parse_time, read_time
 
 ACTIONS: dict[str, Action] = {rules.PAUSE: "Pause", rules.DELETE: "Delete"}
 _LONGEST_HEARTBEAT_WAIT = 600
@@ -74,7 +75,7 @@ def add_idle_deadlines(
             heard_all = inputs.listening_since + min(idle_seconds, _LONGEST_HEARTBEAT_WAIT)
             timeline.wake_times.append(heard_all)
             deadline = replace(deadline, confirmed=now >= heard_all)
-        elif not is_suspended(sandbox):
+        elif "runStartTime" in clock:
             until = proven_until(clock, deadline.at)
             deadline = replace(deadline, confirmed=now <= until, proven_until=until)
         idle.append((deadline, idle_seconds))
@@ -103,6 +104,11 @@ def _idle_deadlines(
     elif "runStartTime" in clock:
         idle_since, run_start = parse_time(clock["lastActivity"]), parse_time(clock["runStartTime"])
         effects = rules.EFFECTS
+    elif pod := _stuck_pod(inputs):
+        # It would otherwise hold its node for ever. It is not probed, and only a pause is safe.
+        run_start = created(pod)
+        idle_since = max(read_time(clock.get("lastActivity")) or 0, run_start)
+        effects = (rules.PAUSE,)
     else:
         return
     for limit in (None, *limits):
@@ -115,6 +121,14 @@ def _idle_deadlines(
                 if limit:
                     deadline = graced(under_limit(limit, deadline), limit.soft_not_before)
                 yield deadline, rule.idle_seconds
+
+
+def _stuck_pod(inputs: DeadlineInputs) -> Obj | None:
+    """A new pod that cannot be set up. Before the first Ready, `readyTimeoutSeconds` ends that."""
+    sandbox, pod, claim = inputs.sandbox, inputs.pod, inputs.claim
+    if not (pod and claim and was_ready(claim)) or is_suspended(sandbox):
+        return None
+    return pod if setup.is_stuck(sandbox, uid(pod)) else None
 
 
 def _after_pause(idle: list[tuple[Deadline, int]]) -> list[Deadline]:

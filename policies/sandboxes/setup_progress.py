@@ -18,7 +18,7 @@ Step = Literal["Setup", "Update", "Check"]
 
 _QUIET_SECONDS = 2
 _LONGEST_WAIT, _LONGEST_BACKOFF = 30, 300
-_MAX_VERSION = 253
+_MAX_VERSION, _MAX_MESSAGE = 253, 1024
 
 
 class Problem(NamedTuple):
@@ -36,7 +36,8 @@ class Progress:
 
     @property
     def status(self) -> Obj | None:
-        return compact(self.record | {"message": self.problem and self.problem.message}) or None
+        message = self.problem and self.problem.message[:_MAX_MESSAGE]
+        return compact(self.record | {"message": message}) or None
 
 
 def stored_record(sandbox: Obj) -> Obj:
@@ -51,12 +52,22 @@ def wanted_record(sandbox: Obj, claim: Obj, pod: Obj, known: Obj) -> Obj:
         {
             "podUID": uid(pod),
             "observedGeneration": generation,
-            "version": annotations(claim).get(keys.FILES_VERSION, "")[-_MAX_VERSION:],
+            "version": _version(claim),
             "digest": known.get("digest") if unedited else _digest(sandbox, claim),
             "restarts": min(_container_status(sandbox, pod).get("restartCount", 0), 2**31 - 1)
             or None,
         }
     )
+
+
+def is_current(record: Obj, claim: Obj | None) -> bool:
+    """Whether the claim has not been edited since the record was made."""
+    given = record.get("observedGeneration"), record.get("version", "")
+    return given == (dig(claim, "metadata", "generation"), _version(claim))
+
+
+def _version(claim: Obj | None) -> str:
+    return annotations(claim).get(keys.FILES_VERSION, "")[-_MAX_VERSION:]
 
 
 def _digest(sandbox: Obj, claim: Obj) -> str:

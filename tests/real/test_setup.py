@@ -223,6 +223,21 @@ def a_failing_script_is_retried_and_explained(it):
     assert it.state()[1][-3:] == ["start", *ONCE]
 
 
+def an_edit_during_the_script_is_waited_for(it):
+    made = it.offer(1).create(then=UNTIL_TOLD)
+    it.wait_running_script()
+    late = Session(it.site, f"{it.name}-late")
+    added = {"path": "late", "secretKeyRef": {"name": late.name, "key": "token"}}
+    it.api.patch(CLAIM, it.name, {"spec": {"files": [*made["spec"]["files"], added]}})
+    it.sh("touch /data/go")
+
+    waiting = it.wait(lambda claim: is_true(claim, "Ready") or late.name in str(claim["status"]))
+    assert "firstReadyTime" not in waiting["status"]
+    late.offer(2, annotations={keys.FOR_CLAIM: it.name})
+    it.ready()
+    assert (it.sh("cat /run/claim/late"), it.state()) == (token(2), (token(1), ONCE))
+
+
 def a_hanging_script_times_out(it):
     it.offer(1).create("hasty", then="sleep 3600")
 
@@ -294,6 +309,7 @@ CASES = (
     the_token_is_replaced_while_it_runs_and_is_back_after_a_pause,
     a_tenant_gets_only_a_secret_that_is_offered,
     a_failing_script_is_retried_and_explained,
+    an_edit_during_the_script_is_waited_for,
     a_hanging_script_times_out,
     a_container_with_no_shell_is_named,
     a_workload_may_wait_for_its_files_and_a_restart_keeps_them,

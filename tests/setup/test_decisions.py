@@ -10,12 +10,14 @@ from sandkeeper.policies import keys, setup
 from sandkeeper.policies.claims import binding, files
 from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.conditions import Condition, not_ready
+from sandkeeper.policies.lifetime.deadline import DeadlineInputs
+from sandkeeper.policies.lifetime.sandbox import sandbox_timeline
 from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.pools.template import TemplateRevision, new_member
 from sandkeeper.policies.sandboxes import setup_progress as rules
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
 from sandkeeper.policies.sandboxes.setup_progress import Problem, Progress
-from tests.admission.judging import NOW, judge, lines, stored
+from tests.admission.judging import NOW, judge, later, lines, rule, stored
 from tests.support.builders import claim, pod_template, pool, sandbox, template
 
 MIB = 1 << 20
@@ -125,6 +127,19 @@ def test_an_edit_after_binding_does_not_escape_the_policy():
 
     with pytest.raises(Refusal, match="not allowed by the template"):
         files.Contents(env(("A", "")), held)
+
+
+def test_an_edit_after_binding_is_held_to_the_size_limit():
+    with pytest.raises(Refusal, match="has over 10000 values"):
+        files.Contents(env(*((f"V{number}", "") for number in range(4000))), bound())
+
+
+def test_a_message_fits_in_the_status_whatever_the_claim_says():
+    with pytest.raises(Refusal, match="choose another name") as caught:
+        files.Contents(env(*[("é" * 300_000, "")] * 2), bound())
+
+    shown = Progress({}, "Update", Problem("Failure", caught.value.message * 100)).status
+    assert len(shown["message"]) == 1024
 
 
 def secret(owner_uid=None, data=b"t", **offers):
@@ -256,6 +271,27 @@ def test_only_the_pod_that_was_set_up_is_done():
     assert [setup.is_done(held, uid) for uid in ("pod-1", "pod-2", None)] == [True, False, False]
     assert not setup.is_done(bound(), None)
     assert setup.is_done(sandbox(), "pod-1")
+
+
+@pytest.mark.parametrize(
+    ("message", "was_ready", "actions"),
+    [
+        pytest.param("waiting for Secret", True, [("Pause", NOW + 40, True)], id="stuck"),
+        pytest.param(None, True, [], id="the-script-is-at-work"),
+        pytest.param("waiting for Secret", False, [], id="never-ready"),
+    ],
+)
+def test_a_pod_that_cannot_be_set_up_is_paused_but_not_deleted(message, was_ready, actions):
+    listed = [rule(100, pauseSandbox=True), rule(16, deleteSandbox=True)]
+    held = bound(claimSetup={}, activityProbe={"http": {"port": 80}}, activityRules=listed)
+    held["status"] = {"setup": {"podUID": "earlier", "message": message}}
+    asking = mine() | {"status": {"firstReadyTime": later(-900) if was_ready else None}}
+    new = {"metadata": {"uid": "pod-1", "creationTimestamp": later(-60)}}
+    home = {"metadata": {"name": "default"}}
+
+    found = sandbox_timeline(DeadlineInputs(held, new, asking, home, [], 0), NOW).deadlines
+
+    assert [(each.action, each.at, each.confirmed) for each in found] == actions
 
 
 def test_retries_slow_down_to_a_limit():
