@@ -7,7 +7,7 @@ from sandkeeper.policies import keys, pods, setup
 from sandkeeper.policies.activity.rules import probe_intervals, probe_kind
 from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_deleting, uid
 from sandkeeper.policies.states import is_suspended
-from sandkeeper.policies.times import format_time, parse_time, read_time
+from sandkeeper.policies.times import created, format_time, parse_time, read_time
 
 # A rule acts only on a probe at most this old, because the user may have come back since.
 FRESH_SECONDS = 30
@@ -96,6 +96,8 @@ def advance(
             last = max(last or 0, now)
     if suspended and last is None:
         last = now
+    elif pod and last is None and setup.is_stuck(sandbox, uid(pod)):
+        last = created(pod)
     if heartbeats := new_heartbeats(sandbox, claim):
         clock["heartbeats"] = clock.get("heartbeats", {}) | heartbeats
         last = max(last or 0, now)

@@ -12,7 +12,7 @@ from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
 from sandkeeper.policies.lifetime.sandbox import sandbox_timeline
-from sandkeeper.policies.objects import owner_reference
+from sandkeeper.policies.objects import dig, owner_reference
 from sandkeeper.policies.pools.template import TemplateRevision, new_member
 from sandkeeper.policies.sandboxes import setup_progress as rules
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
@@ -289,9 +289,10 @@ def test_a_pod_that_cannot_be_set_up_is_paused_but_not_deleted(message, was_read
     new = {"metadata": {"uid": "pod-1", "creationTimestamp": later(-60)}}
     home = {"metadata": {"name": "default"}}
 
-    found = sandbox_timeline(DeadlineInputs(held, new, asking, home, [], 0), NOW).deadlines
+    found = sandbox_timeline(DeadlineInputs(held, new, asking, home, [], 0), NOW)
 
-    assert [(each.action, each.at, each.confirmed) for each in found] == actions
+    assert [(each.action, each.at, each.confirmed) for each in found.deadlines] == actions
+    assert dig(found.status, "activity", "lastActivity") == (message and later(-60))
 
 
 def test_retries_slow_down_to_a_limit():
