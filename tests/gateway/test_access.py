@@ -189,11 +189,12 @@ def test_a_token_for_another_teams_uid_does_not_show_whether_it_exists(gateway, 
         assert (reply.status, reply.json["detail"].endswith(guess)) == (404, True)
 
 
-def test_a_sandbox_sets_no_cookie_for_the_others(gateway, ours):
+def test_an_answer_leaves_no_cookie_or_cached_copy_for_other_sandboxes(gateway, ours):
     answer = {"Reply-Headers": json.dumps({"Set-Cookie": f"a=1; Domain={DOMAIN}"})}
     reply = gateway.ask({"Host": ours.host} | ours.cookie() | answer)
 
     assert reply.headers["Set-Cookie"] == f"a=1; Domain={ours.host}"
+    assert reply.headers["Vary"] == "Sec-Fetch-Site"
 
 
 def test_a_new_key_ends_the_namespaces_links(gateway, theirs):

@@ -183,6 +183,7 @@ def test_one_caller_cannot_keep_any_number_of_requests_open(gateway, home, serve
 
 def test_an_offer_of_h2c_lets_the_sandbox_read_no_later_request(gateway, home, server):
     with socket.create_server((server.ip, 8003)) as pod:
+        pod.settimeout(PATIENCE)
         client = gateway.send(to(home, Port=8003) | {"Upgrade": "h2c", "Connection": "Upgrade"})
         while not (peer := pod.accept()[0]).recv(4096):  # the gateway tries the port first
             peer.close()
