@@ -1,0 +1,181 @@
+"""A real browser, a real JupyterLab and signed links, beside simulated nodes."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from sandkeeper.dev.simulator.pods import any_ip
+from sandkeeper.dev.waiting import TIMEOUT
+from sandkeeper.policies.gateway import links
+from tests.gateway.support import DOMAIN, running_gateway, start
+from tests.support import workloads
+from tests.support.tools import Tool
+
+OFFLINE = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--no-proxy-server",
+    f"--host-resolver-rules=MAP *.{DOMAIN} 127.0.0.1, MAP * ~NOTFOUND",
+)
+NOTEBOOK = """{
+  "nbformat": 4, "nbformat_minor": 5,
+  "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}},
+  "cells": [{"id": "a", "cell_type": "code", "metadata": {}, "execution_count": null,
+             "outputs": [], "source": "print('the answer is', 6 * 7)"}]
+}"""
+# Each way in which a page can have the browser send a request, cookies included.
+REACH_OUT = """async (url) => {
+  const loaded = (tag, more) => new Promise((done) => {
+    const element = Object.assign(document.createElement(tag), {onload: done, onerror: done}, more);
+    document.body.append(element);
+  });
+  const fetched = (options) => fetch(url, {credentials: "include", ...options}).catch(() => {});
+  await Promise.all([
+    fetched({}),
+    fetched({mode: "no-cors"}),
+    fetched({mode: "no-cors", method: "POST", body: "{}"}),
+    fetched({mode: "no-cors", method: "POST", body: "{}", referrerPolicy: "no-referrer"}),
+    loaded("img", {src: url}),
+    loaded("script", {src: url}),
+    loaded("iframe", {src: url}),
+    new Promise((done) => {
+      Object.assign(new WebSocket(url.replace("http", "ws")), {onopen: done, onerror: done});
+    }),
+  ]);
+}"""
+
+
+@pytest.fixture
+def browser():
+    if not (program := shutil.which("chromium")):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("there is no browser; run `apt-get install chromium`")
+    with sync_playwright() as playwright:
+        context = playwright.chromium.launch(executable_path=program, args=OFFLINE).new_context()
+        context.set_default_timeout(TIMEOUT * 1000)
+        yield context
+
+
+@contextmanager
+def jupyterlab(folder, ip):
+    """A server with no password of its own, so that only the gateway protects it."""
+    options = (
+        f"--ip={ip}",
+        "--port=8888",
+        "--port-retries=0",
+        "--allow-root",
+        "--no-browser",
+        "--IdentityProvider.token=",
+        "--ServerApp.allow_remote_access=True",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+    )
+    # With Node.js on the PATH, JupyterLab would spend seconds looking for extensions to build.
+    env = {"PATH": str(Path(sys.executable).parent), "HOME": str(folder)}
+    command = [sys.executable, "-m", "jupyterlab", *options]
+    process = subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.DEVNULL)
+    try:
+        yield
+    finally:
+        process.terminate()
+        process.wait()
+
+
+@pytest.fixture
+def link(cluster, api):
+    """`link(name, port, path)` runs `sandkeeper url`, for a gateway that asks for tokens."""
+    url = Tool(sys.executable, "-m", "sandkeeper", "url", "-n", api.namespace, env=cluster.env())
+    with running_gateway(cluster, "gateway-browser", "--auth=token", f"--domain={DOMAIN}") as own:
+        base = f"--gateway-url=http://{DOMAIN}:{own.address[1]}"
+        yield lambda name, port, path: urlsplit(
+            url(name, base, f"--port={port}", f"--path={path}").stdout.strip()
+        )
+
+
+@pytest.fixture
+def paused_notebook(api, tmp_path):
+    """A rule has paused "sandbox". Once it is woken its pod is Ready, and Jupyter starts later."""
+    (tmp_path / "work.ipynb").write_text(NOTEBOOK)
+    pod = SimpleNamespace(ip=any_ip())
+    workloads.start(api, pod, activityProbe={"heartbeat": {}})
+    workloads.backdate(api)
+    workloads.wait_paused(api)
+
+    def play_the_kubelet():
+        workloads.run(api, pod)
+        running.enter_context(jupyterlab(tmp_path, pod.ip))
+
+    with ExitStack() as running, ThreadPoolExecutor() as threads:
+        kubelet = threads.submit(play_the_kubelet)
+        yield
+        kubelet.result()
+
+
+@pytest.fixture
+def other(api):
+    """The server of the Sandbox "other", which has a page and notes the cookies that it gets."""
+
+    def serve_page(request):
+        server.cookies += request.headers.get("Cookie", "")
+        workloads.answer(request, b"<body>another sandbox", **{"Content-Type": "text/html"})
+
+    with workloads.Workload(serve_page) as server:
+        server.cookies = ""
+        start(api, server, "other")
+        yield server
+
+
+def run_the_first_cell(lab):
+    lab.get_by_text("| Idle").wait_for()
+    lab.locator(".jp-Notebook .jp-Cell .cm-content").first.click()
+    lab.keyboard.press("Shift+Enter")
+    return lab.locator(".jp-OutputArea-output").filter(has_text=re.compile(r"\S")).inner_text()
+
+
+def test_a_link_wakes_a_notebook_and_opens_nothing_else(browser, link, other, paused_notebook):
+    mine, theirs = link("sandbox", 8888, "/lab/tree/work.ipynb"), link("other", workloads.PORT, "/")
+    lab, page = browser.new_page(), browser.new_page()
+
+    assert lab.goto(mine.geturl()).status == 200
+    assert run_the_first_cell(lab) == "the answer is 42\n"
+    assert links.PARAMETER not in lab.url
+    assert links.COOKIE not in lab.evaluate("document.cookie")
+
+    # The link is no key to another sandbox, nor to another port of its own.
+    for host in (theirs.netloc, mine.netloc.replace("8888", "8889", 1)):
+        assert page.goto(mine._replace(netloc=host).geturl()).status == 403
+    assert page.goto(f"http://{theirs.netloc}/").status == 401
+    assert other.requests == []
+
+    # With both links opened, the browser has both cookies. Neither page can use the other's.
+    assert page.goto(theirs.geturl()).status == 200
+    lab.evaluate(REACH_OUT, f"http://{theirs.netloc}/from-the-notebook")
+    page.evaluate(REACH_OUT, f"http://{theirs.netloc}/from-itself")
+    paths = [path for _, path in other.requests]
+    assert "/from-the-notebook" not in paths
+    assert "/from-itself" in paths
+    assert links.COOKIE not in other.cookies
+
+    def status_for(asking, url):
+        with asking.expect_response(url) as seen:
+            asking.evaluate("url => fetch(url, {mode: 'no-cors', credentials: 'include'})", url)
+        return seen.value.status
+
+    # The first answer is then in the browser's cache, which the two pages share.
+    files = f"http://{mine.netloc}/api/contents"
+    assert (status_for(lab, files), status_for(page, files)) == (200, 403)
+    with page.expect_response(files) as navigated:
+        page.evaluate("url => { location = url }", files)
+    assert navigated.value.status == 403
