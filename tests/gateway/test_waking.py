@@ -223,34 +223,37 @@ def test_a_closed_port_and_an_ended_pod_get_502(api):
 
 
 @together
-def test_a_silent_request_keeps_its_sandbox_awake_and_then_it_pauses(api, audit):
+def test_a_silent_request_is_activity_until_its_last_byte(api, audit):
     gateway = shared["gateway"]
     with Server() as server:
-        first = eligible(start_pausable(api, server, idle=IDLE))
+        start_pausable(api, server, idle=IDLE)
         silent = gateway.send(to(api), "/silent", "POST")
         server.wait_for_request("/silent")
 
-        api.wait("Sandbox", "sandbox", lambda _: time.time() > first + 2)
+        # The request's start alone, written a batch late, would have let it pause before this.
+        outlasted = time.time() + IDLE * 1.5
+        api.wait("Sandbox", "sandbox", lambda _: time.time() > outlasted)
         assert api.events("sandbox", "Paused") == []
         ended = time.time()
         server.release()
         assert answer_to(silent).status == 200
 
-        assert workloads.wait_paused(api)
-        assert time.time() >= ended + IDLE - 1  # status has whole seconds
-    assert len(heartbeats(api, audit)) <= 8
+        api.wait("Sandbox", "sandbox", lambda s: eligible(s) >= int(ended) + IDLE)
+    assert len(heartbeats(api, audit)) <= 9
 
 
 @together
-def test_short_requests_are_activity_and_cost_a_few_writes(api, audit):
+def test_short_requests_cost_a_few_writes_and_the_pause_follows_the_last(api, audit):
     with Server() as server:
-        first = eligible(start_pausable(api, server, idle=IDLE))
-        while time.time() < first + 2:
+        start_pausable(api, server, idle=IDLE)
+        until = time.time() + IDLE * 0.75
+        while (last := time.time()) < until:
             assert shared["gateway"].ask(to(api)).status == 200
             time.sleep(0.1)
 
-    assert api.events("sandbox", "Paused") == []
-    assert 1 <= len(heartbeats(api, audit)) <= 6
+        workloads.wait_paused(api)
+        assert time.time() >= int(last) - 1 + IDLE
+    assert len(heartbeats(api, audit)) <= 5
 
 
 @together
