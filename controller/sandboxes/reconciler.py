@@ -92,7 +92,10 @@ class SandboxReconciler:
             sandbox = await self._end_run(sandbox)
         elif claim and len(cluster.pods_by_owner[uid(sandbox)]) == 1:
             # A claim waits for the setup, so it starts before the writes to the pod's labels.
-            self.setups.advance(sandbox, claim, cluster.pod_of(sandbox))
+            progress = self.setups.advance(sandbox, claim, cluster.pod_of(sandbox))
+            later = setup_progress.quiet_until(sandbox, progress, time.time())
+            if later and not setup_progress.needs_pod_metadata(sandbox, claim):
+                return later
         found = None
         sandbox = await volumes.record_names(cluster, sandbox)
         if expired:

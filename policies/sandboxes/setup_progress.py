@@ -134,6 +134,14 @@ def held_ready(ready: Condition, progress: Progress | None) -> Condition:
     return ready
 
 
+def needs_pod_metadata(sandbox: Obj, claim: Obj) -> bool:
+    """Whether the pod's labels cannot wait until after Ready, as those of a plain claim do.
+
+    A script may need a NetworkPolicy that selects claimed pods.
+    """
+    return "script" in sandbox["spec"]["claimSetup"] or "additionalPodMetadata" in claim["spec"]
+
+
 def quiet_until(sandbox: Obj, progress: Progress | None, now: float) -> float | None:
     """Until when the status of a member that was just adopted can be put off.
 
