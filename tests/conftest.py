@@ -1,6 +1,7 @@
 """Fixtures for tests against a real API server. docs/development.md is the guide."""
 
 import inspect
+import os
 
 import pytest
 
@@ -14,6 +15,10 @@ from tests.support.kube import Kube
 from tests.support.operator import Controller, Webhook
 from tests.support.proxy import Proxy
 from tests.support.tools import Tool
+
+# Kubernetes, kubectl and Helm are Go programs, and use most of the tests' CPU. They use much less
+# if they collect garbage less often.
+os.environ.setdefault("GOGC", "400")
 
 _PROCESSES = pytest.StashKey[list]()
 

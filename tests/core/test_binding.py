@@ -243,8 +243,10 @@ def test_a_claim_says_what_holds_its_pod_up(api):
 
     api.create(claim())
 
-    assert said(wait_message(api, "SandboxClaim", "claim", "ImagePullBackOff")) == (
+    # The claim can hear of the pull from the pod before its Sandbox names the container.
+    assert said(wait_message(api, "SandboxClaim", "claim", "is waiting")) == (
         "False",
         "DependenciesNotReady",
-        "Pod exists with phase: Pending; ImagePullBackOff: Back-off pulling image",
+        'Pod exists with phase: Pending; container "main" is waiting: ImagePullBackOff; '
+        "ImagePullBackOff: Back-off pulling image",
     )

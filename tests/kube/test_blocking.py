@@ -14,9 +14,10 @@ from tests.kube import servers
 REVIEW = """
 from gevent import monkey; monkey.patch_all()
 import sys, time
-from sandkeeper.kube import blocking, credentials
+from sandkeeper.kube import credentials
+from sandkeeper.webhook.client import OutlineClient
 from sandkeeper.webhook.lookups import ClusterLookups, SharedLookups
-api = blocking.BlockingClient(credentials.for_server(sys.argv[1]), user_agent="test", timeout=900)
+api = OutlineClient(credentials.for_server(sys.argv[1]), user_agent="test", timeout=900)
 ClusterLookups(SharedLookups(api, "default"), {}, time.monotonic() + 1, lambda: None).policies()
 """
 

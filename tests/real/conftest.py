@@ -38,6 +38,15 @@ def site(tmp_path_factory):
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """Stop the nodes after their last test, since they use CPU even when idle."""
+    site = item.funcargs.get("site")
+    yield  # the module's fixtures still need the nodes
+    if site and nextitem and nextitem.path.parent != item.path.parent:
+        site.cluster.down()
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
     site = item.funcargs.get("site")

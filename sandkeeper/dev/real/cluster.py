@@ -81,6 +81,7 @@ def _script(folder: Path, *words: str, path: str | None = None, **options: Any) 
     environment = {
         "CLUSTER_DIR": str(folder.resolve()),
         "CNI_BIN": str(CNI_PLUGINS),
+        "GOGC": os.environ.get("GOGC", ""),
         "PATH": path or search_path(),
         "PYTHON": sys.executable,
     }

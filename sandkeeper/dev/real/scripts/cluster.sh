@@ -21,7 +21,7 @@ up() {
   cgroup_plan
 
   # Everything descends from this one process: when it dies, the kernel ends the rest.
-  env -i PATH="$PATH" CLUSTER_DIR="$CLUSTER_DIR" CNI_BIN="$CNI_BIN" PYTHON="$PYTHON" \
+  env -i PATH="$PATH" CLUSTER_DIR="$CLUSTER_DIR" CNI_BIN="$CNI_BIN" PYTHON="$PYTHON" GOGC="$GOGC" \
     setsid unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc \
     bash "$LIB/control-plane.sh" "$2" "$3" </dev/null &>"$LOGS/init.log" &
   identify $! >"$STATE/pid"
