@@ -6,6 +6,8 @@ what would keep the cluster busy, or count in another test, is removed.
 
 from contextlib import suppress
 
+import urllib3
+
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import dig, name
@@ -36,13 +38,15 @@ def empty(api):
     def is_empty():
         return not any([remove_all(api, kind) for kind in _KINDS])  # noqa: C419 (no short cut)
 
-    wait_for(is_empty, f"namespace {api.namespace} to be empty")
+    wait_for(is_empty, f"namespace {api.namespace} to be empty", timeout=300)
 
 
 def remove_all(api, kind):
     """Delete a kind's objects, past any finalizer. Return whether there were any."""
     found = api.list(kind)
-    with suppress(ApiError):  # they may go, or be stuck, for reasons of the test's own
+    # They may go, or be stuck, for reasons of the test's own. And the API server hangs up on a
+    # deletion of hundreds after a minute, so the caller repeats it.
+    with suppress(ApiError, urllib3.exceptions.ProtocolError):
         for obj in found:
             if dig(obj, "metadata", "finalizers"):
                 api.patch(kind, name(obj), {"metadata": {"finalizers": None}})
