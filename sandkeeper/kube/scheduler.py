@@ -17,7 +17,8 @@ from sandkeeper.kube.resource import Key
 
 # Background work waits at least this long for urgent work, which is enough for a lone claim.
 _YIELD_SECONDS = 0.1
-_BURST_SECONDS = 4
+# With this many urgent reconciles at once it is a burst, for which background work waits longer.
+_BURST_SIZE, _BURST_SECONDS = 5, 4
 
 
 class Priority(IntEnum):
@@ -26,13 +27,13 @@ class Priority(IntEnum):
     BACKGROUND = 2
 
 
-def background_allowance(waited: float) -> float:
+def background_allowance(waited: float, *, in_burst: bool) -> float:
     """How many background reconciles a namespace may run while urgent work is under way.
 
-    It is one at first, so that a burst has the API server nearly to itself. Then it doubles each
+    It is none at first, so that a burst has the API server to itself. Then it doubles each
     second, so that under a lasting load the backlog settles at an even age of a few seconds.
     """
-    if waited < _YIELD_SECONDS:
+    if waited < (_BURST_SECONDS if in_burst else _YIELD_SECONDS):
         return 0
     return 2 ** min(max(waited - _BURST_SECONDS, 0), 30) // 1
 
@@ -59,13 +60,14 @@ class Scheduler:
         self._held: list[Counter[str]] = [Counter() for _ in Priority]
         self._lanes: list[dict[Lane, None]] = [{} for _ in Priority]  # with queued keys, in turn
         self._urgent = 0  # reconciles that are running
+        self._burst_until = 0.0  # a burst outlasts the short gaps between its reconciles
         self._active = False
         self._recheck: asyncio.TimerHandle | None = None
 
     @property
     def busy(self) -> bool:
         """Whether urgent work is under way."""
-        return self._urgent > 0
+        return self._urgent > 0 or time.monotonic() < self._burst_until
 
     def start(self) -> None:
         self._active = True
@@ -96,6 +98,8 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         for priority in Priority if self._active else ():
+            if self._urgent >= _BURST_SIZE:
+                self._burst_until = time.monotonic() + _YIELD_SECONDS
             lanes = self._lanes[priority]
             while lanes and (lane := self._next_lane(priority)):
                 key, _ = lane.queued[priority].popitem(last=False)
@@ -119,7 +123,7 @@ class Scheduler:
             held = self._held[priority][lane.namespace]
             if lane.running[priority] < lane.workers and may_take(held, free):
                 waited = now - next(iter(lane.queued[priority].values()))
-                if not yields or held < background_allowance(waited):
+                if not yields or held < background_allowance(waited, in_burst=now < self._burst_until):
                     return lane
         return None
 
