@@ -97,6 +97,7 @@ class Scheduler:
         self._dispatch()
 
     def _dispatch(self) -> None:
+        was_busy = self.busy  # a burst may run out during this call
         for priority in Priority if self._active else ():
             if self._urgent >= _BURST_SIZE:
                 self._burst_until = time.monotonic() + _YIELD_SECONDS
@@ -108,7 +109,8 @@ class Scheduler:
                     lanes[lane] = None  # behind the other lanes
                 self._count(lane, priority, 1)
                 lane.start(key, priority)
-        if self._active and self.busy and self._lanes[Priority.BACKGROUND] and not self._recheck:
+        waits = (was_busy or self.busy) and self._lanes[Priority.BACKGROUND]
+        if self._active and waits and not self._recheck:
             # The allowance grows with time alone, even if the urgent work never ends.
             self._recheck = asyncio.get_running_loop().call_later(_YIELD_SECONDS, self._look_again)
 

@@ -18,7 +18,6 @@ class Bench:
     def __init__(self):
         self.now, self.running, self._lanes, self._count = 0, [], {}, 0
         self.scheduler = Scheduler(8)
-        self.scheduler.start()
 
     def add(self, namespace, priority, count=1):
         lane = self._lanes.setdefault(namespace, Lane(namespace, self._start, workers=100))
@@ -45,6 +44,7 @@ def bench(monkeypatch):
     monkeypatch.setattr(module, "asyncio", SimpleNamespace(get_running_loop=lambda: loop))
     monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: made.now))
     made = Bench()
+    made.scheduler.start()
     return made
 
 
@@ -86,6 +86,16 @@ def test_background_work_yields_to_a_claim_less_the_longer_it_waits(bench, waite
     assert bench.running.count(("home", Priority.BACKGROUND)) == running
 
 
+@pytest.mark.parametrize(("waited", "running"), [(0.2, 0), (3.9, 0), (4.1, 1), (5.1, 2)])
+def test_background_work_stays_out_of_a_burst_but_is_not_starved(bench, waited, running):
+    bench.add("home", Priority.WAITING, 5)
+    bench.add("home", Priority.BACKGROUND, 10)
+
+    bench.wait(waited)
+
+    assert bench.running.count(("home", Priority.BACKGROUND)) == running
+
+
 def test_background_work_starts_as_soon_as_nothing_is_urgent(bench):
     bench.add("home", Priority.WAITING)
     bench.add("home", Priority.BACKGROUND)
@@ -114,6 +124,7 @@ def test_all_work_runs_once_and_within_its_slots(bench, seed):
         assert in_use[Priority.BACKGROUND] <= 4
     while bench.running:
         finished[bench.finish()] += 1
+        bench.wait(0.1)  # as the scheduler's timer would, once a burst has run out
 
     assert finished == added
 
