@@ -63,6 +63,12 @@ class OverdueReconciler:
             self._known[uid(inputs.sandbox)] = at, max(at, now)
         # After a restart or an edit, the deadline can be long past before anybody knows of it.
         _, since = self._known[uid(inputs.sandbox)]
+        if now < since:
+            return since
+        # If the deadline is new, its reconcile may still be waiting as background work.
+        self._sandboxes.hurry(key)
+        if inputs.claim:
+            self._claims.hurry(key_of(inputs.claim))
         if now < since + _PATIENCE_SECONDS:
             return since + _PATIENCE_SECONDS
         # A tenant can keep its own queue long, so a policy's maximum waits for no queue.

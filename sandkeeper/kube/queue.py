@@ -76,6 +76,11 @@ class Queue:
         self._added_at.setdefault(key, time.time())
         self._scheduler.add(self._lanes[key[0]], key, priority, first=first)
 
+    def hurry(self, key: Key) -> None:
+        """If a reconcile of the key is queued, have it go with the deadlines that are due."""
+        if key in self._queued:
+            self._scheduler.add(self._lanes[key[0]], key, Priority.DEADLINE)
+
     def gather(self, key: Key, seconds: float) -> None:
         """Ask for one reconcile for all the changes of the next moment."""
 

@@ -17,7 +17,7 @@ from sandkeeper.kube.resource import Key
 
 # Background work waits at least this long for urgent work, which is enough for a lone claim.
 _YIELD_SECONDS = 0.1
-# With this many urgent reconciles at once it is a burst, for which background work waits longer.
+# With this many urgent reconciles a namespace is in a burst, and its background work waits longer.
 _BURST_SIZE, _BURST_SECONDS = 5, 4
 
 
@@ -60,14 +60,15 @@ class Scheduler:
         self._held: list[Counter[str]] = [Counter() for _ in Priority]
         self._lanes: list[dict[Lane, None]] = [{} for _ in Priority]  # with queued keys, in turn
         self._urgent = 0  # reconciles that are running
-        self._burst_until = 0.0  # a burst outlasts the short gaps between its reconciles
+        # By namespace. A burst outlasts the short gaps between its reconciles.
+        self._burst_until: dict[str, float] = {}
         self._active = False
         self._recheck: asyncio.TimerHandle | None = None
 
     @property
     def busy(self) -> bool:
         """Whether urgent work is under way."""
-        return self._urgent > 0 or time.monotonic() < self._burst_until
+        return self._urgent > 0 or bool(self._burst_until)
 
     def start(self) -> None:
         self._active = True
@@ -97,10 +98,14 @@ class Scheduler:
         self._dispatch()
 
     def _dispatch(self) -> None:
-        was_busy = self.busy  # a burst may run out during this call
+        if self._burst_until:
+            now = time.monotonic()
+            self._burst_until = {
+                namespace: until
+                for namespace, until in self._burst_until.items()
+                if until > now or self._is_crowded(namespace)
+            }
         for priority in Priority if self._active else ():
-            if self._urgent >= _BURST_SIZE:
-                self._burst_until = time.monotonic() + _YIELD_SECONDS
             lanes = self._lanes[priority]
             while lanes and (lane := self._next_lane(priority)):
                 key, _ = lane.queued[priority].popitem(last=False)
@@ -109,8 +114,7 @@ class Scheduler:
                     lanes[lane] = None  # behind the other lanes
                 self._count(lane, priority, 1)
                 lane.start(key, priority)
-        waits = (was_busy or self.busy) and self._lanes[Priority.BACKGROUND]
-        if self._active and waits and not self._recheck:
+        if self._active and self.busy and self._lanes[Priority.BACKGROUND] and not self._recheck:
             # The allowance grows with time alone, even if the urgent work never ends.
             self._recheck = asyncio.get_running_loop().call_later(_YIELD_SECONDS, self._look_again)
 
@@ -125,9 +129,13 @@ class Scheduler:
             held = self._held[priority][lane.namespace]
             if lane.running[priority] < lane.workers and may_take(held, free):
                 waited = now - next(iter(lane.queued[priority].values()))
-                if not yields or held < background_allowance(waited, in_burst=now < self._burst_until):
+                in_burst = lane.namespace in self._burst_until
+                if not yields or held < background_allowance(waited, in_burst=in_burst):
                     return lane
         return None
+
+    def _is_crowded(self, namespace: str) -> bool:
+        return sum(held[namespace] for held in self._held[: Priority.BACKGROUND]) >= _BURST_SIZE
 
     def _count(self, lane: Lane, priority: Priority, step: int) -> None:
         lane.running[priority] += step
@@ -137,3 +145,5 @@ class Scheduler:
         held[lane.namespace] += step
         if not held[lane.namespace]:
             del held[lane.namespace]
+        if self._is_crowded(lane.namespace):
+            self._burst_until[lane.namespace] = time.monotonic() + _YIELD_SECONDS

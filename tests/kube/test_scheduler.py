@@ -96,6 +96,15 @@ def test_background_work_stays_out_of_a_burst_but_is_not_starved(bench, waited, 
     assert bench.running.count(("home", Priority.BACKGROUND)) == running
 
 
+def test_a_burst_holds_back_only_its_own_namespace(bench):
+    bench.add("flood", Priority.WAITING, 5)
+    bench.add("home", Priority.BACKGROUND)
+
+    bench.wait(0.2)
+
+    assert ("home", Priority.BACKGROUND) in bench.running
+
+
 def test_background_work_starts_as_soon_as_nothing_is_urgent(bench):
     bench.add("home", Priority.WAITING)
     bench.add("home", Priority.BACKGROUND)
