@@ -118,3 +118,16 @@ def test_the_priority_of_a_retry(error, priority, urgent):
     seen = reconciles(2, handle, lambda queue: queue.add(A), lambda key: priority)
 
     assert seen == [(A, True), (A, urgent)]
+
+
+def test_a_queued_key_can_be_hurried_and_one_that_is_not_queued_gets_no_reconcile():
+    async def handle(queue, key, number):
+        return None
+
+    def prepare(queue):
+        queue.hurry(("n", "absent"))
+        queue.add(A)
+        queue.add(B)
+        queue.hurry(B)
+
+    assert [key for key, _ in reconciles(2, handle, prepare)] == [B, A]
