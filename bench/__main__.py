@@ -12,8 +12,10 @@ from bench import (
     autoscaling,
     baseline,
     bulk,
+    churn,
     claims,
     concurrency,
+    cost,
     floods,
     gateway,
     probes,
@@ -24,6 +26,7 @@ from bench import (
     scale,
     setup,
     sizes,
+    stock_limits,
     versions,
 )
 from bench.rig import IN_FLIGHT, Run
@@ -34,8 +37,10 @@ from sandkeeper.kube.client import Client
 # These need only agent-sandbox's v1beta1 API.
 _PORTABLE = {"single": claims.one_at_a_time, "burst": claims.burst, "fill": bulk.fill}
 _ANY_CLUSTER = _PORTABLE | {"burst-ttl": claims.burst_with_ttl, "expiry": bulk.expiry}
-_ANY_CLUSTER |= floods.ANY_CLUSTER
+_ANY_CLUSTER |= {"churn": churn.churn} | floods.ANY_CLUSTER
 _SCENARIOS = _ANY_CLUSTER | {
+    "cost": cost.cost,
+    "stock-limits": stock_limits.stock_limits,
     **floods.LOCAL_ONLY,
     "review-floods": reviews.review_floods,
     "review-sizes": reviews.review_sizes,

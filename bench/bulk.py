@@ -44,6 +44,7 @@ async def expiry(run: Run) -> list[Row]:
     count = run.count(1000)
     last = Row(f"{count} TTLs due in one second, until the last is gone", "s", 3)
     early = Row("the same, deleted early", "sandboxes", 0, every_round=True)
+    last_pod = Row("the same, until the last pod is gone", "s", None)
     cpu = Cpu(run, last, count)
     async with rig(run) as place:
         _, baseline = await with_pool(place, 1)
@@ -61,6 +62,7 @@ async def expiry(run: Run) -> list[Row]:
                 await until(lambda: not theirs.all())
             last.baseline.append(max(theirs.gone_at[each] for each in members) - start)
             await until(lambda: not pods.all())
+            last_pod.baseline.append(time.time() - start)
 
             names, deadline = await _due_together(place, ours, count)
             await asyncio.sleep(deadline - time.time() - 1)
@@ -69,7 +71,8 @@ async def expiry(run: Run) -> list[Row]:
             last.values.append(max(ours.gone_at[each] for each in names) - deadline)
             early.values.append(sum(ours.gone_at[each] < deadline for each in names))
             await place.wait_none(PODS, "expires")
-    return [last, early, *cpu.rows]
+            last_pod.values.append(time.time() - deadline)
+    return [last, early, last_pod, *cpu.rows]
 
 
 async def ready_sandboxes(place: Rig, seen: Seen, count: int, label: str) -> list[str]:

@@ -48,7 +48,7 @@ async def with_pool(place: Rig, size: int) -> tuple[Product, Baseline]:
 
 
 async def one_at_a_time(run: Run) -> list[Row]:
-    rows = Row("one warm claim at a time, p50", "ms", 1.5), Row("the same, p99", "ms", 3)
+    rows = Row("one warm claim at a time, p50", "ms", 1.35), Row("the same, p99", "ms", 3)
     await _one_at_a_time(run, {50: rows[0], 99: rows[1]})
     return list(rows)
 
@@ -67,7 +67,7 @@ async def _one_at_a_time(run: Run, rows: dict[int, Row]) -> None:
 
 
 async def burst(run: Run) -> list[Row]:
-    row = Row(f"{run.count(300)} claims at once, with refill, p90", "ms", 2)
+    row = Row(f"{run.count(300)} claims at once, with refill, p90", "ms", 1.8)
     return await _burst(run, row)
 
 
@@ -107,8 +107,8 @@ async def controller_with(run: Run, *flags: str) -> AsyncIterator[None]:
     await restart_controller(run)
 
 
-async def restart_controller(run: Run, *flags: str) -> None:
-    await asyncio.to_thread(run.local.processes.restart, "controller", *flags)
+async def restart_controller(run: Run, *flags: str, env: dict[str, str] | None = None) -> None:
+    await asyncio.to_thread(run.local.processes.restart, "controller", *flags, env=env)
     await asyncio.to_thread(run.local.operator.wait_leading, "controller")
 
 

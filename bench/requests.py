@@ -4,12 +4,15 @@ import asyncio
 import json
 from dataclasses import replace
 
+from bench.claims import restart_controller
 from bench.product import Product, fresh_name
 from bench.rig import Run, rig
 from bench.rows import Row
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.kube.client import Client
 from sandkeeper.policies.objects import Obj, dig
+
+_READS = ("get", "list", "watch")
 
 
 async def requests(run: Run) -> list[Row]:
@@ -37,7 +40,28 @@ async def requests(run: Run) -> list[Row]:
                     steps.values.append(_steps_to_ready(made))
                     total.values.append(len(made))
                     reads.values.append(sum(entry["verb"] in ("get", "list") for entry in made))
-    return [steps, total, reads]
+            writes = await _writes(product)
+    return [steps, total, reads, writes]
+
+
+async def _writes(product: Product) -> Row:
+    """The user's, the controller's, the scheduler's and the kubelet's, with the pool's status."""
+    run, place = product.rig.run, product.rig
+    row = Row("writes by anyone for a claim and its refill, Sandbox Events off", "requests", 15)
+    await restart_controller(run, "--disable-sandbox-events")
+    await product.wait_full(run.rounds)
+    with run.local.layout.audit_log.open() as log:
+        for _ in range(run.rounds):
+            await place.quiet()
+            log.readlines()
+            await product.claim(fresh_name("claim"))
+            await asyncio.sleep(0.2)
+            await product.wait_full(run.rounds)
+            await place.quiet()
+            entries = (each for each in map(json.loads, log) if each["verb"] not in _READS)
+            where = (dig(each, "objectRef", "namespace") for each in entries)
+            row.values.append(sum(each == place.namespace for each in where))
+    return row
 
 
 def _counts(entry: Obj) -> bool:

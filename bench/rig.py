@@ -151,6 +151,6 @@ async def until(holds: Callable[[], object]) -> None:
             await asyncio.sleep(0.01)
 
 
-def metric(cluster: Cluster, wanted: str, **labels: str) -> float:
-    samples = (sample for sample in cluster.metrics() if sample.name == wanted)
+def metric(cluster: Cluster, wanted: str, process: str = "controller", **labels: str) -> float:
+    samples = (sample for sample in cluster.metrics(process) if sample.name == wanted)
     return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
