@@ -143,6 +143,14 @@ properties:
       enabled:
         description: False installs only pools, policies, balloons and the pre-puller.
         type: boolean
+      instance:
+        description: >-
+          Gives this operator names and a Lease of its own, so that [several releases](install.md#several-releases)
+          can share a cluster. It needs `watchNamespaces`.
+        type: string
+        maxLength: 30
+        pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$'
+        x-optional: true
       watchNamespaces:
         description: Limits the operator, its rights and its webhook to these existing namespaces. Empty means all.
         type: array

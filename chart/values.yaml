@@ -69,8 +69,10 @@ imagePullSecrets: []
 omitUserIDs: false
 
 operator:
-  # A cluster has one operator. Further releases set false and add only pools, policies and balloons.
+  # False adds only pools, policies and balloons, which the operator of another release serves.
   enabled: true
+  # Each further operator in a cluster needs a name here, and watchNamespaces that no other has.
+  instance: ""
   # Empty means every namespace. Outside a list, sandboxes are neither served nor checked.
   watchNamespaces: []
 

@@ -16,6 +16,7 @@ class Tls(NamedTuple):
 class Settings:
     kubeconfig: str | None
     namespace: str
+    instance: str  # empty unless it is a further operator of the cluster
     watch_namespaces: tuple[str, ...]  # empty for all namespaces
     lease_namespace: str | None  # None if it acts without a Lease
     metrics_address: Address | None

@@ -11,6 +11,8 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from sandkeeper.policies import instances
+
 CONFIG_MAP = "agent-sandbox-config"
 # The one key of the ConfigMap that is not the name of a flag.
 LABEL_DOMAINS = "allowed-label-domains"
@@ -111,6 +113,12 @@ def _namespaces(text: str) -> tuple[str, ...]:
     return _items(text)
 
 
+def instance(text: str) -> str:
+    if not re.fullmatch(instances.PATTERN, text):
+        raise ArgumentTypeError(f"{text!r} is not an instance's name; use up to 30 of a-z, 0-9, -")
+    return text
+
+
 def _networks(text: str) -> tuple[str, ...]:
     try:
         return tuple(str(ipaddress.ip_network(each)) for each in _items(text))
@@ -153,6 +161,7 @@ class Flag(NamedTuple):
 _COMMAND_LINE_ONLY = {
     "kubeconfig": Flag("kubeconfig", str, None, "for running outside a pod"),
     "namespace": Flag("namespace", str, None, "its own namespace; else the pod's or the context's"),
+    "instance": Flag("instance", instance, "", "the chart's operator.instance; names its Lease"),
     "watch-namespaces": Flag(
         "watch_namespaces", _namespaces, "", "serve only these namespaces, comma-separated"
     ),

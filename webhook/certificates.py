@@ -14,17 +14,17 @@ import structlog
 from prometheus_client import Gauge
 
 from sandkeeper.kube.blocking import BlockingClient
+from sandkeeper.policies import instances
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.webhook import authority
 from sandkeeper.webhook.authority import Identity
 
-SECRET = "sandkeeper-webhook-certs"
 # Time for every API server to learn of a new CA before it meets a certificate from it.
 SETTLE_SECONDS = 10
 _HANDSHAKE_SECONDS = 10
 _SECRET_KEYS = ("ca.crt", "tls.crt", "tls.key")
 _CONFIGURATIONS = [
-    f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/sandkeeper"
+    f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
     for kind in ("mutating", "validating")
 ]
 
@@ -73,15 +73,25 @@ def load_folder(tls: Tls, folder: Path) -> None:
 class OwnCertificates:
     """Replicas agree through conditional writes to one Secret; each then injects what it holds."""
 
-    def __init__(self, tls: Tls, api: BlockingClient, namespace: str, hosts: Sequence[str]) -> None:
+    def __init__(
+        self,
+        tls: Tls,
+        api: BlockingClient,
+        namespace: str,
+        hosts: Sequence[str],
+        instance: str = "",
+    ) -> None:
         self._tls, self._api, self._hosts = tls, api, hosts
         self._secrets = f"/api/v1/namespaces/{namespace}/secrets"
+        prefix = instances.prefix(instance)
+        self._secret = f"{prefix}-webhook-certs"
+        self._configurations = [f"{kind}/{prefix}" for kind in _CONFIGURATIONS]
         self._serving: Identity | None = None
         self._trusted_since: dict[Identity, float] = {}
 
     def refresh(self) -> None:
         # Read before the Secret: then a CA that we have not heard of cannot be in them.
-        configurations = {path: self._api.get(path) for path in _CONFIGURATIONS}
+        configurations = {path: self._api.get(path) for path in self._configurations}
         now = datetime.now(UTC)
         newest = self._agreed_identity(now)
         if newest is None:
@@ -100,7 +110,7 @@ class OwnCertificates:
 
     def _agreed_identity(self, now: datetime) -> Identity | None:
         """The Secret's, renewed if need be. None if another replica has just written it."""
-        secret = self._api.get(f"{self._secrets}/{SECRET}")
+        secret = self._api.get(f"{self._secrets}/{self._secret}")
         parts = (dig(secret, "data", key, default="") for key in _SECRET_KEYS)
         stored = Identity(*map(base64.b64decode, parts))
         if authority.is_sound(stored, self._hosts, now):
@@ -108,9 +118,9 @@ class OwnCertificates:
         fresh = authority.issue(self._hosts, now)
         data = {"data": dict(zip(_SECRET_KEYS, map(_encode, fresh), strict=True))}
         if secret:
-            reply = self._api.send("PUT", f"{self._secrets}/{SECRET}", secret | data)
+            reply = self._api.send("PUT", f"{self._secrets}/{self._secret}", secret | data)
         else:
-            metadata = {"name": SECRET, "labels": {"app.kubernetes.io/name": "sandkeeper"}}
+            metadata = {"name": self._secret, "labels": {"app.kubernetes.io/name": "sandkeeper"}}
             reply = self._api.send("POST", self._secrets, {"metadata": metadata} | data)
         if reply.checked(409).code == 409:
             return None

@@ -11,6 +11,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.admission.request import Unknown, show
 from sandkeeper.policies.admission.shape import conform
 from sandkeeper.policies.claims.inputs import label_domains
+from sandkeeper.policies.instances import config_map
 from sandkeeper.policies.objects import Obj, compact, dig
 from sandkeeper.policies.schemas import KINDS, api_version, definition
 from sandkeeper.policies.size import size_faults
@@ -27,8 +28,9 @@ _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 class SharedLookups:
     """What all reviews share."""
 
-    def __init__(self, api: OutlineClient, namespace: str) -> None:
+    def __init__(self, api: OutlineClient, namespace: str, instance: str = "") -> None:
         self.api, self.namespace = api, namespace
+        self.config_map = config_map(instance)
         # A lone review reads live, so that it sees a policy that was applied just before it.
         # Only a burst of reviews uses an answer again.
         self.reads = SharedCalls(keep_seconds=1, min_askers=4)
@@ -73,7 +75,7 @@ class ClusterLookups:
         return self._read(path, fetch, "the limits of SandboxPolicies")
 
     def label_domains(self) -> tuple[str, ...]:
-        found = self.find("ConfigMap", "agent-sandbox-config", self._shared.namespace)
+        found = self.find("ConfigMap", self._shared.config_map, self._shared.namespace)
         return label_domains(dig(found, "data", "allowed-label-domains", default=""))
 
     def pod_findings(self, namespace: str, pod_spec: Obj) -> list[Violation]:

@@ -12,3 +12,4 @@ class Settings:
     namespace: str | None
     hosts: list[str]
     cert_dir: Path | None
+    instance: str

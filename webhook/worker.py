@@ -12,6 +12,7 @@ from kubernetes.config import ConfigException
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from sandkeeper.kube import credentials
+from sandkeeper.policies import instances
 from sandkeeper.policies.schemas import KINDS, spec_schema
 from sandkeeper.webhook.app import create_app
 from sandkeeper.webhook.certificates import OwnCertificates, Tls, load_folder
@@ -38,9 +39,9 @@ def start(settings: Settings) -> tuple[Flask, Tls]:
     if settings.cert_dir:
         refresh = partial(load_folder, tls, settings.cert_dir)
     else:
-        service = f"sandkeeper-webhook.{namespace}"
-        hosts = settings.hosts or [f"{service}.svc", service, "sandkeeper-webhook"]
-        refresh = OwnCertificates(tls, api, namespace, hosts).refresh
+        service = f"{instances.prefix(settings.instance)}-webhook"
+        hosts = settings.hosts or [f"{service}.{namespace}.svc", f"{service}.{namespace}", service]
+        refresh = OwnCertificates(tls, api, namespace, hosts, settings.instance).refresh
     # A failed handshake would otherwise print a traceback.
     gevent.get_hub().print_exception = lambda _, __, error, ___: log.warning(
         "connection_failed", error=repr(error)
@@ -48,7 +49,7 @@ def start(settings: Settings) -> tuple[Flask, Tls]:
     WSGIServer(settings.http_bind, _status_app(tls), log=None).start()
     gevent.spawn(_keep_refreshing, refresh)
     gc.freeze()  # or a large review would make the collector search every imported module
-    return create_app(SharedLookups(api, namespace)), tls
+    return create_app(SharedLookups(api, namespace, settings.instance)), tls
 
 
 def _keep_refreshing(refresh: Callable[[], None]) -> None:

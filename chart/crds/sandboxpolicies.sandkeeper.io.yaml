@@ -458,6 +458,30 @@ spec:
                 maximum: 2147483647
                 description: The claims and Sandboxes that wait for its `concurrency`, or under `Audit`
                   would.
+              operators:
+                description: Where several releases share the cluster, each operator's part of those counts.
+                type: object
+                additionalProperties:
+                  type: object
+                  properties:
+                    matched:
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 2147483647
+                      description: Its part of `matched`.
+                    overdue:
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 2147483647
+                      description: Its part of `overdue`.
+                    waiting:
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 2147483647
+                      description: Its part of `waiting`.
               observedGeneration:
                 description: The generation of the spec that this was written for.
                 type: integer

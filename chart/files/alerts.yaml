@@ -3,14 +3,15 @@ groups:
   - name: sandkeeper-operator
     rules:
       - alert: SandkeeperNoLeader
-        expr: absent(sandkeeper_leader == 1)
+        # The jobs of named instances are left out. The chart gives each a rule of its own.
+        expr: absent(sandkeeper_leader{job!~"sandkeeper-.+-controller"} == 1)
         for: 3m
         labels: {severity: critical}
         annotations:
           summary: No controller leads, so no claim is served and nothing expires. Run `sandkeeper doctor`.
 
       - alert: SandkeeperSeveralLeaders
-        expr: sum(sandkeeper_leader) > 1
+        expr: sum(sandkeeper_leader{job!~"sandkeeper-.+-controller"}) > 1
         # Longer than the 5 minutes for which Prometheus may repeat a lost target's last sample.
         for: 6m
         labels: {severity: critical}

@@ -1,22 +1,38 @@
 {{/*
-A cluster has one operator, so its names are fixed: the servers and `sandkeeper doctor` rely on them.
+The operator's names depend only on operator.instance, and not on the release's name. The servers and
+`sandkeeper doctor` rely on them, and policies/instances.py makes the same ones.
 */}}
-{{- define "sandkeeper.controller.name" }}sandkeeper-controller{{ end }}
-{{- define "sandkeeper.webhook.name" }}sandkeeper-webhook{{ end }}
-{{- define "sandkeeper.webhook.configuration" }}sandkeeper{{ end }}
-{{- define "sandkeeper.webhook.secret" }}sandkeeper-webhook-certs{{ end }}
-{{- define "sandkeeper.gateway.name" }}sandkeeper-gateway{{ end }}
+{{- define "sandkeeper.prefix" }}{{ list "sandkeeper" .Values.operator.instance | compact | join "-" }}{{ end }}
+{{- define "sandkeeper.controller.name" }}{{ include "sandkeeper.prefix" . }}-controller{{ end }}
+{{- define "sandkeeper.webhook.name" }}{{ include "sandkeeper.prefix" . }}-webhook{{ end }}
+{{- define "sandkeeper.webhook.configuration" }}{{ include "sandkeeper.prefix" . }}{{ end }}
+{{- define "sandkeeper.webhook.secret" }}{{ include "sandkeeper.prefix" . }}-webhook-certs{{ end }}
+{{- define "sandkeeper.gateway.name" }}{{ include "sandkeeper.prefix" . }}-gateway{{ end }}
 {{- define "sandkeeper.gateway.secret" }}sandkeeper-gateway-key{{ end }}
-{{- define "sandkeeper.crdHook.name" }}sandkeeper-crds{{ end }}
-{{- define "sandkeeper.test.name" }}sandkeeper-test{{ end }}
+{{- define "sandkeeper.crdHook.name" }}{{ include "sandkeeper.prefix" . }}-crds{{ end }}
+{{- define "sandkeeper.test.name" }}{{ include "sandkeeper.prefix" . }}-test{{ end }}
+{{- define "sandkeeper.instanceLabel" }}sandkeeper.io/instance{{ end }}
 {{- define "sandkeeper.fromChartLabel" }}sandkeeper.io/from-chart{{ end }}
 
 {{/*
 The Lease and the ConfigMap have agent-sandbox's names. Because its controller and ours compete for one
-Lease, only one of them acts during a move.
+Lease, only one of them acts during a move. A named instance has its own of both.
 */}}
-{{- define "sandkeeper.lease.name" }}a3317529.agent-sandbox.x-k8s.io{{ end }}
-{{- define "sandkeeper.config.name" }}agent-sandbox-config{{ end }}
+{{- define "sandkeeper.lease.name" }}
+{{- if .Values.operator.instance }}{{ include "sandkeeper.prefix" . }}{{ else }}a3317529.agent-sandbox.x-k8s.io{{ end }}
+{{- end }}
+{{- define "sandkeeper.config.name" }}
+{{- if .Values.operator.instance }}{{ include "sandkeeper.prefix" . }}-config{{ else }}agent-sandbox-config{{ end }}
+{{- end }}
+
+{{/* The balloons' PriorityClass. A named instance that makes the default class makes one of its own. */}}
+{{- define "sandkeeper.balloon.class" }}
+{{- $values := .Values.nodePlaceholder }}
+{{- $values.priorityClassName }}
+{{- if and .Values.operator.instance $values.createPriorityClass (eq $values.priorityClassName "placeholder-priority") }}
+{{- print "-" .Values.operator.instance }}
+{{- end }}
+{{- end }}
 
 {{/* The gateway's Service has the name of agent-sandbox's router, which the SDKs look for. */}}
 {{- define "sandkeeper.router.service" }}sandbox-router-svc{{ end }}
@@ -34,15 +50,21 @@ Lease, only one of them acts during a move.
 The labels that select a component's pods. Takes component. A template's NetworkPolicy admits the
 controller's probes by these two labels. Pods never get app.kubernetes.io/instance, because ArgoCD may
 take any object with that label for its own and prune it.
+
+The operator's components also pass root, and a named instance's pods then get another name label. One
+more label would not do: the selectors of the release with no instance cannot change, and would match.
 */}}
 {{- define "sandkeeper.selector" -}}
-app.kubernetes.io/name: sandkeeper
+app.kubernetes.io/name: {{ if .root }}{{ include "sandkeeper.prefix" .root }}{{ else }}sandkeeper{{ end }}
 app.kubernetes.io/component: {{ .component }}
 {{- end }}
 
 {{/* The labels of every object in the release. Takes root and component. */}}
 {{- define "sandkeeper.labels" -}}
-{{ include "sandkeeper.selector" . }}
+{{ include "sandkeeper.selector" (pick . "component") }}
+{{- with .root.Values.operator.instance }}
+{{ include "sandkeeper.instanceLabel" $ }}: {{ quote . }}
+{{- end }}
 app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ .root.Release.Service }}
 {{- end }}

@@ -62,7 +62,7 @@ gateway-user:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-{{ include "sandkeeper.metadata" (dict "root" $ "component" "user-role" "name" (print "sandkeeper-" $name) "cluster" true "labels" $labels) }}
+{{ include "sandkeeper.metadata" (dict "root" $ "component" "user-role" "name" (print (include "sandkeeper.prefix" $) "-" $name) "cluster" true "labels" $labels) }}
 rules:
   {{- toYaml $role.rules | nindent 2 }}
 {{- end }}

@@ -7,7 +7,7 @@ from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key
-from sandkeeper.policies import conditions
+from sandkeeper.policies import conditions, instances
 from sandkeeper.policies.conditions import Condition
 from sandkeeper.policies.lifetime.deadline import Timeline
 from sandkeeper.policies.lifetime.limits import is_audit, policy_faults
@@ -48,12 +48,11 @@ class PolicyStatusReconciler:
             ready = Condition("Ready", "True", "Auditing", "It reports, and changes nothing")
         else:
             ready = Condition("Ready", "True", "Enforcing", "It is enforced")
-        status = {
-            "matched": self._totals[key[1], "matched"],
-            "overdue": self._totals[key[1], "overdue"],
+        own = {count: self._totals[key[1], count] for count in ("matched", "overdue")}
+        if policy["spec"].get("concurrency"):
+            own["waiting"] = self._concurrency.held_back(key[1])
+        status = instances.policy_counts(policy, self._cluster.settings.instance, own) | {
             "observedGeneration": policy["metadata"]["generation"],
             "conditions": conditions.stamped([ready], policy, time.time()),
         }
-        if policy["spec"].get("concurrency"):
-            status["waiting"] = self._concurrency.held_back(key[1])
         await self._cluster.sandbox_policies.set_status(policy, status)

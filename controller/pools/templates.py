@@ -99,6 +99,7 @@ class TemplateReconciler:
             router_namespace=cluster.settings.router_namespace,
             collides=len(twins) > 1 or bool(narrowed),
             blocked=cluster.settings.blocked_cidrs,
+            instance=cluster.settings.instance,
         )
         metadata = dig(policy, "metadata", default={}) | {
             "name": f"{key[1]}-network-policy",

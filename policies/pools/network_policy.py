@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Iterable
 
-from sandkeeper.policies import keys
+from sandkeeper.policies import instances, keys
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.lifetime.limits import matching_policies, pod_labels
 from sandkeeper.policies.objects import Obj, compact, dig, labels, name, owner, uid
 
 _PROBED_BY_POLICY = ""  # stands for the port of a Sandbox with no probe of its own
-_CONTROLLER = {"app.kubernetes.io/name": "sandkeeper", "app.kubernetes.io/component": "controller"}
 # The ranges that are not part of the internet, and in which clusters put pods, nodes or services.
 _NOT_PUBLIC = (
     "10.0.0.0/8",
@@ -44,6 +43,7 @@ def spec(
     router_namespace: str,
     collides: bool,
     blocked: Collection[str] = (),
+    instance: str = "",
 ) -> Obj:
     """`collides`: another template's name has the same hash, so the hash alone selects too much.
 
@@ -60,7 +60,11 @@ def spec(
     ingress = list(given.get("ingress", ()))
     if open_ports:
         ports = [{"port": port} for port in sorted(open_ports, key=str)]
-        ingress.append({"from": [_peer(own_namespace, _CONTROLLER)], "ports": ports})
+        controller = {
+            "app.kubernetes.io/name": instances.prefix(instance),
+            "app.kubernetes.io/component": "controller",
+        }
+        ingress.append({"from": [_peer(own_namespace, controller)], "ports": ports})
     selector = {keys.TEMPLATE_REF_HASH: keys.name_hash(name(template))}
     if collides:
         selector[keys.TEMPLATE_ID] = keys.template_id(name(template))

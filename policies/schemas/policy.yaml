@@ -75,6 +75,15 @@ status:
     matched: {$ref: count, description: The Sandboxes that it matches.}
     overdue: {$ref: count, description: Those of them that are past one of its limits.}
     waiting: {$ref: count, description: "The claims and Sandboxes that wait for its `concurrency`, or under `Audit` would."}
+    operators:
+      description: Where several releases share the cluster, each operator's part of those counts.
+      type: object
+      additionalProperties:
+        type: object
+        properties:
+          matched: {$ref: count, description: Its part of `matched`.}
+          overdue: {$ref: count, description: Its part of `overdue`.}
+          waiting: {$ref: count, description: Its part of `waiting`.}
     observedGeneration: {$ref: generation}
     conditions:
       $ref: conditions

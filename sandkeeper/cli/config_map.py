@@ -7,12 +7,12 @@ import sys
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from sandkeeper import flags
 from sandkeeper.controller.cluster import CONFIG_MAPS
 from sandkeeper.controller.server import serve
 from sandkeeper.controller.settings import Settings
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError, NotFound
+from sandkeeper.policies import instances
 
 _TRY_SECONDS = 5
 _PAUSE_SECONDS = 0.5
@@ -34,7 +34,8 @@ def read(settings: Settings) -> dict[str, str]:
 
 
 async def _read(settings: Settings) -> dict[str, str]:
-    path = CONFIG_MAPS.path(settings.namespace, flags.CONFIG_MAP)
+    called = instances.config_map(settings.instance)
+    path = CONFIG_MAPS.path(settings.namespace, called)
     failures = itertools.count()
     async with Client(settings.kubeconfig, max_in_flight=1) as client, AsyncExitStack() as servers:
         while True:
@@ -44,7 +45,7 @@ async def _read(settings: Settings) -> dict[str, str]:
             except NotFound:
                 return {}
             except (ApiError, TimeoutError) as error:
-                problem = f"{settings.namespace}/{flags.CONFIG_MAP}: {error!r}"
+                problem = f"{settings.namespace}/{called}: {error!r}"
             earlier = next(failures)
             if earlier % _TRIES_PER_WARNING == 0:
                 print(f"warning: waiting to read the ConfigMap {problem}", file=sys.stderr)

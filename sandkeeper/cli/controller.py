@@ -13,6 +13,7 @@ import typer
 
 from sandkeeper import flags
 from sandkeeper.controller.settings import Settings, Tls
+from sandkeeper.policies import instances
 
 
 def _warn(text: str) -> None:
@@ -61,11 +62,11 @@ def parse(words: list[str]) -> argparse.Namespace:
     return given
 
 
-def tuning_from(config: Mapping[str, str], words: list[str]) -> dict[str, Any]:
+def tuning_from(config: Mapping[str, str], words: list[str], instance: str = "") -> dict[str, Any]:
     """Return, by field, what the ConfigMap's data sets and the command line does not."""
     tuning, on_command_line = {}, flags.given_in(words)
     for key, text in config.items():
-        subject = f"the key {key} of the ConfigMap {flags.CONFIG_MAP}"
+        subject = f"the key {key} of the ConfigMap {instances.config_map(instance)}"
         if key == flags.LABEL_DOMAINS:
             continue
         if key not in flags.TUNING:
@@ -81,7 +82,7 @@ def tuning_from(config: Mapping[str, str], words: list[str]) -> dict[str, Any]:
     return tuning
 
 
-def _lease_in_use(kubeconfig: str | None) -> str | None:
+def _lease_in_use(kubeconfig: str | None, instance: str) -> str | None:
     """Find the namespace of the Lease that the cluster's controllers use.
 
     A controller that is run by hand must share that Lease, or it would act beside the leader.
@@ -91,7 +92,7 @@ def _lease_in_use(kubeconfig: str | None) -> str | None:
     from sandkeeper.takeover.api import Api
 
     with suppress(ApiError):  # the controller's own account may not list Leases
-        found = list(checks.leases(Api(Path(kubeconfig) if kubeconfig else None)))
+        found = list(checks.leases(Api(Path(kubeconfig) if kubeconfig else None), instance))
         found.sort(key=lambda lease: lease.get("spec", {}).get("renewTime") or "")
         return found[-1]["metadata"]["namespace"] if found else None
     return None
@@ -108,7 +109,7 @@ def _namespaces(given: argparse.Namespace) -> dict[str, str]:
         source.load()
         lease = given.lease_namespace
         if not (given.namespace or lease or source.in_pod):
-            lease = _lease_in_use(given.kubeconfig)
+            lease = _lease_in_use(given.kubeconfig, given.instance)
         own = given.namespace or source.namespace()
     except (ConfigException, OSError) as error:
         sys.exit(f"sandkeeper controller: no credentials ({error}); check --kubeconfig")
@@ -150,7 +151,8 @@ def settings_from(words: list[str]) -> tuple[Settings, str]:
 
     from sandkeeper.cli import config_map
 
-    return _settings(parsed | tuning_from(config_map.read(settings), words)), given.log_level
+    tuning = tuning_from(config_map.read(settings), words, settings.instance)
+    return _settings(parsed | tuning), given.log_level
 
 
 def controller(context: typer.Context) -> None:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from sandkeeper.cli.options import INSTANCE_HELP, checked_instance
+
 
 def crds(
     kubeconfig: Annotated[
@@ -41,6 +43,11 @@ def crds(
             "A bound claim with a label from another domain is a blocker."
         ),
     ] = None,
+    instance: Annotated[str, typer.Option(callback=checked_instance, help=INSTANCE_HELP)] = "",
+    watch_namespaces: Annotated[
+        str | None,
+        typer.Option(help="operator.watchNamespaces, comma-separated. Only their claims count."),
+    ] = None,
 ) -> None:
     """Bring the CRDs up to date, or take over agent-sandbox's. The chart's hook runs this."""
     from sandkeeper.kube.errors import ApiError
@@ -51,7 +58,9 @@ def crds(
 
     if check and storage_only:
         raise typer.BadParameter("--check changes nothing; give it or --storage-only, not both")
-    plan = Plan(namespace, leader_election_namespace, allowed_label_domains)
+    plan = Plan(
+        namespace, leader_election_namespace, allowed_label_domains, instance, watch_namespaces
+    )
     try:
         api = Api(kubeconfig, context)
         doing = "Checking" if check else "Changing"

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from sandkeeper.cli.options import INSTANCE_HELP, checked_instance
+
 
 def _address(text: str) -> str:
     given = re.fullmatch(r"(.*):([0-9]{1,5})", text)
@@ -40,9 +42,10 @@ def webhook(
     cert_dir: Annotated[
         Path | None, typer.Option(help="Serve tls.crt and tls.key from here, and make none.")
     ] = None,
+    instance: Annotated[str, typer.Option(callback=checked_instance, help=INSTANCE_HELP)] = "",
 ) -> None:
     """Run the admission webhook."""
     from sandkeeper.webhook.server import serve
     from sandkeeper.webhook.settings import Settings
 
-    serve(Settings(bind, http_bind, kubeconfig, namespace, host or [], cert_dir))
+    serve(Settings(bind, http_bind, kubeconfig, namespace, host or [], cert_dir, instance))

@@ -11,7 +11,7 @@ import yaml
 
 from sandkeeper import paths
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies.keys import LEASE
+from sandkeeper.policies import instances
 from sandkeeper.policies.objects import Obj, annotations, dig, labels, name, namespace
 from sandkeeper.policies.schemas import UPSTREAM_RELEASE
 from sandkeeper.takeover.api import Api, resource_of, storage_version
@@ -36,9 +36,10 @@ def chart_crds() -> list[Obj]:
     return [crd for file in files for crd in yaml.safe_load_all(file.read_text()) if crd]
 
 
-def leases(api: Api) -> Iterator[Obj]:
+def leases(api: Api, instance: str = "") -> Iterator[Obj]:
     """The controllers' Lease, in whichever namespaces there is one."""
-    return api.each("/apis/coordination.k8s.io/v1/leases", fieldSelector=f"metadata.name={LEASE}")
+    named = f"metadata.name={instances.lease(instance)}"
+    return api.each("/apis/coordination.k8s.io/v1/leases", fieldSelector=named)
 
 
 def object_findings(api: Api, live: Obj, ours: Obj) -> Iterator[Finding]:
@@ -178,7 +179,7 @@ def other_controllers(
     for lease in leases:
         if namespace(lease) != lease_namespace and (held_by := holder(lease, now)):
             yield Finding(
-                f"Lease {namespace(lease)}/{LEASE}",
+                f"Lease {namespace(lease)}/{name(lease)}",
                 f"the controller {held_by} holds it, and would act beside one that looks elsewhere",
                 f"set controller.leaderElectionNamespace to {namespace(lease)}, or stop it",
                 blocks=lease_namespace is not None,

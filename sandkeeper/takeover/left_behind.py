@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sandkeeper import flags
 from sandkeeper.kube.errors import ApiError
+from sandkeeper.policies import instances
 from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace
 from sandkeeper.policies.schemas import UPSTREAM_RELEASE
 from sandkeeper.policies.states import ready_reason
@@ -13,7 +14,6 @@ from sandkeeper.takeover.api import Api, resource_of
 from sandkeeper.takeover.checks import Finding
 
 OLD_CONTROLLER = "agent-sandbox-controller"
-_OUR_CONTROLLER = "sandkeeper-controller"
 # Where each controller's ConfigMap is looked for if its Deployment is not there to tell.
 _OLD_NAMESPACE, _OUR_NAMESPACE = "agent-sandbox-system", "sandkeeper-system"
 _DEPLOYMENTS = "/apis/apps/v1/deployments"
@@ -26,6 +26,8 @@ class Plan:
     namespace: str | None = None
     lease_namespace: str | None = None
     label_domains: str | None = None  # the chart's value, which may be empty
+    instance: str = ""
+    watch_namespaces: str | None = None  # comma-separated, and empty for all
 
 
 def findings(api: Api, plan: Plan) -> Iterator[Finding]:
@@ -38,22 +40,33 @@ def findings(api: Api, plan: Plan) -> Iterator[Finding]:
                 claims = objects
 
     old_deployment = next(_named(api, _DEPLOYMENTS, OLD_CONTROLLER), None)
-    our_deployment = next(_named(api, _DEPLOYMENTS, _OUR_CONTROLLER), None)
-    maps = {namespace(each): each for each in _named(api, "/api/v1/configmaps", flags.CONFIG_MAP)}
+    our_controller = f"{instances.prefix(plan.instance)}-controller"
+    our_deployment = next(_named(api, _DEPLOYMENTS, our_controller), None)
+    maps = _config_maps(api, flags.CONFIG_MAP)
+    our_maps = _config_maps(api, instances.config_map(plan.instance)) if plan.instance else maps
     old_home = namespace(old_deployment) if old_deployment else _OLD_NAMESPACE
     our_home = plan.namespace or (namespace(our_deployment) if our_deployment else _OUR_NAMESPACE)
     old_map = None if _is_the_charts(maps.get(old_home)) else maps.get(old_home)
     old = settings.of(old_deployment, old_map)
-    new = _planned(plan, our_deployment, maps.get(our_home))
+    new = _planned(plan, our_deployment, our_maps.get(our_home))
+    watched = plan.watch_namespaces
+    if watched is None:
+        watched = new.get("watch-namespaces", "")
+    if served := watched.replace(",", " ").split():
+        claims = [claim for claim in claims if namespace(claim) in served]
 
     if old_deployment:
-        yield from _without_lease(old_deployment, old, blocks=plan.lease_namespace is not None)
+        yield from _without_lease(old_deployment, old, plan)
     decided = plan.label_domains is not None or our_deployment is not None
     yield from _compared(f"agent-sandbox in {old_home}", old, new, claims, decided=decided)
 
 
 def _named(api: Api, resource: str, called: str) -> Iterator[Obj]:
     return api.each(resource, fieldSelector=f"metadata.name={called}")
+
+
+def _config_maps(api: Api, called: str) -> dict[str, Obj]:
+    return {namespace(each): each for each in _named(api, "/api/v1/configmaps", called)}
 
 
 def _readable(api: Api, live: Obj) -> list[Obj]:
@@ -77,14 +90,16 @@ def _planned(plan: Plan, deployment: Obj | None, config_map: Obj | None) -> sett
     return found
 
 
-def _without_lease(deployment: Obj, old: settings.Settings, *, blocks: bool) -> Iterator[Finding]:
+def _without_lease(deployment: Obj, old: settings.Settings, plan: Plan) -> Iterator[Finding]:
     running = deployment["spec"]["replicas"] or dig(deployment, "status", "replicas")
-    if running and old.get("leader-elect", "").lower() in ("false", "f", "0"):
+    unelected = old.get("leader-elect", "").lower() in ("false", "f", "0")
+    if running and (unelected or plan.instance):
+        cause = "it runs with --leader-elect=false" if unelected else "operator.instance is set"
         yield Finding(
             f"Deployment {namespace(deployment)}/{name(deployment)}",
-            "it runs with --leader-elect=false, so no Lease would keep Sandkeeper from acting too",
+            f"{cause}, so no Lease would keep Sandkeeper from acting too",
             "scale it to 0 before you install Sandkeeper",
-            blocks,
+            blocks=plan.lease_namespace is not None,
         )
 
 

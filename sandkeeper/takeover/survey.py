@@ -11,7 +11,8 @@ from sandkeeper.takeover.checks import Finding
 
 def survey(api: Api, plan: left_behind.Plan) -> list[Finding]:
     now = datetime.now(UTC)
-    findings = list(checks.other_controllers(checks.leases(api), plan.lease_namespace, now=now))
+    leases = checks.leases(api, plan.instance)
+    findings = list(checks.other_controllers(leases, plan.lease_namespace, now=now))
     unreadable = False
     for ours in checks.chart_crds():
         if live := api.crd(name(ours)):

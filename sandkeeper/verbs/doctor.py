@@ -2,13 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj
 from sandkeeper.takeover.checks import Finding
-from sandkeeper.verbs import text
+from sandkeeper.verbs import releases, text
 from sandkeeper.verbs.checks import gateway, install, move, restore, workloads
 from sandkeeper.verbs.cluster import ODD_FIELD, Cluster, Failure
 
@@ -33,9 +33,10 @@ def gather(cluster: Cluster, *, everywhere: bool) -> Obj:
         checks |= {
             "CRDs are up to date": install.crds,
             "One controller leads": install.leader,
+            "Releases do not overlap": install.overlaps,
             "The operator's pods": install.deployments,
             "The webhook answers": install.webhook,
-            "Policies": workloads.policies,
+            "Policies": _policies,
             "Pools": partial(workloads.pools, everywhere=everywhere),
             "Claims": partial(workloads.claims, everywhere=everywhere),
             "Restored claims": partial(restore.parted_claims, everywhere=everywhere),
@@ -47,14 +48,22 @@ def gather(cluster: Cluster, *, everywhere: bool) -> Obj:
     return {"ok": ok, "installed": installed, "checks": results, "notAllowed": cluster.hidden}
 
 
+def _policies(cluster: Cluster) -> Iterator[Finding]:
+    yield from workloads.policies(cluster)
+    with cluster.if_allowed("the webhook's configuration"):
+        yield from install.former_releases(cluster)
+
+
 def _gateway_checks(cluster: Cluster, everywhere: bool) -> dict[str, Check]:
     """The gateway is optional, so a cluster without one gets none of these."""
     checks: dict[str, Check] = {}
-    if found := gateway.find(cluster):
-        checks = {
-            "The gateway runs": partial(gateway.running, deployment=found),
-            "The gateway is confined": partial(gateway.confined, deployment=found),
-            "Templates admit the gateway": partial(
+    for found in gateway.find(cluster):
+        instance = releases.instance_of(found)
+        whose = f" ({instance})" if instance else ""
+        checks |= {
+            f"The gateway runs{whose}": partial(gateway.running, deployment=found),
+            f"The gateway is confined{whose}": partial(gateway.confined, deployment=found),
+            f"Templates admit the gateway{whose}": partial(
                 gateway.admitted, deployment=found, everywhere=everywhere
             ),
         }

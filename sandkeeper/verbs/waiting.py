@@ -8,7 +8,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import conditions
 from sandkeeper.policies.objects import Obj, name
 from sandkeeper.takeover import checks
-from sandkeeper.verbs import text
+from sandkeeper.verbs import releases, text
 from sandkeeper.verbs.cluster import Cluster, Failure
 from sandkeeper.verbs.states import is_over
 
@@ -18,10 +18,10 @@ _NO_CONTROLLER = "no controller runs, since nobody holds its Lease; run `sandkee
 _PROGRESS_SECONDS, _SILENCE_SECONDS = 1, 3
 
 
-def held_leases(cluster: Cluster) -> list[Obj]:
+def held_leases(cluster: Cluster, instance: str = "") -> list[Obj]:
     """The controllers' Leases that have a holder, in any namespace."""
     held = []
-    for lease in checks.leases(cluster):
+    for lease in checks.leases(cluster, instance):
         with cluster.unless_odd("Lease", lease):
             if checks.holder(lease, datetime.now(UTC)):
                 held.append(lease)
@@ -31,7 +31,10 @@ def held_leases(cluster: Cluster) -> list[Obj]:
 def why_unanswered(cluster: Cluster) -> str:
     """Only somebody who may list Leases can be told for certain that no controller runs."""
     try:
-        return _NO_ANSWER if held_leases(cluster) else _NO_CONTROLLER
+        found = releases.installed_or_usual(cluster)
+        ours = [each for each in found if each.serves(cluster.namespace)] or found
+        held = any(held_leases(cluster, each.instance) for each in ours)
+        return _NO_ANSWER if held else _NO_CONTROLLER
     except ApiError:
         return _NO_ANSWER
 

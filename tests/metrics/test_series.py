@@ -24,6 +24,7 @@ HOME = "series"
 def empty_caches():
     kinds = "sandboxes", "claims", "pools", "templates", "sandbox_policies", "namespaces"
     caches = SimpleNamespace(**{kind: Cache() for kind in kinds})
+    caches.settings = SimpleNamespace(instance="")
     caches.sandboxes_by_namespace = caches.sandboxes.index(namespace)
     caches.sandboxes_by_owner = caches.sandboxes.index(lambda each: dig(owner(each), "uid"))
     caches.pools_by_namespace = caches.pools.index(namespace)

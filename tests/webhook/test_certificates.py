@@ -10,9 +10,9 @@ from sandkeeper.dev.loopback import answers
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.webhook import authority
-from sandkeeper.webhook.certificates import SECRET
 from tests.support.builders import claim
 
+SECRET = "sandkeeper-webhook-certs"
 HOSTS = ["127.0.0.1"]
 NOW = datetime(2027, 1, 4, tzinfo=UTC)
 SECOND = timedelta(seconds=1)

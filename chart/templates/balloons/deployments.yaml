@@ -32,7 +32,7 @@ spec:
     metadata:
       {{- include "sandkeeper.podMetadata" (dict "selector" $selector "values" $global) | nindent 6 }}
     spec:
-      priorityClassName: {{ quote $global.priorityClassName }}
+      priorityClassName: {{ include "sandkeeper.balloon.class" $ | quote }}
       {{- include "sandkeeper.idlePod" (dict "root" $ "imagePullSecrets" $.Values.imagePullSecrets) | nindent 6 }}
       {{- $placement := pick .shape "nodeSelector" "tolerations" "runtimeClassName" "schedulerName" "resources" }}
       {{- $_ := set $placement "affinity" (include "sandkeeper.balloon.affinity" . | fromJson) }}

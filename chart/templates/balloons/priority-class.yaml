@@ -1,6 +1,6 @@
 {{- if include "sandkeeper.balloons" . | fromJsonArray }}
 {{- $values := .Values.nodePlaceholder }}
-{{- $class := $values.priorityClassName }}
+{{- $class := include "sandkeeper.balloon.class" . }}
 {{- $priority := int64 $values.priority }}
 {{- $cutoff := int64 $values.autoscalerCutoff }}
 
@@ -13,7 +13,7 @@
 {{- if lt $priority $cutoff }}
 {{- fail (printf "nodePlaceholder.priority: %d is below the autoscaler's cutoff of %d, so it would add no node for a balloon; raise it, or set nodePlaceholder.autoscalerCutoff to your autoscaler's" $priority $cutoff) }}
 {{- end }}
-{{- if and $values.createPriorityClass (eq $class "placeholder-priority") (ne $priority -10) }}
+{{- if and $values.createPriorityClass (eq $values.priorityClassName "placeholder-priority") (ne $priority -10) }}
 {{- fail (printf "nodePlaceholder.priority: the class %q has the priority -10, and Kubernetes lets no class change it; for %d, choose a new name in nodePlaceholder.priorityClassName" $class $priority) }}
 {{- end }}
 {{- range $name, $pool := .Values.pools }}

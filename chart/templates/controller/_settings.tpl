@@ -32,6 +32,7 @@ controller's own default adds no flag: it would hide the same key in controller.
 {{- range list
   (list "namespace" "the release's namespace" .Release.Namespace "")
   (list "leader-election-namespace" "controller.leaderElectionNamespace" (include "sandkeeper.lease.namespace" .) "")
+  (list "instance" "operator.instance" (.Values.operator.instance | default "") "")
   (list "watch-namespaces" "operator.watchNamespaces" (join "," .Values.operator.watchNamespaces) "")
   (list "cluster-domain" "controller.clusterDomain" $values.clusterDomain "cluster.local")
   (list "router-namespace" "controller.routerNamespace" $values.routerNamespace "agent-sandbox-system")

@@ -1,4 +1,7 @@
 {{- if .Values.operator.enabled }}
+{{- if and .Values.operator.instance (not .Values.operator.watchNamespaces) }}
+{{- fail "operator.watchNamespaces: it is empty, so this instance would also serve the namespaces of every other release; list its own" }}
+{{- end }}
 {{- $values := .Values.controller }}
 {{- $own := dict "root" . "component" "controller" "name" (include "sandkeeper.controller.name" .) "values" $values }}
 {{- $selector := include "sandkeeper.selector" $own }}

@@ -18,6 +18,10 @@ spec:
             - crds
             - --leader-election-namespace={{ include "sandkeeper.lease.namespace" . }}
             - --namespace={{ .Release.Namespace }}
+            {{- with .Values.operator.instance }}
+            - --instance={{ . }}
+            {{- end }}
+            - --watch-namespaces={{ join "," .Values.operator.watchNamespaces }}
             {{- $inConfig := get (.Values.controller.config | default dict) "allowed-label-domains" }}
             - {{ join "," .Values.controller.allowedLabelDomains | default $inConfig | print "--allowed-label-domains=" | toJson }}
 {{- end }}

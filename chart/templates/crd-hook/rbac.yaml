@@ -36,7 +36,7 @@
 # allow. It reads both controllers' settings, so that it can print the values that mend this.
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [{{ include "sandkeeper.config.name" . }}]
+  resourceNames: [{{ list "agent-sandbox-config" (include "sandkeeper.config.name" .) | uniq | join ", " }}]
   verbs: [list]
 - apiGroups: [apps]
   resources: [deployments]

@@ -17,7 +17,7 @@ template's default NetworkPolicy admits pods from there.
 {{- define "sandkeeper.gateway.check" }}
 {{- $values := .Values.gateway }}
 {{- if not .Values.operator.enabled }}
-{{- fail "gateway.enabled: a cluster has one gateway, and it belongs to the operator's release; turn it on there" }}
+{{- fail "gateway.enabled: a gateway belongs to the operator's release; turn it on there" }}
 {{- end }}
 {{- if not $values.auth }}
 {{- fail "gateway.auth: it has no default; set it to token, which asks each caller for a credential, or to none, which lets whoever reaches the gateway use every sandbox" }}

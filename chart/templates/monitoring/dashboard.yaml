@@ -2,7 +2,7 @@
 {{- if and .Values.operator.enabled $values.enabled -}}
 apiVersion: v1
 kind: ConfigMap
-{{ include "sandkeeper.metadata" (dict "root" . "component" "monitoring" "name" "sandkeeper-dashboard" "labels" $values.labels) }}
+{{ include "sandkeeper.metadata" (dict "root" . "component" "monitoring" "name" (print (include "sandkeeper.prefix" .) "-dashboard") "labels" $values.labels) }}
 data:
   sandkeeper.json: |
     {{- .Files.Get "files/dashboard.json" | required "the chart has no files/dashboard.json" | nindent 4 }}

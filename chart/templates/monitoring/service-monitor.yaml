@@ -2,7 +2,7 @@
 {{- if and .Values.operator.enabled $values.enabled -}}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ include "sandkeeper.metadata" (dict "root" . "component" "monitoring" "name" "sandkeeper" "labels" $values.labels) }}
+{{ include "sandkeeper.metadata" (dict "root" . "component" "monitoring" "name" (include "sandkeeper.prefix" .) "labels" $values.labels) }}
 spec:
   {{- with include "sandkeeper.gateway" . | fromJson }}
   namespaceSelector:
@@ -11,6 +11,14 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: sandkeeper
+    matchExpressions:
+      - key: {{ include "sandkeeper.instanceLabel" . }}
+        {{- with .Values.operator.instance }}
+        operator: In
+        values: [{{ quote . }}]
+        {{- else }}
+        operator: DoesNotExist
+        {{- end }}
   endpoints:
     - port: metrics
       interval: {{ quote $values.interval }}

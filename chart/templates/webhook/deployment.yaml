@@ -41,6 +41,9 @@ spec:
           args:
             - webhook
             - --namespace={{ .Release.Namespace }}
+            {{- with .Values.operator.instance }}
+            - --instance={{ . }}
+            {{- end }}
             - --bind=:{{ $port }}
             - --http-bind=:{{ $metricsPort }}
             {{- if $values.certManager.enabled }}

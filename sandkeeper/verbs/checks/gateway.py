@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import urllib3
 
+from sandkeeper import flags
 from sandkeeper.policies.objects import Obj, dig, labels, name, namespace
 from sandkeeper.policies.pools import reachability
 from sandkeeper.takeover.checks import Finding
@@ -20,11 +21,11 @@ _RESTORE = "upgrade or sync the chart"
 _TIMEOUT_SECONDS = 5
 
 
-def find(cluster: Cluster) -> Obj | None:
-    """The gateway's Deployment, or None if there is none or the user may not look."""
+def find(cluster: Cluster) -> list[Obj]:
+    """The Deployment of each release's gateway. There are none if the user may not look."""
     with cluster.if_allowed("the gateway"):
-        return next(iter(cluster.all("Deployment", True, labelSelector=_SELECTOR)), None)
-    return None
+        return cluster.all("Deployment", True, labelSelector=_SELECTOR)
+    return []
 
 
 def running(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
@@ -44,9 +45,8 @@ def confined(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
     if not policy or "Deny" not in dig(binding, "spec", "validationActions", default=()):
         problem = "it is not in force, so the gateway may change any Sandbox, and so run any pod"
         yield Finding(f"ValidatingAdmissionPolicy {called}", problem, _RESTORE)
-    arguments = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ())
     fence = f"{_NETWORKING}/namespaces/{home}/networkpolicies/{called}"
-    if "--auth=none" in arguments and not cluster.get(fence):
+    if "--auth=none" in _arguments(deployment) and not cluster.get(fence):
         problem = "it is missing and gateway.auth is none, so any pod can use any sandbox"
         yield Finding(f"NetworkPolicy {home}/{called}", problem, _RESTORE)
 
@@ -54,6 +54,8 @@ def confined(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
 def admitted(cluster: Cluster, deployment: Obj, everywhere: bool) -> Iterator[Finding]:
     source = _source(cluster, deployment)
     templates = cluster.visible("SandboxTemplate", everywhere)
+    if watched := flags.given_in(_arguments(deployment)).get("watch-namespaces"):
+        templates = [each for each in templates if namespace(each) in watched.split(",")]
     policies = {
         each: list(cluster.each(f"{_NETWORKING}/namespaces/{each}/networkpolicies"))
         for each in set(map(namespace, templates))
@@ -75,9 +77,14 @@ def admitted(cluster: Cluster, deployment: Obj, everywhere: bool) -> Iterator[Fi
                 )
 
 
+def _arguments(deployment: Obj) -> list[str]:
+    return deployment["spec"]["template"]["spec"]["containers"][0].get("args", [])
+
+
 def _source(cluster: Cluster, deployment: Obj) -> reachability.Source:
     home = namespace(deployment)
-    pods = cluster.each(f"/api/v1/namespaces/{home}/pods", labelSelector=_SELECTOR)
+    selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
+    pods = cluster.each(f"/api/v1/namespaces/{home}/pods", labelSelector=selector)
     return reachability.Source(
         home,
         labels(cluster.get(f"/api/v1/namespaces/{home}")),

@@ -1,29 +1,28 @@
 """Whether the operator is there, and at work."""
 
+import json
 import re
 from collections.abc import Iterator
+from itertools import combinations
 
 import yaml
 from packaging.version import Version
 
 from sandkeeper import paths
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies import pods
-from sandkeeper.policies.keys import LEASE
-from sandkeeper.policies.objects import Obj, annotations, condition, dig, is_true, name, namespace
+from sandkeeper.policies import instances, pods
+from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.takeover import checks
 from sandkeeper.takeover.api import storage_version
 from sandkeeper.takeover.checks import Finding
-from sandkeeper.verbs import text
+from sandkeeper.verbs import releases, text
 from sandkeeper.verbs.checks.move import crd_pairs
 from sandkeeper.verbs.cluster import CLAIM, POLICY, SANDBOX, Cluster
 from sandkeeper.verbs.waiting import held_leases
 
-_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations/sandkeeper"
 _SERVERS = "app.kubernetes.io/name=sandkeeper,app.kubernetes.io/component in (controller,webhook)"
 _LOGS = "`kubectl logs -l app.kubernetes.io/component={}` in the operator's namespace"
-_WATCHED = "sandkeeper.io/watch-namespaces"
 _TRIAL = {
     "apiVersion": api_version(CLAIM),
     "kind": CLAIM,
@@ -36,13 +35,17 @@ _TRIAL = {
 def is_installed(cluster: Cluster) -> bool | None:
     """Whether the chart is installed, or None if the user may not look."""
     try:
-        if cluster.get(_CONFIGURATIONS.format("validating")):
+        if _configuration(cluster, "validating", "") or releases.installed(cluster):
             return True
         return bool(cluster.all("Deployment", True, labelSelector=_SERVERS))
     except ApiError as error:
         if error.status != 403:
             raise
         return None
+
+
+def _configuration(cluster: Cluster, kind: str, instance: str) -> Obj | None:
+    return cluster.get(f"{releases.CONFIGURATIONS.format(kind)}/{instances.prefix(instance)}")
 
 
 def absent(cluster: Cluster) -> Iterator[Finding]:
@@ -100,11 +103,55 @@ def _fields(crd: Obj) -> set[str]:
     return set(below(storage_version(crd)["schema"]["openAPIV3Schema"], ""))
 
 
+def overlaps(cluster: Cluster) -> Iterator[Finding]:
+    """Two releases have two Leases, so nothing keeps both from acting in a namespace."""
+    for pair in combinations(releases.installed(cluster), 2):
+        wide, narrow = sorted(pair, key=lambda each: bool(each.watched))
+        if not narrow.watched:
+            shared, fix = "every namespace", "give each its own operator.watchNamespaces"
+        elif not (shared := ", ".join(sorted(filter(wide.serves, narrow.watched)))):
+            continue
+        elif wide.watched:
+            fix = f"take {shared} out of operator.watchNamespaces in one of them"
+        else:
+            fix = (
+                f"{wide.title} watches every namespace; "
+                f"set its operator.watchNamespaces to a list without {shared}"
+            )
+        yield Finding(
+            f"releases {wide.title} and {narrow.title}",
+            f"both serve {shared}, so their controllers undo each other's work",
+            fix,
+        )
+
+
+def former_releases(cluster: Cluster) -> Iterator[Finding]:
+    """An operator that is uninstalled leaves its last counts in each policy's status."""
+    present = {instances.prefix(each.instance) for each in releases.installed(cluster)}
+    for policy in cluster.all(POLICY, True):
+        shares = dig(policy, "status", "operators", default={})
+        if gone := [key for key in sorted(shares.keys() - present) if any(shares[key].values())]:
+            patch = json.dumps({"status": {"operators": dict.fromkeys(gone)}})
+            flags = "--subresource=status", "--type=merge", f"--patch={patch}"
+            yield Finding(
+                f"policy {name(policy)}",
+                f"its counts include those of {', '.join(gone)}, which is no longer installed",
+                f"run `{cluster.kubectl('patch', 'sandboxpolicy', name(policy), *flags)}`",
+                blocks=False,
+            )
+
+
 def leader(cluster: Cluster) -> Iterator[Finding]:
-    held = held_leases(cluster)
+    for release in releases.installed_or_usual(cluster):
+        yield from _leader(cluster, release.instance)
+
+
+def _leader(cluster: Cluster, instance: str) -> Iterator[Finding]:
+    held = held_leases(cluster, instance)
     if not held:
         problem = "nobody holds it, so nothing is served, paused or deleted"
-        yield Finding(f"Lease {LEASE}", problem, f"read {_LOGS.format('controller')}")
+        subject = f"Lease {instances.lease(instance)}"
+        yield Finding(subject, problem, f"read {_LOGS.format('controller')}")
     elif len(held) > 1:
         yield Finding(
             f"Leases in {' and '.join(map(namespace, held))}",
@@ -145,14 +192,22 @@ def _obstacle(cluster: Cluster, deployment: Obj) -> str | None:
 
 def webhook(cluster: Cluster) -> Iterator[Finding]:
     """Only a dry run shows that the API server reaches the webhook and trusts its certificate."""
-    watched: list[str] = []
+    for release in releases.installed_or_usual(cluster):
+        yield from _webhook(cluster, release.instance)
+
+
+def _webhook(cluster: Cluster, instance: str) -> Iterator[Finding]:
+    whose = f" of the instance {instance}" if instance else ""
+    watched: tuple[str, ...] = ()
     for kind in ("mutating", "validating"):
         with cluster.if_allowed("the webhook's configuration"):
-            if found := cluster.get(_CONFIGURATIONS.format(kind)):
-                watched = _watched_namespaces(found)
+            if found := _configuration(cluster, kind, instance):
+                watched = releases.watched_namespaces(found)
             else:
                 problem = "it is missing, so objects are stored unchecked"
-                yield Finding(f"the {kind} configuration", problem, "upgrade or sync the chart")
+                subject = f"the {kind} configuration{whose}"
+                yield Finding(subject, problem, "upgrade or sync the chart")
+    # The webhook is not called for other namespaces, so a dry run in one would prove nothing.
     elsewhere = watched and cluster.namespace not in watched
     try:
         cluster.try_out(_TRIAL, watched[0] if elsewhere else cluster.namespace)
@@ -160,19 +215,6 @@ def webhook(cluster: Cluster) -> Iterator[Finding]:
         if "failed calling webhook" in str(error):
             port = "its port, `webhook.port` in the values"
             fix = f"read {_LOGS.format('webhook')}; let the API server reach {port}"
-            yield Finding("the webhook", f"writes that need it are refused. {error}", fix)
+            yield Finding(f"the webhook{whose}", f"writes that need it are refused. {error}", fix)
         elif 'sandkeeper.io" denied' not in str(error):  # a refusal shows that it answers
             raise
-
-
-def _watched_namespaces(configuration: Obj) -> list[str]:
-    """The chart's `operator.watchNamespaces`, or none if it watches all.
-
-    The webhook is not called for other namespaces, so a dry run in one would prove nothing. Where a
-    platform manages the `namespaceSelector`, the chart lists the namespaces in an annotation.
-    """
-    for webhook in configuration.get("webhooks") or ():
-        for term in dig(webhook, "namespaceSelector", "matchExpressions", default=()):
-            if (term["key"], term["operator"]) == ("kubernetes.io/metadata.name", "In"):
-                return term["values"]
-    return re.findall(r"[a-z0-9-]+", annotations(configuration).get(_WATCHED, ""))

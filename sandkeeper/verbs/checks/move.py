@@ -12,6 +12,7 @@ from sandkeeper.policies.objects import Obj, annotations, dig, name, namespace
 from sandkeeper.takeover import checks, owners
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.takeover.left_behind import OLD_CONTROLLER, Plan, findings
+from sandkeeper.verbs import releases
 from sandkeeper.verbs.cluster import Cluster
 
 
@@ -51,7 +52,11 @@ def stored_objects(cluster: Cluster) -> Iterator[Finding]:
 
 def left_behind(cluster: Cluster) -> Iterator[Finding]:
     """Name the settings and fields that a move does not carry over, with the values that do."""
-    yield from findings(cluster, Plan())
+    plans = (
+        Plan(instance=each.instance, watch_namespaces=",".join(each.watched) or None)
+        for each in releases.installed_or_usual(cluster)
+    )
+    yield from dict.fromkeys(finding for plan in plans for finding in findings(cluster, plan))
 
 
 def pruning(cluster: Cluster) -> Iterator[Finding]:
