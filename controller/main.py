@@ -5,18 +5,18 @@ import gc
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 import structlog
 import uvloop
 
-from sandkeeper.controller.manager import lead
+from sandkeeper.controller.handover import Behind
+from sandkeeper.controller.manager import Manager
 from sandkeeper.controller.server import serve
 from sandkeeper.controller.settings import Settings
 from sandkeeper.controller.sync import SyncState
-from sandkeeper.kube.lease import Lease
-from sandkeeper.policies.keys import LEASE
+from sandkeeper.kube.lease import Election, Lease
+from sandkeeper.policies import instances
 
 log = structlog.get_logger()
 
@@ -44,57 +44,51 @@ async def _run(settings: Settings) -> None:
     stopping, stopped = asyncio.Event(), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    lease = None
+    election = Election()
     if settings.lease_namespace:
-        lease = Lease(settings.kubeconfig, (settings.lease_namespace, LEASE))
-    sync = SyncState(lease)
+        key = settings.lease_namespace, instances.lease(settings.instance)
+        election = Lease(settings.kubeconfig, key)
+    sync = SyncState(election)
 
     async with AsyncExitStack() as servers:
-        await serve(
-            servers,
-            settings,
-            is_ready=lambda: (lease is None or lease.reachable) and sync.is_ready(),
-        )
+        await serve(servers, settings, sync.is_ready)
         # If the lease's thread dies, the group ends, and the process with it.
         async with asyncio.TaskGroup() as tasks:
-            if lease:
-                tasks.create_task(asyncio.to_thread(lease.run, stopped.is_set))
-            leading = tasks.create_task(
-                _lead_in_terms(settings, sync, lambda: lease.term if lease else 1)
-            )
+            tasks.create_task(asyncio.to_thread(election.run, stopped.is_set))
+            managing = tasks.create_task(_manage(settings, election, sync))
             try:
                 await stopping.wait()
-                leading.cancel()
-                await asyncio.wait([leading])
+                managing.cancel()
+                await asyncio.wait([managing])
             finally:
                 stopped.set()  # the Lease may pass on only once we have stopped writing
 
 
-async def _lead_in_terms(
-    settings: Settings, sync: SyncState, current_term: Callable[[], int | None]
-) -> None:
+async def _manage(settings: Settings, election: Election, sync: SyncState) -> None:
+    # Caches that are listed after the Lease is won need no catching up, so try for it first.
+    while not election.reachable:
+        await asyncio.sleep(0.02)
     while True:
-        if term := current_term():
-            await _lead_once(settings, sync, lambda term=term: current_term() == term)  # type: ignore[misc]
-        else:
-            sync.following(())
-        await asyncio.sleep(0.1)
+        sync.starting()
+        await _run_manager(Manager(settings, election, sync))
+        gc.collect()  # the old caches
 
 
-async def _lead_once(
-    settings: Settings, sync: SyncState, still_leading: Callable[[], bool]
-) -> None:
-    sync.starting()
-    task = asyncio.create_task(lead(settings, sync, still_leading))
+async def _run_manager(manager: Manager) -> None:
+    task = asyncio.create_task(manager.run())
     try:
-        while still_leading() and not task.done():
+        while not manager.has_lost and not task.done():
             await asyncio.wait([task], timeout=0.5)
+    except asyncio.CancelledError:
+        await manager.hand_over()
+        raise
     finally:
         task.cancel()
         await asyncio.wait([task])
     if task.cancelled():
         log.warning("lost the lease; standing by")
+    elif isinstance(error := task.exception(), ExceptionGroup) and error.subgroup(Behind):
+        log.info("filling the caches anew", cause=str(error.exceptions[0]))
     else:
-        log.error("starting over", exc_info=task.exception())
+        log.error("starting over", exc_info=error)
         await asyncio.sleep(1)
-    gc.collect()  # the old caches

@@ -1,11 +1,13 @@
-"""The leader fills new caches from a consistent LIST, then starts the reconcilers."""
+"""One set of caches and reconcilers: it stands by, and then leads for one term."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 import structlog
 from prometheus_client import REGISTRY
 
+from sandkeeper.controller import handover
 from sandkeeper.controller.cluster import CONFIG_MAPS, CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics.collector import MetricsCollector
@@ -14,51 +16,111 @@ from sandkeeper.controller.sync import SyncState
 from sandkeeper.controller.triggers import Reconcilers
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import NotFound
+from sandkeeper.kube.lease import Election
+from sandkeeper.policies import instances
 from sandkeeper.policies.claims import inputs
 from sandkeeper.policies.objects import dig
+from sandkeeper.policies.times import read_time
 
 log = structlog.get_logger()
+# A leader that is told to stop gives its running reconciles this long to finish.
+_DRAIN_SECONDS = 2
 
 
-async def lead(settings: Settings, sync: SyncState, may_write: Callable[[], bool]) -> None:
-    """Run until cancelled. If any part fails, all of it stops, so that none is silently missing."""
-    async with Client(
-        settings.kubeconfig,
-        max_in_flight=settings.max_in_flight,
-        qps=settings.qps,
-        burst=settings.burst,
-        may_write=may_write,
-    ) as client:
-        cluster = CachedCluster(client, settings)
-        reconcilers = Reconcilers(cluster, await _label_domains(client, settings.namespace))
-        collector = MetricsCollector(cluster)
+class Manager:
+    def __init__(self, settings: Settings, election: Election, sync: SyncState) -> None:
+        self._settings, self._election, self._sync = settings, election, sync
+        self._term = election.term  # None while it stands by
+        self._leading: CachedCluster | None = None
+
+    @property
+    def has_lost(self) -> bool:
+        return self._term is not None and self._election.term != self._term
+
+    async def run(self) -> None:
+        """Run until cancelled. If any part fails, all stops, so that none is silently missing."""
+        settings = self._settings
+        async with Client(
+            settings.kubeconfig,
+            max_in_flight=settings.max_in_flight,
+            qps=settings.qps,
+            burst=settings.burst,
+            may_write=lambda: self._term is not None and not self.has_lost,
+        ) as client:
+            cluster = CachedCluster(client, settings)
+            reconcilers, collector = Reconcilers(cluster), MetricsCollector(cluster)
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    for watch in cluster.watches:
+                        tasks.create_task(watch.run())
+                    filled = tasks.create_task(self._fill(cluster))
+                    if self._term is None:
+                        await _until(self._takes_over)
+                        await handover.catch_up(cluster.watches, self._election.incoming_note)
+                    await self._lead(cluster, reconcilers, collector, filled)
+            finally:
+                cluster.scheduler.stop()
+                for queue in reconcilers.queues:
+                    queue.stop()
+                reconcilers.sandboxes.setups.close()
+                await reconcilers.sandboxes.prober.close()
+
+    async def hand_over(self) -> None:
+        """Let the running reconciles finish, and tell the next leader what they have left."""
+        if not (cluster := self._leading):
+            return
+        cluster.scheduler.stop()
+        give_up = time.monotonic() + _DRAIN_SECONDS
+        await _until(lambda: cluster.scheduler.is_idle or time.monotonic() > give_up)
+        if cluster.scheduler.is_idle and not self.has_lost:
+            self._election.outgoing_note = handover.cached_versions(cluster.watches)
+        log.info("stopped leading")
+
+    def _takes_over(self) -> bool:
+        self._term = self._election.term
+        return self._term is not None
+
+    async def _fill(self, cluster: CachedCluster) -> None:
+        for watch in cluster.watches:
+            await watch.synced.wait()
+        self._sync.following(cluster.watches)
+
+    async def _lead(
+        self,
+        cluster: CachedCluster,
+        reconcilers: Reconcilers,
+        collector: MetricsCollector,
+        filled: asyncio.Task[None],
+    ) -> None:
         REGISTRY.register(collector)
-        metrics.WORK_PENDING.set_function(lambda: sum(map(len, reconcilers.queues)))
         try:
+            domains = await _label_domains(cluster.client, self._settings)
+            await filled
+            for watch in cluster.watches:
+                watch.interrupted_at = time.time()  # nobody has acted on what it brought so far
+            metrics.WORK_PENDING.set_function(reconcilers.pending)
+            metrics.LEADER.set(1)
+            self._leading = cluster
+            log.info("leading", sandboxes=len(cluster.sandboxes.all()))
             async with asyncio.TaskGroup() as tasks:
-                for watch in cluster.watches:
-                    tasks.create_task(watch.run())
-                for watch in cluster.watches:
-                    await watch.synced.wait()
-                sync.following(cluster.watches)
-                cluster.scheduler.start()
-                tasks.create_task(collector.run(sync.last_led_at()))
-                metrics.LEADER.set(1)
-                log.info("leading", sandboxes=len(cluster.sandboxes.all()))
+                tasks.create_task(collector.run(read_time(self._election.previous_renewal)))
+                tasks.create_task(reconcilers.start(domains))
         finally:
-            cluster.scheduler.stop()
-            for queue in reconcilers.queues:
-                queue.stop()
+            self._leading = None
             metrics.LEADER.set(0)
             metrics.WORK_PENDING.set_function(lambda: 0)
             REGISTRY.unregister(collector)
-            reconcilers.sandboxes.setups.close()
-            await reconcilers.sandboxes.prober.close()
 
 
-async def _label_domains(client: Client, namespace: str) -> tuple[str, ...]:
+async def _until(holds: Callable[[], bool]) -> None:
+    while not holds():
+        await asyncio.sleep(0.02)
+
+
+async def _label_domains(client: Client, settings: Settings) -> tuple[str, ...]:
+    path = CONFIG_MAPS.path(settings.namespace, instances.config_map(settings.instance))
     try:
-        found = await client.request("GET", CONFIG_MAPS.path(namespace, "agent-sandbox-config"))
+        found = await client.request("GET", path)
     except NotFound:
         found = {}
     return inputs.label_domains(dig(found, "data", "allowed-label-domains", default=""))

@@ -1,26 +1,25 @@
-"""Whether the leader's caches follow the cluster. Without them it serves nobody."""
+"""Whether this replica's caches follow the cluster. Without them it can serve nobody."""
 
 import time
 from collections.abc import Sequence
 
 from prometheus_client import Gauge
 
-from sandkeeper.kube.lease import Lease
+from sandkeeper.kube.lease import Election
 from sandkeeper.kube.watch import Watch
-from sandkeeper.policies.times import read_time
 
 # A restart of the API server, or the first list of a large cluster, takes about this long.
 _TOLERATED_SECONDS = 10
 _UNSYNCED = Gauge(
-    "sandkeeper_unsynced_seconds", "How long the leader has been unable to list or watch some kind"
+    "sandkeeper_unsynced_seconds", "How long the replica has been unable to list or watch some kind"
 )
 
 
 class SyncState:
     """It outlives the caches, so that a leader which keeps starting over counts as unsynced too."""
 
-    def __init__(self, lease: Lease | None = None) -> None:
-        self._lease = lease
+    def __init__(self, election: Election) -> None:
+        self._election = election
         self._starting_since: float | None = None
         self._watches: Sequence[Watch] = ()
         _UNSYNCED.set_function(self.unsynced_seconds)
@@ -29,12 +28,8 @@ class SyncState:
         self._starting_since, self._watches = self._starting_since or time.monotonic(), ()
 
     def following(self, watches: Sequence[Watch]) -> None:
-        """The caches are filled. A standby has no watches."""
+        """The caches are filled."""
         self._starting_since, self._watches = None, watches
-
-    def last_led_at(self) -> float | None:
-        """When the previous leader was last known to follow the cluster."""
-        return read_time(self._lease and self._lease.previous_renewal)
 
     def unsynced_seconds(self) -> float:
         since = [self._starting_since, *(watch.unsynced_since for watch in self._watches)]
@@ -42,4 +37,6 @@ class SyncState:
         return now - min(filter(None, since), default=now)
 
     def is_ready(self) -> bool:
-        return self.unsynced_seconds() <= _TOLERATED_SECONDS
+        """A standby is ready only with filled caches, so that a rollout waits for them."""
+        can_lead = bool(self._election.term or self._watches)
+        return can_lead and self.unsynced_seconds() <= _TOLERATED_SECONDS

@@ -1,7 +1,9 @@
 """Creates the reconcilers, and says which change in the cluster wakes which of them."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
 
 from sandkeeper.controller import priorities
 from sandkeeper.controller.claims.binder import Binder
@@ -26,13 +28,16 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
 from sandkeeper.policies.size import is_wide
 
+# After this many of the objects that a new leader finds, other work gets a turn on the event loop.
+_CHUNK = 50
+
 
 class Reconcilers:
-    def __init__(self, cluster: CachedCluster, label_domains: tuple[str, ...]) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster, self._starting = cluster, True
         self._available = AvailableMembers(cluster)
         concurrency = Concurrency(cluster)
-        self._binder = Binder(cluster, self._available, concurrency, label_domains)
+        self._binder = Binder(cluster, self._available, concurrency)
         self._policies = PolicyStatusReconciler(cluster, concurrency)
         self.sandboxes = SandboxReconciler(cluster, self._available, self._policies, concurrency)
         self._claims = ClaimReconciler(cluster, self._binder, concurrency)
@@ -83,6 +88,23 @@ class Reconcilers:
         _listen(cluster.sandbox_policies, self._policy_changed)
         _listen(cluster.namespaces, self._namespace_changed)
 
+    async def start(self, label_domains: tuple[str, ...]) -> None:
+        """Act on every change from now on, and on all that is in the caches."""
+        cluster, self._binder.label_domains = self._cluster, label_domains
+        # A pool wakes the claims that wait for it, so those are served ahead of the many others.
+        stores = [cluster.templates, cluster.network_policies, cluster.pools, cluster.claims]
+        stores += [cluster.sandboxes, cluster.volumes, cluster.pods, cluster.services]
+        stores += [cluster.sandbox_policies, cluster.namespaces]
+        found = [store.start_triggers() for store in stores]
+        cluster.scheduler.start()
+        for count, _ in enumerate(chain(*found), 1):
+            if count % _CHUNK == 0:
+                await asyncio.sleep(0)
+        self._starting = False
+
+    def pending(self) -> int:
+        return self._starting + sum(map(len, self.queues))
+
     def _serve(self, store: Store, queue: Queue) -> None:
         """Have the queue leave terminating namespaces alone, and report failures on the object."""
         cluster = self._cluster
@@ -129,7 +151,6 @@ class Reconcilers:
 
     def _sandbox_changed(self, sandbox: Obj, old: Obj | None, new: Obj | None) -> None:
         key = key_of(sandbox)
-        self._available.refresh(key)
         self._wake_sandbox(key)
         self._wake_owner(old)
         self._wake_owner(new)
@@ -172,7 +193,6 @@ class Reconcilers:
 
     def _pod_changed(self, pod: Obj, old: Obj | None, new: Obj | None) -> None:
         for key in self._child_changed(pod, old, new):
-            self._available.refresh(key)
             sandbox = self._cluster.sandboxes.get(key)
             # A claim that is not Ready may wait for the pod's metadata, or report its troubles.
             if sandbox and not is_true(self._cluster.claim_of(sandbox), "Ready"):
@@ -218,7 +238,7 @@ def _listen(store: Store, handle: Callable[[Obj, Obj | None, Obj | None], object
         if latest := new or old:
             handle(latest, old, new)
 
-    store.listeners.append(listener)
+    store.triggers.append(listener)
 
 
 def _spec_changed(old: Obj | None, new: Obj | None) -> bool:

@@ -64,13 +64,10 @@ class Attempt:
 
 class Binder:
     def __init__(
-        self,
-        cluster: CachedCluster,
-        available: AvailableMembers,
-        concurrency: Concurrency,
-        label_domains: tuple[str, ...],
+        self, cluster: CachedCluster, available: AvailableMembers, concurrency: Concurrency
     ) -> None:
-        self._cluster, self._available, self.label_domains = cluster, available, label_domains
+        self._cluster, self._available = cluster, available
+        self.label_domains: tuple[str, ...] = ()
         self._concurrency, self._restores = concurrency, Restores(cluster)
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first

@@ -44,7 +44,7 @@ class ClaimReconciler:
         workers = cluster.settings.claim_workers
         self.queue = Queue("claim", self._reconcile, cluster.scheduler, workers)
         self._missing_by_sandbox = cluster.claims.index(_recorded_key_if_missing)
-        cluster.sandboxes.listeners.append(self._sandbox_changed)
+        cluster.sandboxes.triggers.append(self._sandbox_changed)
         self.early_setup: Callable[[Obj, Obj], Obj | None] = lambda sandbox, claim: None
 
     def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:

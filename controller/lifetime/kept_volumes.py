@@ -37,8 +37,8 @@ class KeptVolumeReconciler:
         self._held_until: dict[str, float] = {}  # the next try, by the UID of a PVC that stayed
         self._restoring = cluster.claims.index(_name_if_restoring)
         self.queue = Queue("volumes", self._reconcile, cluster.scheduler, workers=1)
-        cluster.volumes.listeners.append(self._volume_changed)
-        cluster.sandboxes.listeners.append(self._sandbox_changed)
+        cluster.volumes.triggers.append(self._volume_changed)
+        cluster.sandboxes.triggers.append(self._sandbox_changed)
 
     def _volume_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and not kept.kept_for(new):

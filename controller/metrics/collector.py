@@ -20,6 +20,7 @@ from sandkeeper.controller.metrics.endings import Endings
 from sandkeeper.kube.cache import Cache, Index
 from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.activity.clock import is_failing
+from sandkeeper.policies.instances import own_counts
 from sandkeeper.policies.objects import (
     Obj,
     condition,
@@ -60,7 +61,7 @@ class MetricsCollector(Collector):
         Endings(cluster)
         # Indexes keep the counts, or each scrape would hold claims up while it read every object.
         sandboxes = cluster.sandboxes
-        sandboxes.listeners.append(lifecycle.Lifecycle().changed)
+        sandboxes.triggers.append(lifecycle.Lifecycle().changed)
         self._classes = sandboxes.index(_guarded(_class))
         self._members = sandboxes.index(_guarded(_member_class))
         self._flagged = {gauge: _passing(sandboxes, test) for gauge, test in _FLAGS.items()}
@@ -86,7 +87,7 @@ class MetricsCollector(Collector):
             "The sandboxes of a policy: matched and overdue",
             ["policy", "state"],
             {
-                (name(policy), state): dig(policy, "status", state, default=0)
+                (name(policy), state): own_counts(policy, cluster.settings.instance).get(state, 0)
                 for policy in cluster.sandbox_policies.all()
                 for state in ("matched", "overdue")
             },
@@ -102,7 +103,7 @@ class MetricsCollector(Collector):
 
     async def run(self, last_led_at: float | None) -> None:
         """Call once the caches are filled."""
-        self._meter.start(last_led_at)
+        await self._meter.start(last_led_at)
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self.sweep()

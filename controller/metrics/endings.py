@@ -42,8 +42,8 @@ class Endings:
         self._cluster = cluster
         self._deleted_claims: dict[str, Obj] = {}  # by the UID of a Sandbox that is yet to go
         _causes.clear()
-        cluster.claims.listeners.append(self._claim_changed)
-        cluster.sandboxes.listeners.append(self._sandbox_changed)
+        cluster.claims.triggers.append(self._claim_changed)
+        cluster.sandboxes.triggers.append(self._sandbox_changed)
 
     def _claim_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and (new is None or uid(new) != uid(old)):

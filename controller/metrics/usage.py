@@ -1,5 +1,6 @@
 """Counts what sandboxes use, from the changes that the caches bring. It makes no request."""
 
+import asyncio
 import time
 from collections.abc import Iterable
 from itertools import product
@@ -9,11 +10,13 @@ import structlog
 from prometheus_client import Counter
 
 from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.kube.resource import key_of
 from sandkeeper.policies import usage
 from sandkeeper.policies.objects import Obj, name, namespace, owner, uid
 
 log = structlog.get_logger()
 _IDLE_SECONDS = 1200  # long enough for a few of the slowest scrapes
+_CHUNK = 100  # Sandboxes, after which other work gets a turn on the event loop
 _LABELS = ["namespace", "pool", "state"]
 _SECONDS = Counter(
     "sandkeeper_sandbox_seconds",
@@ -50,11 +53,19 @@ class Meter:
         self._cluster, self._ledger = cluster, usage.Ledger()
         self._uses: dict[str, usage.Use] = {}  # by the Sandbox's UID
 
-    def start(self, last_led_at: float | None) -> None:
+    async def start(self, last_led_at: float | None) -> None:
         """Call once the caches are filled. What runs now counts from when the last leader left."""
-        cluster, now, ticks = self._cluster, time.time(), time.monotonic()
-        uncounted_since = max(last_led_at or 0, Meter._counted_until) or now
-        for sandbox in cluster.sandboxes.all():
+        cluster = self._cluster
+        uncounted_since = max(last_led_at or 0, Meter._counted_until) or time.time()
+        cluster.sandboxes.listeners.append(self._sandbox_changed)
+        cluster.pods.listeners.append(self._pod_changed)
+        for count, sandbox in enumerate(list(cluster.sandboxes.all()), 1):
+            if count % _CHUNK == 0:
+                await asyncio.sleep(0)
+            # The listeners have counted any that changed meanwhile.
+            if cluster.sandboxes.get(key_of(sandbox)) is not sandbox or uid(sandbox) in self._uses:
+                continue
+            now, ticks = time.time(), time.monotonic()
             try:
                 if used := self._use(sandbox):
                     began = usage.in_state_since(sandbox, cluster.pod_of(sandbox), used.state)
@@ -63,8 +74,6 @@ class Meter:
                     self._uses[uid(sandbox)] = used
             except Exception:  # one bad object must not stop the leader
                 log.exception("usage not counted", object=f"{namespace(sandbox)}/{name(sandbox)}")
-        cluster.sandboxes.listeners.append(self._sandbox_changed)
-        cluster.pods.listeners.append(self._pod_changed)
 
     def update_counters(self) -> None:
         """Call for each scrape."""

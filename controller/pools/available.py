@@ -26,9 +26,15 @@ class AvailableMembers:
         self._in_flight_by_node: Counter[str] = Counter()
         self.on_available: Callable[[str], None] = lambda pool_uid: None
         self.on_release: Callable[[Key], None] = lambda key: None
+        cluster.sandboxes.listeners.append(lambda old, new: self._refresh(key_of(new or old or {})))
+        cluster.pods.listeners.append(self._pod_changed)
 
-    def refresh(self, key: Key) -> None:
-        """Call when a Sandbox or its Pod has changed."""
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        refs = ((pod, owner(pod, "Sandbox")) for pod in (old, new) if pod)
+        for key in {(namespace(pod), ref["name"]) for pod, ref in refs if ref}:
+            self._refresh(key)
+
+    def _refresh(self, key: Key) -> None:
         self._remove(key)
         sandbox = self._cluster.sandboxes.get(key)
         if sandbox is None or not is_member(sandbox):
@@ -59,7 +65,7 @@ class AvailableMembers:
     def release(self, key: Key) -> None:
         self._reserved.discard(key)
         self._end_adoption(key)
-        self.refresh(key)
+        self._refresh(key)
         self.on_release(key)
 
     def is_reserved(self, key: Key) -> bool:

@@ -74,13 +74,13 @@ class QuotaRetries:
 
     def __init__(self, cluster: CachedCluster, wake: Mapping[str, Callable[[Key], None]]) -> None:
         """`wake` asks for a reconcile, for each kind of waiter."""
-        self._wake = wake
+        self._scheduler, self._wake = cluster.scheduler, wake
         self._planned: set[tuple[str, float]] = set()
         self._waiters = QuotaWaiters(cluster)
         self._waiters.on_room = self._retry_soon
 
     def _retry_soon(self, where: str) -> None:
-        for delay in _RETRY_SECONDS:
+        for delay in _RETRY_SECONDS if self._scheduler.active else ():
             if (where, delay) not in self._planned:
                 self._planned.add((where, delay))
                 asyncio.get_running_loop().call_later(delay, self._retry, where, delay)

@@ -42,9 +42,9 @@ class OrphanReconciler:
             cluster.volumes: cluster.volumes_by_owner,
         }
         for store in self._owners.values():
-            store.listeners.append(self._owner_changed)
+            store.triggers.append(self._owner_changed)
         for store in self._dependents:
-            store.listeners.append(self._dependent_changed)
+            store.triggers.append(self._dependent_changed)
 
     def _owner_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and (new is None or uid(new) != uid(old)):

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 import structlog
@@ -53,11 +53,22 @@ class Cache:
         self._tombstones: OrderedDict[Key, tuple[int, float]] = OrderedDict()
         self._indexes: list[Index] = []
         self.listeners: list[Listener] = []
+        # Listeners that act on a change. They hear nothing before `start_triggers`.
+        self.triggers: list[Listener] = []
 
     def index(self, group_of: Callable[[Obj], Hashable]) -> Index:
         """Add an index, before the first object."""
         self._indexes.append(Index(group_of))
         return self._indexes[-1]
+
+    def start_triggers(self) -> Iterator[None]:
+        """Start the triggers now. Each step of the result shows them one earlier object as new."""
+        self.listeners += self.triggers
+        return map(self._show_as_new, list(self._objects))
+
+    def _show_as_new(self, key: Key) -> None:
+        if obj := self.get(key):
+            _call(self.triggers, key, None, obj)
 
     def get(self, key: Key) -> Obj | None:
         return self._objects.get(key)
@@ -94,8 +105,12 @@ class Cache:
     def _changed(self, key: Key, old: Obj | None, new: Obj | None) -> None:
         for index in self._indexes:
             index.update(key, old, new)
-        for listener in self.listeners:
-            try:
-                listener(old, new)
-            except Exception:  # or one bad object would fail every LIST that it is in
-                log.exception("change not handled", object="/".join(key))
+        _call(self.listeners, key, old, new)
+
+
+def _call(listeners: list[Listener], key: Key, old: Obj | None, new: Obj | None) -> None:
+    for listener in listeners:
+        try:
+            listener(old, new)
+        except Exception:  # or one bad object would fail every LIST that it is in
+            log.exception("change not handled", object="/".join(key))

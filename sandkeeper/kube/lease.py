@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import orjson
 import structlog
 
 from sandkeeper.kube.client import Client
@@ -24,9 +25,30 @@ _DURATION = 15
 _VALID_SECONDS = 10
 _RENEW_SECONDS = 2
 _POLL_SECONDS = 0.5
+# A leader that hands the Lease on leaves a note here, which is valid until the next transition.
+_NOTE, _LONGEST_NOTE = "sandkeeper.io/handover", 100_000
 
 
-class Lease:
+class Election:
+    """By itself, this stands for a replica that runs alone, and so always leads."""
+
+    reachable = True
+    # The `renewTime` that the Lease had when this term began: the last sign of a leader.
+    previous_renewal: str | None = None
+    # The note that the last leader left for this term, and the one to leave for the next leader.
+    incoming_note: Obj | None = None
+    outgoing_note: Obj | None = None
+
+    @property
+    def term(self) -> int | None:
+        """A number for this unbroken period of leading, or None while we do not lead."""
+        return 1
+
+    def run(self, stopped: Callable[[], bool]) -> None:
+        pass
+
+
+class Lease(Election):
     def __init__(self, kubeconfig: str | None, key: Key) -> None:
         self._kubeconfig, self._key = kubeconfig, key
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
@@ -35,12 +57,9 @@ class Lease:
         self._valid_until = 0.0
         self._term = 0
         self.reachable = False
-        # The `renewTime` that the Lease had when this term began: the last sign of a leader.
-        self.previous_renewal: str | None = None
 
     @property
     def term(self) -> int | None:
-        """A number for this unbroken period of leading, or None while we do not lead."""
         return self._term if time.monotonic() < self._valid_until else None
 
     def run(self, stopped: Callable[[], bool]) -> None:
@@ -62,7 +81,8 @@ class Lease:
                     await self._read(client)
                     if self._holder() == self._identity:
                         released = {"holderIdentity": "", "leaseDurationSeconds": 1}
-                        await self._write(client, released | {"renewTime": _now()})
+                        released["renewTime"] = _now()
+                        await self._write(client, released, self.outgoing_note)
 
     async def _try(self, client: Client) -> None:
         try:
@@ -87,9 +107,10 @@ class Lease:
                 return
             change |= {"holderIdentity": self._identity, "acquireTime": now}
             change["leaseTransitions"] = spec.get("leaseTransitions", -1) + 1
+        note = None if self._holder() else self._note()
         await self._write(client, change)
         if not self.term:
-            self.previous_renewal = spec.get("renewTime")
+            self.previous_renewal, self.incoming_note = spec.get("renewTime"), note
             self._term += 1
         self._valid_until = started + _VALID_SECONDS
 
@@ -98,6 +119,14 @@ class Lease:
 
     def _holder(self) -> str | None:
         return self._spec().get("holderIdentity")
+
+    def _note(self) -> Obj | None:
+        """Earlier versions of the controller pass the Lease on with an old note still in it."""
+        with suppress(LookupError, TypeError, ValueError):
+            left = orjson.loads((self._lease or {})["metadata"]["annotations"][_NOTE])
+            if left["leaseTransitions"] == self._spec()["leaseTransitions"]:
+                return {path: int(left["note"][path]) for path in left["note"]}
+        return None
 
     async def _read(self, client: Client) -> None:
         before = self._spec()
@@ -108,9 +137,16 @@ class Lease:
         if self._spec() != before:
             self._seen_at = time.monotonic()
 
-    async def _write(self, client: Client, change: Obj) -> None:
+    async def _write(self, client: Client, change: Obj, note: Obj | None = None) -> None:
         namespace, name = self._key
         body = (self._lease or {"metadata": {"name": name}}) | {"spec": self._spec() | change}
+        others = body["metadata"].get("annotations", {}).items()
+        marks = {key: value for key, value in others if key != _NOTE}
+        transitions = body["spec"].get("leaseTransitions")
+        left = orjson.dumps({"leaseTransitions": transitions, "note": note})
+        if note and len(left) <= _LONGEST_NOTE:
+            marks[_NOTE] = left.decode()
+        body["metadata"] = body["metadata"] | {"annotations": marks}
         if self._lease:
             self._lease = await client.request("PUT", _LEASES.path(namespace, name), body)
         else:

@@ -62,7 +62,7 @@ class Scheduler:
         self._urgent = 0  # reconciles that are running
         # By namespace. A burst outlasts the short gaps between its reconciles.
         self._burst_until: dict[str, float] = {}
-        self._active = False
+        self.active = False
         self._recheck: asyncio.TimerHandle | None = None
 
     @property
@@ -70,12 +70,17 @@ class Scheduler:
         """Whether urgent work is under way."""
         return self._urgent > 0 or bool(self._burst_until)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no reconcile is running."""
+        return not any(self._held)
+
     def start(self) -> None:
-        self._active = True
+        self.active = True
         self._dispatch()
 
     def stop(self) -> None:
-        self._active = False
+        self.active = False
 
     def add(self, lane: Lane, key: Key, priority: Priority, *, first: bool = False) -> None:
         """Queue the key, or raise the priority that it is queued with."""
@@ -105,7 +110,7 @@ class Scheduler:
                 for namespace, until in self._burst_until.items()
                 if until > now or self._is_crowded(namespace)
             }
-        for priority in Priority if self._active else ():
+        for priority in Priority if self.active else ():
             lanes = self._lanes[priority]
             while lanes and (lane := self._next_lane(priority)):
                 key, _ = lane.queued[priority].popitem(last=False)
@@ -114,7 +119,7 @@ class Scheduler:
                     lanes[lane] = None  # behind the other lanes
                 self._count(lane, priority, 1)
                 lane.start(key, priority)
-        if self._active and self.busy and self._lanes[Priority.BACKGROUND] and not self._recheck:
+        if self.active and self.busy and self._lanes[Priority.BACKGROUND] and not self._recheck:
             # The allowance grows with time alone, even if the urgent work never ends.
             self._recheck = asyncio.get_running_loop().call_later(_YIELD_SECONDS, self._look_again)
 

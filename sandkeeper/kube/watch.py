@@ -29,8 +29,8 @@ class Watch:
         After `stale_after` seconds without news, only a complete list makes it current again.
         """
         self._stale_after = stale_after
-        self.store, self._namespace = store, namespace
-        self._path = store.resource.path(namespace)
+        self.store, self.namespace = store, namespace
+        self.path = store.resource.path(namespace)
         self._filter = {"labelSelector": store.label} if store.label else {}
         if name:
             self._filter["fieldSelector"] = f"metadata.name={name}"
@@ -47,6 +47,10 @@ class Watch:
     @property
     def is_current(self) -> bool:
         return self.synced.is_set() and time.monotonic() - self._heard_at <= self._stale_after
+
+    def has_reached(self, version: int) -> bool:
+        """Whether it is open, and has brought every change up to this version."""
+        return self.unsynced_since is None and int(self._version or 0) >= version
 
     async def run(self) -> None:
         failures = 0
@@ -65,7 +69,7 @@ class Watch:
                     if error.status in (410, 504):
                         self._version = ""
                 hint = "; install the chart's CRDs" if isinstance(error, NotFound) else ""
-                log.warning("watch interrupted", path=self._path, error=f"{error!r}{hint}")
+                log.warning("watch interrupted", path=self.path, error=f"{error!r}{hint}")
                 await asyncio.sleep(pause)
                 failures = min(failures + 1, 10)
 
@@ -77,7 +81,7 @@ class Watch:
             if not (more := page["metadata"].get("continue")):
                 break
             params["continue"] = more
-        self.store.retain(listed, self._namespace, version_of(page))
+        self.store.retain(listed, self.namespace, version_of(page))
         self._version = page["metadata"]["resourceVersion"]
         self.interrupted_at, self._heard_at = time.time(), time.monotonic()
         self.synced.set()
@@ -85,7 +89,7 @@ class Watch:
     async def _page(self, params: Obj) -> Obj:
         limit = {"limit": self._page_size}
         try:
-            page = await self.store.client.request("GET", self._path, params=params | limit)
+            page = await self.store.client.request("GET", self.path, params=params | limit)
         except ApiError as error:
             if error.transient:
                 # A full page of the largest objects is 750 MB, and might never arrive in time.
@@ -103,7 +107,7 @@ class Watch:
         }
         async with (
             asyncio.timeout(_WATCH_SECONDS + _SLACK),
-            self.store.client.stream(self._path, params) as stream,
+            self.store.client.stream(self.path, params) as stream,
         ):
             self.unsynced_since, heard_before = None, self._heard_at
             self._hear()

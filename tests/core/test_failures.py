@@ -8,6 +8,7 @@ from sandkeeper.cli.controller import settings_from
 from sandkeeper.controller import main
 from sandkeeper.controller.sync import SyncState
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.kube.lease import Election
 from sandkeeper.kube.watch import Watch
 from tests.support.builders import sandbox
 
@@ -24,7 +25,7 @@ def test_a_watch_that_raises_starts_the_whole_term_over(api, controller, cluster
         apply(watch, event)
 
     async def serve(logs):
-        leading = asyncio.create_task(main._lead_in_terms(settings, SyncState(), lambda: 1))
+        leading = asyncio.create_task(main._manage(settings, Election(), SyncState(Election())))
         await asyncio.to_thread(wait_for, lambda: "leading" in str(logs), "the first term")
         await asyncio.to_thread(api.create, sandbox())
         await asyncio.to_thread(api.wait_ready, "Sandbox", "sandbox")
