@@ -1,6 +1,7 @@
 """`make soak`: run the soak and print its report. docs/faults.md explains it."""
 
 import os
+import resource
 import statistics
 import tempfile
 from functools import partial
@@ -42,6 +43,8 @@ def report(outcome):
         within = sum(each <= _TARGETS[cause] for each in times)
         spread = f"median {statistics.median(times):.2f} s, {min(times):.2f} to {max(times):.2f} s"
         yield f"  {cause}: {spread}; {within} of {len(times)} within {_TARGETS[cause]} s"
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    yield f"\nPeak memory of the soak's own process: {megabytes} MiB"
     yield f"\nViolations: {len(outcome.problems)}"
     yield from (f"  {problem}" for problem in outcome.problems)
 

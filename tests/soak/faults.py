@@ -104,7 +104,11 @@ class Faults:
         self._last(random, self._proxy.hold(verb=_WRITES, where=_is_decisive))
 
     def drop_replies(self, random):
-        self._last(random, self._proxy.drop_reply(verb=_WRITES, times=None, where=_often(random)))
+        """An exec, too, is cut off, at any of the lines that the pod says."""
+        with self._proxy.drop_reply(resource="pods/exec", times=None, where=_often(random)):
+            self._last(
+                random, self._proxy.drop_reply(verb=_WRITES, times=None, where=_often(random))
+            )
 
     def answer_429(self, random):
         self._last(random, self._proxy.fail(429, where=_often(random)))

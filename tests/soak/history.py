@@ -77,6 +77,7 @@ class History:
             return {"key": key}
         obj = json.loads(value)
         obj["metadata"].pop("managedFields", None)
-        if obj["kind"] == "Pod":  # half of a history's size, and no rule reads them
-            del obj["spec"], obj["status"]
+        if obj["kind"] == "Pod":  # half of a history's size, and the rules read only the address
+            del obj["spec"]
+            obj["status"] = {"podIP": obj["status"].get("podIP")}
         return {"key": key, "object": obj}

@@ -5,6 +5,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import orjson
+from aiohttp import web
 
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.cluster import Settings, temporary_cluster
@@ -22,17 +23,37 @@ from tests.support.proxy import Proxy
 REPLICAS = ("controller", "controller-2")
 
 
-class StrippingProxy(Proxy):
-    """Can take the preconditions off the controller's writes, to show what they prevent."""
+class SoakProxy(Proxy):
+    """Also serves exec, which the simulated nodes lack.
+
+    It can take the preconditions off the controller's writes, to show what they prevent.
+    """
 
     strips = False
+    containers = None
 
     async def _forward(self, incoming, body, request):
+        if request.resource == "pods/exec":
+            return await self._execute(incoming, request)
         if self.strips and request.verb in ("patch", "delete"):
             request.body.pop("preconditions", None)
             request.body.get("metadata", {}).pop("resourceVersion", None)
             body = orjson.dumps(request.body)
         return await super()._forward(incoming, body, request)
+
+    async def _execute(self, incoming, request):
+        """The API server says which pod has that name now, if it is up and accepts the token."""
+        url = self._cluster.api.access.server + incoming.path.removesuffix("/exec")
+        headers = {"Authorization": incoming.headers["Authorization"]}
+        async with self._upstream.get(url, headers=headers) as reply:
+            if not reply.ok:
+                return web.Response(status=reply.status)
+            pod = await reply.json()
+        if not self.containers or pod["status"]["phase"] != "Running":
+            return web.Response(status=400)
+        return await self.containers.execute(
+            incoming, pod, lambda: self._hit("drop_reply", request)
+        )
 
 
 class Rig:
@@ -142,7 +163,7 @@ class Stage:
 def running_rig(folder):
     with (
         temporary_cluster(Settings(audit=False), folder) as cluster,
-        StrippingProxy(cluster) as proxy,
+        SoakProxy(cluster) as proxy,
     ):
         rig = Rig(cluster, proxy)
         rig.crash("controller")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from tests.soak.checker.verdict import Verdict, check_file
+from tests.soak.containers import Containers
 from tests.soak.faults import NEVER_WITH, OF_PROCESSES, OTHERS, TAKE_OVERS, Faults
 from tests.soak.rig import REPLICAS
 from tests.soak.users import Users
@@ -55,6 +56,7 @@ def soak(rig, *, seed, minutes, rate, say=print):
     with (
         rig.stage("history") as stage,
         Workloads(stage.history) as workloads,
+        Containers(rig.proxy, stage.history),
         ThreadPoolExecutor(1) as thread,
     ):
         users, faults = Users(stage.api, stage.history, Random(seed), rate), Faults(rig, stage)

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from tests.soak.checker import policies
 from tests.soak.checker.deadlines import CLAIMED_AT
 from tests.soak.checker.state import CLAIM, POD, POOL, SANDBOX
 from tests.soak.checker.verdict import check
@@ -45,6 +46,7 @@ class Story:
             metadata["ownerReferences"] = references
         if terminating:
             metadata["deletionTimestamp"] = stamp(self._now)
+        metadata["generation"] = metadata.get("generation", 0) + bool(spec)
         parts = {"spec": old["spec"] | spec, "status": old["status"] | dict(status)}
         self._objects[uid] = old | parts | {"metadata": metadata}
         return self._write(uid, object=self._objects[uid])
@@ -85,6 +87,15 @@ def pooled():
     story = Story().create(POOL, "pool", replicas=1, status={"readyReplicas": 1})
     story.create(SANDBOX, "box", owners=["pool"], status=READY)
     return story.create(POD, "pod", owners=["box"])
+
+
+def governed(policy, **claim_spec):
+    """As `served`, under one of the soak's policies, whose label the member has always had."""
+    pod = {"metadata": {"labels": {policies.LABEL: policy}}}
+    story = pooled().edit("box", podTemplate=pod).at(100).create(CLAIM, "claim", **claim_spec)
+    story.edit("box", owners=["claim"], annotations={CLAIMED_AT: stamp(100)})
+    story.edit("pool", replicas=0, status={"readyReplicas": 0})
+    return story.name_in_status("claim", "box")
 
 
 def served(template=(), **claim_spec):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import urllib3
 
 from sandkeeper.dev.api import ApiError
-from tests.soak.checker import teams
+from tests.soak.checker import policies, setups, teams
 from tests.soak.checker.deadlines import EXTEND_BY, HEARTBEAT
 from tests.soak.checker.rest import BARE
 from tests.soak.checker.safety import BY_HAND
@@ -23,6 +23,7 @@ from tests.soak.checker.state import (
     is_suspended,
     seconds,
 )
+from tests.soak.workloads import has_http_probe
 from tests.support import builders
 
 _POOLS = {
@@ -31,9 +32,17 @@ _POOLS = {
     "beating": None,
     "probed": None,
     "team": None,
+    policies.CAPPED: None,
+    policies.WATCHED: None,
+    "elastic": None,
+    setups.POOL_NAME: "RollingUpdate",
 }
+# These two need more claims than the others, to fill a limit and to reach two kinds of deadline.
+_DEMAND = [*_POOLS, "team", policies.CAPPED]
+_AUTOSCALING = {"maxReplicas": 4, "scaleDownDelaySeconds": 6}
+_SCRIPT = f'. "$SANDKEEPER_CLAIM_DIR/env" && sleep "$SLEEP" && printf %s "$OWNER" >{setups.RAN}'
 # Few enough that a name is often used again while its last holder is still being cleared away.
-_NAMES = [f"user-{number}" for number in range(50)]
+_NAMES = [f"user-{number}" for number in range(80)]
 _IDLE_RULES = [
     {"config": {"secondsSinceActive": 16}, "effect": {"pauseSandbox": True}},
     {"config": {"secondsSinceActive": 20}, "effect": {"deleteSandbox": True}},
@@ -47,19 +56,22 @@ class Users:
         self._turn = threading.Lock()
         self._stopped = threading.Event()
         self._weights = {
-            self.claim: 16,
-            self.burst_of_claims: 1,
+            self.claim: 28,
+            self.burst_of_claims: 2,
+            self.burst_for_autoscaling: 1,
             self.create_sandbox: 2,
             self.restore: 3,
             self.edit_pod_labels: 6,
             self.edit_ttl: 5,
+            self.edit_files: 4,
             self.extend: 12,
             self.heartbeat: 8,
             self.work: 5,
             self.suspend_or_resume: 3,
-            self.delete_claim: 6,
+            self.delete_claim: 10,
             self.delete_sandbox: 1,
             self.delete_pod: 2,
+            self.delete_pod_with_setup: 1,
             self.resize_pool: 2,
             self.edit_template: 1,
         }
@@ -82,17 +94,44 @@ class Users:
                 "volumeClaimTemplates": [builders.volume()],
                 "keepVolumesSeconds": 8,
             },
+            setups.POOL_NAME: {
+                "claimSetup": {"envAsFile": True, "script": _SCRIPT},
+                "envVarsInjectionPolicy": "Allowed",
+            },
         }
-        limit = builders.policy(self._api.namespace, only=self._api.namespace)
-        limit["spec"]["match"]["matchPodConfig"] = {
-            "selector": {"matchLabels": {teams.LIMITED: "true"}}
-        }
-        limit["spec"]["concurrency"] = [{"maxRunning": teams.MOST_RUNNING}]
-        self._api.create(limit)
+        for name in (policies.CAPPED, policies.WATCHED):
+            fields[name] = {"podTemplate": builders.pod_template(labels={policies.LABEL: name})}
+        self._create_policies(http)
+        offer = {"name": "token", "annotations": {"sandkeeper.io/for-pool": setups.POOL_NAME}}
+        secret = {"metadata": offer, "stringData": {"token": setups.SECRET}}
+        self._api.create({"apiVersion": "v1", "kind": "Secret", **secret})
         for name, strategy in _POOLS.items():
-            self._api.create(builders.template(name, **fields[name]))
+            self._api.create(builders.template(name, **fields.get(name, {})))
             update = strategy and {"type": strategy}
-            self._api.create(builders.pool(name, template=name, replicas=3, updateStrategy=update))
+            size = {"replicas": 3}
+            if name == "elastic":
+                size = {"replicas": 1, "autoscaling": _AUTOSCALING}
+            self._api.create(builders.pool(name, template=name, updateStrategy=update, **size))
+
+    def _create_policies(self, probe):
+        def create(name, label, values, **spec):
+            namespace = self._api.namespace
+            policy = builders.policy(f"{namespace}-{name}", only=namespace, graceSeconds=0, **spec)
+            among = {"key": label, "operator": "In", "values": values}
+            policy["spec"]["match"]["matchPodConfig"] = {"selector": {"matchExpressions": [among]}}
+            self._api.create(policy)
+
+        label, capped, watched = policies.LABEL, policies.CAPPED, policies.WATCHED
+        ttl = {"defaultSeconds": policies.DEFAULT_SECONDS, "maxSeconds": policies.MAX_SECONDS}
+        rules = [
+            {"config": {"secondsSinceActive": idle}, "effect": {effect: True}}
+            for effect, idle in policies.IDLE_SECONDS.items()
+        ]
+        create("limit", teams.LIMITED, ["true"], concurrency=[{"maxRunning": teams.MOST_RUNNING}])
+        create(capped, label, [capped], ttl=ttl)
+        create(watched, label, [watched], activityProbe=probe, activityRules=rules)
+        audited = {"maxSeconds": policies.AUDITED_SECONDS}
+        create("audit", label, [capped, watched], mode="Audit", ttl=audited)
 
     def run(self):
         while not self._stopped.wait(self._random.expovariate(self._rate)):
@@ -130,13 +169,33 @@ class Users:
                 {"lifecycle": {"shutdownTime": _stamp(lifetime), "shutdownPolicy": policy}},
             ]
         )
-        pool = pool or random.choice(list(_POOLS))
+        pool = pool or random.choice(_DEMAND)
+        if pool == policies.CAPPED and random.random() < 0.3:  # only the maximum ends this one
+            fields = {"ttl": {"seconds": lifetime, "startPolicy": "never"}}
+        if pool == setups.POOL_NAME:
+            # A script of 3 s outlasts the time for which the controller puts off a status.
+            variables = {"OWNER": self._unique(), "SLEEP": random.choice(["0", "0", "0.5", "3"])}
+            env = [{"name": name, "value": value} for name, value in variables.items()]
+            fields |= {"env": env, "files": self._files()}
         self._api.create(builders.claim(self._free_name(CLAIM), pool=pool, **fields))
 
-    def burst_of_claims(self):
-        pool = self._random.choice(list(_POOLS))
+    def _files(self):
+        paths = self._random.sample(["a", "b", "in/c"], self._random.randint(1, 3))
+        token = {"path": "token", "secretKeyRef": {"name": "token", "key": "token"}}
+        files = [{"path": path, "value": self._unique()} for path in paths]
+        return files + self._random.choice([[], [token]])
+
+    def _unique(self):
+        return self._random.randbytes(8).hex()
+
+    def burst_of_claims(self, pool=None):
+        pool = pool or self._random.choice(_DEMAND)
         for _ in range(5):
             self.claim(pool)
+
+    def burst_for_autoscaling(self):
+        """It asks for more members than the pool may have."""
+        self.burst_of_claims("elastic")
 
     def restore(self):
         pvc = self._pick(teams.PVC, lambda obj: annotation(obj, "sandkeeper.io/kept-until"))
@@ -157,6 +216,10 @@ class Users:
         ttl = {"seconds": self._random.randint(3, 60), "shutdownAt": None}
         self._edit(claim, spec={"ttl": ttl})
 
+    def edit_files(self):
+        claim = self._pick(CLAIM, lambda obj: get(obj, "spec", "files"))
+        self._edit(claim, spec={"files": self._files()})
+
     def extend(self):
         """Half of the time at the last moment, when a stale cache would do harm."""
         kind = self._random.choice([CLAIM, CLAIM, SANDBOX])
@@ -168,13 +231,16 @@ class Users:
         self._edit(self._pick(kind, expires), {EXTEND_BY: str(self._random.randint(2, 15))})
 
     def heartbeat(self):
-        sandbox = self._pick(SANDBOX, lambda obj: get(obj, "spec", "activityProbe"))
+        def has_probe(obj):
+            return get(obj, "spec", "activityProbe") or has_http_probe(obj)
+
+        sandbox = self._pick(SANDBOX, has_probe)
         claim = self._history.state.owner(sandbox, CLAIM)
         self._edit(self._random.choice([sandbox, claim or sandbox]), {HEARTBEAT: _stamp()})
 
     def work(self):
         def is_probed(obj):
-            return get(obj, "spec", "activityProbe", "http") and not is_suspended(obj)
+            return has_http_probe(obj) and not is_suspended(obj)
 
         self._history.note(worked=self._pick(SANDBOX, is_probed).uid)
 
@@ -193,8 +259,14 @@ class Users:
     def delete_pod(self):
         self.delete(self._pick(POD))
 
+    def delete_pod_with_setup(self):
+        """The pod that replaces it has the same name, and none of the files."""
+        self.delete(self._choose([pod for pod in self._history.existing(POD) if pod.delivered]))
+
     def resize_pool(self):
-        self._edit(self._pick(POOL, _is_ours), spec={"replicas": self._random.randint(0, 5)})
+        pool = self._pick(POOL, _is_ours)
+        most = 2 if "autoscaling" in pool.latest["spec"] else 5
+        self._edit(pool, spec={"replicas": self._random.randint(0, most)})
 
     def edit_template(self):
         pod = builders.pod_template(image=f"busybox:1.{self._random.randrange(100)}")

@@ -8,7 +8,13 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
 
 from sandkeeper.dev.loopback import free_port
+from tests.soak.checker import policies
 from tests.soak.checker.state import SANDBOX, get
+
+
+def has_http_probe(sandbox):
+    lent = policies.holds(policies.WATCHED, sandbox)
+    return lent or get(sandbox, "spec", "activityProbe", "http")
 
 
 class Workloads:
@@ -38,7 +44,7 @@ class Workloads:
         return {
             (address, sandbox)
             for sandbox in self._history.existing(SANDBOX)
-            if get(sandbox.latest, "spec", "activityProbe", "http")
+            if has_http_probe(sandbox.latest)
             for address in get(sandbox.latest, "status", "podIPs") or ()
         }
 

@@ -7,6 +7,7 @@ deadline that is worked out wrongly is caught too.
 from dataclasses import dataclass
 from math import inf
 
+from tests.soak.checker import policies
 from tests.soak.checker.state import annotation, condition, get, is_suspended, seconds
 
 EXTEND_BY = "agents.x-k8s.io/extend-by"
@@ -41,7 +42,26 @@ def timer(obj):
 
 
 def expiry(view):
-    """When a TTL ends the claim and its Sandbox. The claim's replaces the template's."""
+    """When a TTL ends the claim and its Sandbox."""
+    return min(own_expiry(view), policy_default(view), policy_maximum(view))
+
+
+def policy_default(view):
+    has_ttl = get(view.claim, "spec", "ttl") or get(view.sandbox, "spec", "ttl")
+    if has_ttl or not policies.holds(policies.CAPPED, view.sandbox):
+        return inf
+    asked = max(_extension(view.claim), _extension(view.sandbox))
+    return _claimed(view.sandbox) // 1 + policies.DEFAULT_SECONDS + asked
+
+
+def policy_maximum(view):
+    if not policies.holds(policies.CAPPED, view.sandbox):
+        return inf
+    return _claimed(view.sandbox) // 1 + policies.MAX_SECONDS
+
+
+def own_expiry(view):
+    """The same, leaving policies aside. The claim's TTL replaces the template's."""
     if get(view.claim, "spec", "ttl"):
         return timer(view.claim) + _extension(view.claim)
     return timer(view.sandbox) + max(_extension(view.claim), _extension(view.sandbox))
@@ -62,6 +82,11 @@ def retention(view):
     return shutdown(view, "Retain")
 
 
+def loss_of_sandbox(view):
+    """When a Sandbox may go before its claim. A policy's maximum deletes the two at once."""
+    return min(retention(view), policy_maximum(view))
+
+
 def pause(view):
     return _idle(view, "pauseSandbox")
 
@@ -69,6 +94,8 @@ def pause(view):
 def _idle(view, effect):
     rules = get(view.sandbox, "spec", "activityRules") or ()
     limits = [rule["config"]["secondsSinceActive"] for rule in rules if rule["effect"].get(effect)]
+    if policies.holds(policies.WATCHED, view.sandbox):
+        limits = [min([*limits[:1], policies.IDLE_SECONDS[effect]])]
     if not limits:
         return inf
     signs = [annotation(view.claim, HEARTBEAT), annotation(view.sandbox, HEARTBEAT)]

@@ -1,6 +1,6 @@
 """What must hold once the faults have stopped. Each rule yields its name and what is wrong."""
 
-from tests.soak.checker import deadlines, teams
+from tests.soak.checker import autoscaling, deadlines, setups, teams
 from tests.soak.checker.deadlines import EXTEND_BY, View
 from tests.soak.checker.state import (
     CLAIM,
@@ -28,8 +28,10 @@ def unsettled(state, now):
             yield "extension", f"{life} still waits for its extension"
     for pool in state.existing(POOL):
         yield from _is_full(state, pool)
+        yield from autoscaling.bounded(pool, pool.latest["spec"])
     for claim in state.existing(CLAIM):
         yield from _is_served(state, claim, now)
+        yield from setups.is_up_to_date(state, claim)
     for sandbox in state.existing(SANDBOX):
         yield from _runs_as_asked(state, sandbox, now)
 
@@ -44,7 +46,7 @@ def _has_owner(state, life):
 
 
 def _is_full(state, pool):
-    size, members = pool.latest["spec"]["replicas"], _living(state, pool, SANDBOX)
+    size, members = autoscaling.size(pool.latest), _living(state, pool, SANDBOX)
     ready = sum(_is_ready(member) for member in members)
     shown = get(pool.latest, "status", "readyReplicas") or 0
     if not size == len(members) == ready == shown:
@@ -61,6 +63,9 @@ def _is_served(state, claim, now):
     view = View(claim.latest, sandbox and sandbox.latest)
     if min(deadlines.expiry(view), deadlines.shutdown(view, "Delete")) <= now:
         yield "overdue", f"{claim} has outlived its deadline"
+    ended_unasked = named and named.ended and not named.asked and claim.uid in owners(named.latest)
+    if ended_unasked and deadlines.policy_maximum(View(None, named.latest)) <= named.ended:
+        yield "overdue", f"{claim} has outlived {named}, which a policy's maximum ended"
 
     ready = condition(claim.latest, "Ready")
     if deadlines.retention(view) <= now:

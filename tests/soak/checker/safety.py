@@ -2,11 +2,12 @@
 
 from math import inf
 
-from tests.soak.checker import deadlines, teams
+from tests.soak.checker import autoscaling, deadlines, setups, teams
 from tests.soak.checker.deadlines import EXTEND_BY, View
 from tests.soak.checker.state import (
     CLAIM,
     POD,
+    POOL,
     SANDBOX,
     annotation,
     get,
@@ -34,6 +35,9 @@ class Safety:
             yield from self._paused_in_time(change)
         if change.new and kind == CLAIM:
             yield from self._bound_once(change)
+            yield from setups.set_up_before_ready(self._state, change)
+        if change.new and kind == POOL:
+            yield from autoscaling.within_bounds(change)
         yield from teams.within_limit(self._state, change)
         if change.ends and kind == teams.PVC:
             yield from teams.kept_long_enough(self._state, change)
@@ -98,7 +102,7 @@ class Safety:
         elif claim := self._state.owner(life, CLAIM):
             spare = self._bound.get(claim, life) is not life
             if claim.ended is None and not spare:
-                yield from self._in_time(change, "deleted", deadlines.retention)
+                yield from self._in_time(change, "deleted", deadlines.loss_of_sandbox)
         elif not owners(life.latest):  # a pool may delete its members at any time
             yield from self._in_time(change, "deleted", deadlines.deletion)
 
@@ -106,6 +110,8 @@ class Safety:
         sandbox = self._state.owner(change.life, SANDBOX)
         if sandbox is None or sandbox.ended is not None:
             return
+        if deadlines.policy_maximum(View(None, sandbox.latest)) <= change.time:
+            return  # the pod then ends even if its Sandbox cannot be deleted
         moments = _moments(change.time, [at for at, _ in sandbox.versions])
         if not any(is_suspended(obj) for obj in (sandbox.latest, *map(sandbox.before, moments))):
             yield "deleted early", f"{change.life} was deleted, though {sandbox} should run"

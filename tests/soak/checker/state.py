@@ -6,14 +6,18 @@ Each entry has a `time`, and one of:
     revision      a write to etcd; in the namespace it has a `key`, and an `object` unless deleted
     asked         the UID of an object that a user is about to delete
     worked        the UID of a Sandbox whose workload reports activity from this moment
+    delivered     the UID of a pod that is set up; its `files`, and its script's output, `ran`
     rest          the faults and the users have stopped, and the operator has had time to catch up
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import datetime
 
 CLAIM, SANDBOX, POOL, POD = "SandboxClaim", "Sandbox", "SandboxWarmPool", "Pod"
+# So long after an object has gone, only its first and last versions are kept. No rule looks as far
+# back, and the others would take gigabytes in an hour.
+_DETAIL_SECONDS = 300
 
 
 def get(obj, *path):
@@ -39,6 +43,10 @@ def is_suspended(sandbox):
     return get(sandbox, "spec", "operatingMode") == "Suspended"
 
 
+def _spec_of(obj):
+    return get(obj, "metadata", "generation"), get(obj, "spec")
+
+
 def seconds(text):
     return datetime.fromisoformat(text).timestamp() if text else None
 
@@ -54,6 +62,8 @@ class Life:
     ended: float | None = None  # when its deletion began
     asked: bool = False
     worked: list = field(default_factory=list)
+    specs: list = field(default_factory=list)  # a claim's or a pool's first version of each spec
+    delivered: list = field(default_factory=list)  # of (files, what the script wrote)
     children: list = field(default_factory=list)  # all that it has ever owned
 
     @property
@@ -84,6 +94,7 @@ class State:
         self.lives = {}  # by UID
         self.stored = {}  # by etcd's key: those that exist now
         self.namesakes = defaultdict(list)  # by kind and name, oldest first
+        self._gone = deque()  # of (time, Life)
 
     def apply(self, entry):
         """Take in an entry. If it changes an object, return the Change."""
@@ -94,6 +105,13 @@ class State:
             self._life(entry["asked"]).asked = True
         if "worked" in entry:
             self._life(entry["worked"]).worked.append(entry["time"])
+        if "delivered" in entry:
+            held, delivery = (
+                self._life(entry["delivered"]).delivered,
+                (entry["files"], entry["ran"]),
+            )
+            if held[-1:] != [delivery]:
+                held.append(delivery)
         return None
 
     def existing(self, kind=None):
@@ -116,10 +134,13 @@ class State:
         return self.lives.setdefault(uid, Life("", "", uid))
 
     def _write(self, time, key, new):
+        while self._gone and self._gone[0][0] < time - _DETAIL_SECONDS:
+            del self._gone.popleft()[1].versions[1:-1]
         if new is None:
             life = self.stored.pop(key, None)
             if life is None:  # its creation fell in a gap, which is reported as such
                 return None
+            self._gone.append((time, life))
         else:
             life = self.stored[key] = self._life(new["metadata"]["uid"])
         old = life.latest if life.versions else None
@@ -128,6 +149,8 @@ class State:
             self.namesakes[life.kind, life.name].append(life)
         if new:
             life.versions.append((time, new))
+            if life.kind in (CLAIM, POOL) and _spec_of(new) != _spec_of(old):
+                life.specs.append(new)
             for uid in set(owners(new)) - set(owners(old)):
                 self._life(uid).children.append(life)
         ends = life.ended is None and (new is None or "deletionTimestamp" in new["metadata"])

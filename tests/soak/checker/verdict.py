@@ -9,10 +9,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.soak.checker import teams
+from tests.soak.checker import autoscaling, deadlines, policies, setups, teams
 from tests.soak.checker.rest import unsettled
 from tests.soak.checker.safety import Safety, switched_by_controller
-from tests.soak.checker.state import CLAIM, SANDBOX, State, condition, get, is_suspended
+from tests.soak.checker.state import CLAIM, POOL, SANDBOX, State, condition, get, is_suspended
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,18 @@ def check(entries):
         if change := state.apply(entry):
             problems += safety.judge(change)
             verdict.judged.update(_events(change))
+            verdict.judged.update(_policy_events(state, change))
         if "rest" in entry:
             problems += unsettled(state, entry["time"])
             verdict.judged["states at rest"] += 1
         for problem in problems:
             found.setdefault(problem, revision)
+    for pod in (life for life in state.lives.values() if life.delivered):
+        verdict.judged.update(
+            {"pods set up": 1, "updates of a pod's files": len(pod.delivered) - 1}
+        )
+        for problem in setups.only_own_files(state, pod):
+            found.setdefault(problem, None)
     if not ended:
         found["gap", "the history has no end"] = revision
     verdict.violations = [Violation(at, *problem) for problem, at in found.items()]
@@ -83,6 +90,30 @@ def _events(change):
         yield "volumes restored"
     if life.kind == SANDBOX and switched_by_controller(change):
         yield "pauses by a rule" if is_suspended(new) else "resumes by a heartbeat"
+    if setups.is_ready_with_setup(new) and not setups.is_ready_with_setup(old):
+        yield "claims that turned Ready after a setup"
+    if life.kind == POOL and new and "autoscaling" in new["spec"] and get(old, "status"):
+        was, now = autoscaling.size(old), autoscaling.size(new)
+        if was != now:
+            yield "autoscaled resizes up" if now > was else "autoscaled resizes down"
+
+
+def _policy_events(state, change):
+    life = change.life
+    paused = life.kind == SANDBOX and switched_by_controller(change) and is_suspended(change.new)
+    if paused and policies.holds(policies.WATCHED, change.new):
+        yield "pauses by a policy's rule"
+    if change.ends and life.kind == CLAIM and not life.asked:
+        sandbox = state.named_sandbox(life)
+        view = deadlines.View(life.latest, sandbox and sandbox.latest)
+        if min(deadlines.own_expiry(view), deadlines.shutdown(view, "Delete")) <= change.time:
+            return
+        if deadlines.policy_default(view) <= change.time:
+            yield "endings by a policy's defaultSeconds"
+        elif deadlines.policy_maximum(view) <= change.time:
+            yield "endings by a policy's maxSeconds"
+        elif policies.holds(policies.WATCHED, view.sandbox):
+            yield "endings by a policy's rule"
 
 
 if __name__ == "__main__":
