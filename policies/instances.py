@@ -38,9 +38,8 @@ def policy_counts(policy: Obj, instance: str, own: dict[str, int]) -> Obj:
     return totals | {"operators": shares}
 
 
-def own_counts(policy: Obj, instance: str) -> Obj:
-    """The part of a policy's status that counts one operator's namespaces."""
-    status = policy.get("status", {})
-    if instance or status.get("operators"):
-        return dig(status, "operators", prefix(instance), default={})
-    return status
+def own_count(policy: Obj, instance: str, count: str) -> int:
+    """The part of one count in a policy's status that is of one operator's namespaces."""
+    shared = instance or dig(policy, "status", "operators")
+    part = ("operators", prefix(instance)) if shared else ()
+    return dig(policy, "status", *part, count, default=0)
