@@ -63,6 +63,7 @@ def soak(rig, *, seed, minutes, rate, say=print):
         users.create_pools(workloads.port)
         stage.create_canary_pool(replicas=2)
         stage.rest()
+        users.make_first_claims()
         working = thread.submit(users.run)
         try:
             for number, names in enumerate(episodes(seed)):

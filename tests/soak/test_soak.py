@@ -30,6 +30,11 @@ def test_nothing_is_lost_under_every_fault(rig):
     assert outcome.verdict.judged["claims deleted by a deadline"] > 0
     assert outcome.verdict.judged["waits for a place"] > 0
     assert outcome.verdict.judged["kept volumes deleted"] > 0
+    judged = outcome.verdict.judged
+    assert judged["claims that turned Ready after a setup"] > 0
+    assert judged["autoscaled resizes up"] > 0
+    assert judged["autoscaled resizes down"] > 0
+    assert sum(count for what, count in judged.items() if "endings by a policy" in what) > 0
 
 
 def late_deletion(rig, stage):

@@ -37,8 +37,8 @@ _POOLS = {
     "elastic": None,
     setups.POOL_NAME: "RollingUpdate",
 }
-# These two need more claims than the others, to fill a limit and to reach two kinds of deadline.
-_DEMAND = [*_POOLS, "team", policies.CAPPED]
+# Some get more claims than the others: to fill a limit, or since they have more cases to meet.
+_DEMAND = [*_POOLS, "team", policies.CAPPED, setups.POOL_NAME, setups.POOL_NAME]
 _AUTOSCALING = {"maxReplicas": 4, "scaleDownDelaySeconds": 6}
 _SCRIPT = f'. "$SANDKEEPER_CLAIM_DIR/env" && sleep "$SLEEP" && printf %s "$OWNER" >{setups.RAN}'
 # Few enough that a name is often used again while its last holder is still being cleared away.
@@ -133,6 +133,18 @@ class Users:
         audited = {"maxSeconds": policies.AUDITED_SECONDS}
         create("audit", label, [capped, watched], mode="Audit", ttl=audited)
 
+    def make_first_claims(self):
+        """So that even the shortest run has a setup, a resize and each lifetime of a policy."""
+        wishes = [
+            (setups.POOL_NAME, {"ttl": {"seconds": 20, "startPolicy": "onReady"}} | self._setup()),
+            (policies.CAPPED, {}),
+            (policies.CAPPED, {"ttl": {"seconds": 1, "startPolicy": "never"}}),
+            (policies.WATCHED, {}),
+            *[("elastic", {"ttl": {"seconds": 5}})] * 2,
+        ]
+        for number, (pool, fields) in enumerate(wishes):
+            self._api.create(builders.claim(f"canary-first-{number}", pool=pool, **fields))
+
     def run(self):
         while not self._stopped.wait(self._random.expovariate(self._rate)):
             with self._turn:
@@ -173,11 +185,14 @@ class Users:
         if pool == policies.CAPPED and random.random() < 0.3:  # only the maximum ends this one
             fields = {"ttl": {"seconds": lifetime, "startPolicy": "never"}}
         if pool == setups.POOL_NAME:
-            # A script of 3 s outlasts the time for which the controller puts off a status.
-            variables = {"OWNER": self._unique(), "SLEEP": random.choice(["0", "0", "0.5", "3"])}
-            env = [{"name": name, "value": value} for name, value in variables.items()]
-            fields |= {"env": env, "files": self._files()}
+            fields |= self._setup()
         self._api.create(builders.claim(self._free_name(CLAIM), pool=pool, **fields))
+
+    def _setup(self):
+        # A script of 3 s outlasts the time for which the controller puts off a status.
+        variables = {"OWNER": self._unique(), "SLEEP": self._random.choice(["0", "0", "0.5", "3"])}
+        env = [{"name": name, "value": value} for name, value in variables.items()]
+        return {"env": env, "files": self._files()}
 
     def _files(self):
         paths = self._random.sample(["a", "b", "in/c"], self._random.randint(1, 3))

@@ -77,6 +77,8 @@ def _gaps(entry, last):
 def _events(change):
     life, old, new = change.life, change.old, change.new
     yield "writes"
+    if life.kind == CLAIM and old is None:
+        yield "claims"
     if new and get(new, "status", "sandbox", "name") and not get(old, "status", "sandbox", "name"):
         yield "bindings"
     if change.ends and life.kind == CLAIM and not life.asked:
