@@ -20,7 +20,7 @@ from sandkeeper.controller.metrics.endings import Endings
 from sandkeeper.kube.cache import Cache, Index
 from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.activity.clock import is_failing
-from sandkeeper.policies.instances import own_counts
+from sandkeeper.policies.instances import own_count
 from sandkeeper.policies.objects import (
     Obj,
     condition,
@@ -87,7 +87,7 @@ class MetricsCollector(Collector):
             "The sandboxes of a policy: matched and overdue",
             ["policy", "state"],
             {
-                (name(policy), state): own_counts(policy, cluster.settings.instance).get(state, 0)
+                (name(policy), state): own_count(policy, cluster.settings.instance, state)
                 for policy in cluster.sandbox_policies.all()
                 for state in ("matched", "overdue")
             },
