@@ -32,6 +32,7 @@ def run(settings: Settings, log_level: str) -> None:
         ],
         wrapper_class=structlog.make_filtering_bound_logger(log_level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
     )
     # Collect garbage seldom. The cache is large and has no cycles, and with the default settings a
     # claim would often wait while the collector scans it.

@@ -81,6 +81,7 @@ def is_reserved(key: str) -> bool:
     return key.startswith((AGENTS, EXTENSIONS)) or key in ours
 
 
+@lru_cache(maxsize=256)
 def template_id(template_name: str) -> str:
     """Stands for a template's name in a label, whose values are too short for every name."""
     return hashlib.sha256(template_name.encode()).hexdigest()[:32]

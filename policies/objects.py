@@ -27,11 +27,20 @@ def uid(obj: Obj) -> str:
 
 
 def labels(obj: Obj | None) -> dict[str, str]:
-    return dig(obj, "metadata", "labels", default={})
+    return _metadata_map(obj, "labels")
 
 
 def annotations(obj: Obj | None) -> dict[str, str]:
-    return dig(obj, "metadata", "annotations", default={})
+    return _metadata_map(obj, "annotations")
+
+
+def _metadata_map(obj: Any, part: str) -> dict[str, str]:
+    """The same as `dig` but faster, since nearly every decision asks for these."""
+    try:
+        found = obj["metadata"][part]
+    except (KeyError, TypeError):
+        return {}
+    return {} if found is None else found
 
 
 def is_deleting(obj: Obj) -> bool:
@@ -71,7 +80,8 @@ def condition(obj: Obj | None, kind: str) -> Obj | None:
 
 
 def is_true(obj: Obj | None, kind: str) -> bool:
-    return dig(condition(obj, kind), "status") == "True"
+    found = condition(obj, kind)
+    return found is not None and found.get("status") == "True"
 
 
 def compact(fields: Obj) -> Obj:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from sandkeeper.controller.cluster import CachedCluster
-from sandkeeper.controller.pools.members import members_of
+from sandkeeper.controller.pools.members import Members
 from sandkeeper.controller.pools.waiters import QuotaWaiters
 from sandkeeper.kube.resource import Resource, key_of
 from sandkeeper.policies import keys
@@ -76,7 +76,7 @@ class GivingWay:
         """The namespace's members, grouped so that one of each group shows what they all use."""
         cluster, alike = self._cluster, dict[Hashable, list[Member]]()
         for pool in list(cluster.pools_by_namespace[where]):
-            for member in await members_of(cluster, pool):
+            for member in await Members().read(cluster, pool):
                 # The pool's own reconcile removes the members that still lack a child.
                 if member.pod and not member.refused and not is_deleting(member.sandbox):
                     made_from = labels(member.sandbox).get(keys.TEMPLATE_HASH) or uid(

@@ -13,19 +13,31 @@ from sandkeeper.policies.states import is_member
 _CHUNK = 500
 
 
-async def members_of(cluster: CachedCluster, pool: Obj) -> list[Member]:
-    owned = list(cluster.sandboxes_by_owner[uid(pool)])
-    home, template = cluster.namespaces.get(("", namespace(pool))), cluster.template_of(pool)
-    newest = next(filter(is_member, reversed(owned)), None)
-    lifetime = newest and home and member_lifetime(cluster.sandbox_policies.all(), home, newest)
-    current = cluster.revision(template) if template else None
-    members: list[Member] = []
-    for sandbox in filter(is_member, owned):
-        pod = cluster.pod_of(sandbox)
-        ready = is_true(sandbox, "Ready") and pods.is_ready(pod)
-        outdated = bool(current and current.is_outdated(sandbox))
-        lacks_setup = bool(current and current.lacks_setup(sandbox))
-        members.append(Member(sandbox, pod, ready, outdated, lifetime or None, lacks_setup))
-        if len(members) % _CHUNK == 0:
-            await asyncio.sleep(0)
-    return members
+class Members:
+    """Those of one pool. Each is worked out again only once its Sandbox or its pod has changed."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Member] = {}  # by UID
+        self._known_for: object = None  # what they all depend on
+
+    async def read(self, cluster: CachedCluster, pool: Obj) -> list[Member]:
+        owned = list(cluster.sandboxes_by_owner[uid(pool)])
+        home, template = cluster.namespaces.get(("", namespace(pool))), cluster.template_of(pool)
+        newest = next(filter(is_member, reversed(owned)), None)
+        lifetime = newest and home and member_lifetime(cluster.sandbox_policies.all(), home, newest)
+        current = cluster.revision(template) if template else None
+        known = self._known if self._known_for == (current, lifetime) else {}
+        members: dict[str, Member] = {}
+        for count, sandbox in enumerate(owned, 1):
+            key, pod = uid(sandbox), cluster.pod_of(sandbox)
+            if (member := known.get(key)) and member.sandbox is sandbox and member.pod is pod:
+                members[key] = member
+            elif is_member(sandbox):
+                ready = is_true(sandbox, "Ready") and pods.is_ready(pod)
+                outdated = bool(current and current.is_outdated(sandbox))
+                lacks_setup = bool(current and current.lacks_setup(sandbox))
+                members[key] = Member(sandbox, pod, ready, outdated, lifetime or None, lacks_setup)
+            if count % _CHUNK == 0:
+                await asyncio.sleep(0)
+        self._known, self._known_for = members, (current, lifetime)
+        return list(members.values())

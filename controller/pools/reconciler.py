@@ -8,13 +8,21 @@ from dataclasses import dataclass, field
 
 from sandkeeper.controller.cluster import CachedCluster, hashed_name, pool_key
 from sandkeeper.controller.pools.giving_way import GivingWay
-from sandkeeper.controller.pools.members import members_of
+from sandkeeper.controller.pools.members import Members
 from sandkeeper.controller.pools.waiters import QuotaWaiters
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.objects import Obj, dig, is_deleting, owner, owner_reference, uid
+from sandkeeper.policies.objects import (
+    Obj,
+    dig,
+    is_deleting,
+    namespace,
+    owner,
+    owner_reference,
+    uid,
+)
 from sandkeeper.policies.pools import autoscaling, schedule, status
 from sandkeeper.policies.pools.member import degraded_by_error
 from sandkeeper.policies.pools.plan import Plan, grace_period, is_orphaned_member, plan
@@ -23,7 +31,7 @@ from sandkeeper.policies.setup import pool_if_just_adopted
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # those of generateName
 # Writes in one reconcile. Each one checks the spec again, so a mistyped size stops when corrected.
-_BATCH, _BATCH_WHILE_BUSY = 16, 2
+_BATCH, _SMALLEST_BATCH = 16, 2
 # A plan takes time for each member, so planning each batch of a large pool would take quadratic
 # time. From this size on, a pool follows one plan for a time that is in proportion to its size.
 _LARGE, _SECONDS_PER_MEMBER = 250, 0.0005
@@ -38,6 +46,7 @@ _ALL_POOLS = ""
 class _State:
     """What is remembered of a pool between its reconciles."""
 
+    members: Members = field(default_factory=Members)
     demand: autoscaling.Demand | None = None
     scheduled: schedule.Capacity | None = None
     scheduled_for: object = None  # the windows that it follows from
@@ -149,7 +158,7 @@ class PoolReconciler:
     ) -> None:
         if template:
             await self._adopt_orphans(pool, template)
-        members, now = await members_of(self._cluster, pool), time.time()
+        members, now = await state.members.read(self._cluster, pool), time.time()
         grace = grace_period(pool, template, self._cluster.settings.stuck_after)
         backoff = state.plan.backoff
         state.plan = plan(pool, size, members, grace, now, backoff=backoff, yielding=yielding)
@@ -159,7 +168,8 @@ class PoolReconciler:
     async def _write_batch(self, pool: Obj, template: Obj | None, state: _State) -> float | None:
         """Carry out the next few writes of the plan. Return when to go on."""
         cluster, planned, most = self._cluster, state.plan, self._cluster.settings.max_batch
-        batch = min(_BATCH_WHILE_BUSY if cluster.scheduler.busy else _BATCH, most)
+        allowed = max(_SMALLEST_BATCH, cluster.scheduler.allowance(namespace(pool)))
+        batch = int(min(allowed, _BATCH, most))
         if planned.delete:
             doomed = planned.delete[:batch]
             del planned.delete[:batch]
@@ -225,7 +235,7 @@ class PoolReconciler:
         yielding: Condition | None,
     ) -> None:
         cluster = self._cluster
-        members, now = await members_of(cluster, pool), time.time()
+        members, now = await state.members.read(cluster, pool), time.time()
         shown = status.pool_status(
             pool, size, members, now, problem=problem, yielding=yielding, scheduled=state.scheduled
         )

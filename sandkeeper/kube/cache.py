@@ -29,19 +29,20 @@ class Index:
         return {group: len(members) for group, members in self._groups.items()}
 
     def update(self, key: Key, old: Obj | None, new: Obj | None) -> None:
-        was, now = (self._group(obj) for obj in (old, new))
-        if was is not None and was != now:
+        now = self._group(new) if new else None
+        stays = key in self._groups.get(now, ())
+        if old and self._groups and not stays and (was := self._group(old)) is not None:
             del self._groups[was][key]
             if not self._groups[was]:
                 del self._groups[was]
         if new and now is not None:
             self._groups.setdefault(now, {})[key] = new
 
-    def _group(self, obj: Obj | None) -> Hashable:
+    def _group(self, obj: Obj) -> Hashable:
         try:
-            return self._group_of(obj) if obj else None
+            return self._group_of(obj)
         except Exception:  # or one bad object would fail every LIST that it is in
-            log.exception("object not indexed", object="/".join(key_of(obj or {})))
+            log.exception("object not indexed", object="/".join(key_of(obj)))
             return None
 
 

@@ -6,6 +6,7 @@ two priorities, less and less as it waits.
 """
 
 import asyncio
+import math
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from sandkeeper.kube.resource import Key
 _YIELD_SECONDS = 0.1
 # With this many urgent reconciles a namespace is in a burst, and its background work waits longer.
 _BURST_SIZE, _BURST_SECONDS = 5, 4
+# Bursts that follow each other this closely are one lasting load, which must not wait again.
+_BURST_GAP_SECONDS = 1
 
 
 class Priority(IntEnum):
@@ -27,15 +30,24 @@ class Priority(IntEnum):
     BACKGROUND = 2
 
 
+_PRIORITIES = tuple(Priority)
+
+
 def background_allowance(waited: float, *, in_burst: bool) -> float:
     """How many background reconciles a namespace may run while urgent work is under way.
 
     It is none at first, so that a burst has the API server to itself. Then it doubles each
-    second, so that under a lasting load the backlog settles at an even age of a few seconds.
+    second, so that under a lasting load background work soon stops yielding.
     """
     if waited < (_BURST_SECONDS if in_burst else _YIELD_SECONDS):
         return 0
     return 2 ** min(max(waited - _BURST_SECONDS, 0), 30) // 1
+
+
+@dataclass
+class _Burst:
+    began: float
+    last_seen: float
 
 
 @dataclass(eq=False)
@@ -49,7 +61,7 @@ class Lane:
     costly: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by one costly reconcile
     # For each priority, the queued keys in order, each with the time at which it joined.
     queued: tuple[OrderedDict[Key, float], ...] = field(
-        default_factory=lambda: tuple(OrderedDict() for _ in Priority)
+        default_factory=lambda: tuple(OrderedDict() for _ in _PRIORITIES)
     )
 
 
@@ -60,15 +72,20 @@ class Scheduler:
         self._held: list[Counter[str]] = [Counter() for _ in Priority]
         self._lanes: list[dict[Lane, None]] = [{} for _ in Priority]  # with queued keys, in turn
         self._urgent = 0  # reconciles that are running
-        # By namespace. A burst outlasts the short gaps between its reconciles.
-        self._burst_until: dict[str, float] = {}
+        self._bursts: dict[str, _Burst] = {}  # by namespace
         self.active = False
         self._recheck: asyncio.TimerHandle | None = None
 
-    @property
-    def busy(self) -> bool:
-        """Whether urgent work is under way."""
-        return self._urgent > 0 or bool(self._burst_until)
+    def allowance(self, namespace: str, waited: float = 0) -> float:
+        """How much background work the namespace may do at once, if that has waited so long."""
+        now, burst = time.monotonic(), self._bursts.get(namespace)
+        # A burst outlasts the short gaps between its reconciles.
+        recent = (now - each.last_seen < _YIELD_SECONDS for each in self._bursts.values())
+        if not self._urgent and not any(recent):
+            return math.inf
+        waited = max(waited, now - burst.began) if burst else waited
+        in_burst = bool(burst and now - burst.last_seen < _YIELD_SECONDS)
+        return background_allowance(waited, in_burst=in_burst)
 
     @property
     def is_idle(self) -> bool:
@@ -84,9 +101,10 @@ class Scheduler:
 
     def add(self, lane: Lane, key: Key, priority: Priority, *, first: bool = False) -> None:
         """Queue the key, or raise the priority that it is queued with."""
-        if any(key in lane.queued[higher] for higher in range(priority)):
-            return
-        for lower in range(priority + 1, len(Priority)):
+        for higher in lane.queued[:priority]:
+            if key in higher:
+                return
+        for lower in _PRIORITIES[priority + 1 :]:
             if lane.queued[lower].pop(key, None) is not None and not lane.queued[lower]:
                 del self._lanes[lower][lane]
         queued, now = lane.queued[priority], time.monotonic()
@@ -103,14 +121,12 @@ class Scheduler:
         self._dispatch()
 
     def _dispatch(self) -> None:
-        if self._burst_until:
-            now = time.monotonic()
-            self._burst_until = {
-                namespace: until
-                for namespace, until in self._burst_until.items()
-                if until > now or self._is_crowded(namespace)
-            }
-        for priority in Priority if self.active else ():
+        for namespace, burst in list(self._bursts.items()):
+            if self._is_crowded(namespace):
+                burst.last_seen = time.monotonic()
+            elif time.monotonic() - burst.last_seen > _BURST_GAP_SECONDS:
+                del self._bursts[namespace]
+        for priority in _PRIORITIES if self.active else ():
             lanes = self._lanes[priority]
             while lanes and (lane := self._next_lane(priority)):
                 key, _ = lane.queued[priority].popitem(last=False)
@@ -119,7 +135,7 @@ class Scheduler:
                     lanes[lane] = None  # behind the other lanes
                 self._count(lane, priority, 1)
                 lane.start(key, priority)
-        if self.active and self.busy and self._lanes[Priority.BACKGROUND] and not self._recheck:
+        if self.active and self._lanes[Priority.BACKGROUND] and not self._recheck:
             # The allowance grows with time alone, even if the urgent work never ends.
             self._recheck = asyncio.get_running_loop().call_later(_YIELD_SECONDS, self._look_again)
 
@@ -128,19 +144,20 @@ class Scheduler:
         self._dispatch()
 
     def _next_lane(self, priority: Priority) -> Lane | None:
-        free, now = self._free[priority], time.monotonic()
-        yields = priority is Priority.BACKGROUND and self.busy
+        free = self._free[priority]
         for lane in self._lanes[priority] if free else ():
             held = self._held[priority][lane.namespace]
             if lane.running[priority] < lane.workers and may_take(held, free):
-                waited = now - next(iter(lane.queued[priority].values()))
-                in_burst = lane.namespace in self._burst_until
-                if not yields or held < background_allowance(waited, in_burst=in_burst):
+                if priority is not Priority.BACKGROUND:
+                    return lane
+                waited = time.monotonic() - next(iter(lane.queued[priority].values()))
+                if held < self.allowance(lane.namespace, waited):
                     return lane
         return None
 
     def _is_crowded(self, namespace: str) -> bool:
-        return sum(held[namespace] for held in self._held[: Priority.BACKGROUND]) >= _BURST_SIZE
+        deadlines, waiting, _ = self._held
+        return deadlines.get(namespace, 0) + waiting.get(namespace, 0) >= _BURST_SIZE
 
     def _count(self, lane: Lane, priority: Priority, step: int) -> None:
         lane.running[priority] += step
@@ -150,5 +167,7 @@ class Scheduler:
         held[lane.namespace] += step
         if not held[lane.namespace]:
             del held[lane.namespace]
-        if self._is_crowded(lane.namespace):
-            self._burst_until[lane.namespace] = time.monotonic() + _YIELD_SECONDS
+        if priority is not Priority.BACKGROUND and self._is_crowded(lane.namespace):
+            now, burst = time.monotonic(), self._bursts.get(lane.namespace)
+            goes_on = burst and now - burst.last_seen <= _BURST_GAP_SECONDS
+            self._bursts[lane.namespace] = _Burst(burst.began if burst and goes_on else now, now)

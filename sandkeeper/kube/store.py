@@ -45,6 +45,9 @@ class Store(Cache):
         self._status_first = status_first
 
     def learn(self, obj: Obj) -> Obj:
+        # Each of our writes comes twice: as its reply, and on the watch.
+        if (known := self.get(key_of(obj))) and version_of(known) == version_of(obj):
+            return known
         obj = self._trim(obj)
         obj["apiVersion"], obj["kind"] = self.resource.api_version, self.resource.kind
         if not self.label or self.label in obj["metadata"].get("labels", ()):

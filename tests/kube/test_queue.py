@@ -1,6 +1,7 @@
 """The work queue."""
 
 import asyncio
+import math
 import time
 
 import pytest
@@ -19,7 +20,7 @@ def reconciles(count, handle, prepare, priority_of=lambda key: Priority.BACKGROU
         scheduler, seen, done = Scheduler(8), [], asyncio.Event()
 
         async def noting(key):
-            seen.append((key, scheduler.busy))
+            seen.append((key, scheduler.allowance(key[0]) < math.inf))
             if len(seen) == count:
                 done.set()
             return await handle(queue, key, len(seen))

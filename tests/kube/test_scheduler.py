@@ -96,6 +96,19 @@ def test_background_work_stays_out_of_a_burst_but_is_not_starved(bench, waited, 
     assert bench.running.count(("home", Priority.BACKGROUND)) == running
 
 
+@pytest.mark.parametrize(("gap", "running"), [(0.5, 3), (1.5, 0)])
+def test_new_background_work_does_not_wait_again_under_a_lasting_load(bench, gap, running):
+    bench.add("home", Priority.WAITING, 5)
+    bench.wait(10)
+    bench.finish()
+    bench.wait(gap)
+    bench.add("home", Priority.WAITING)
+
+    bench.add("home", Priority.BACKGROUND, 10)
+
+    assert bench.running.count(("home", Priority.BACKGROUND)) == running
+
+
 def test_a_burst_holds_back_only_its_own_namespace(bench):
     bench.add("flood", Priority.WAITING, 5)
     bench.add("home", Priority.BACKGROUND)
