@@ -23,7 +23,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The leader cannot list or watch some kind, so it misses changes. Its log names the kind.
+          summary: A controller cannot list or watch some kind, so it misses changes. Its log names the kind.
 
       - alert: SandkeeperWebhookDown
         expr: absent(up{job="sandkeeper-webhook"} == 1)

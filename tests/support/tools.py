@@ -1,9 +1,17 @@
 """Running commands against a cluster."""
 
 import os
+import re
 import subprocess
 
 import yaml
+
+
+class _Dumper(yaml.SafeDumper):
+    """It quotes text such as 08123456 or 123456e1, which Go's YAML would read as a number."""
+
+
+_Dumper.add_implicit_resolver("!number", re.compile(r"\d"), list("0123456789"))
 
 
 class Tool:
@@ -16,7 +24,7 @@ class Tool:
     def __call__(self, *arguments, stdin=None, check=True, cwd=None):
         """`stdin` is text, an object or a list of objects."""
         if stdin is not None and not isinstance(stdin, str):
-            stdin = yaml.safe_dump_all(stdin if isinstance(stdin, list) else [stdin])
+            stdin = yaml.dump_all(stdin if isinstance(stdin, list) else [stdin], Dumper=_Dumper)
         command = [str(word) for word in (*self._command, *arguments)]
         done = subprocess.run(
             command,
