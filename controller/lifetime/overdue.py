@@ -7,8 +7,8 @@ claim, the Sandbox and the pod, as far as each can be removed. While deadlines a
 sends no request.
 """
 
-import asyncio
 import time
+from contextlib import suppress
 
 import structlog
 
@@ -27,6 +27,9 @@ from sandkeeper.policies.states import is_member
 log = structlog.get_logger()
 # The usual reconcile has this long to meet a deadline by itself.
 _PATIENCE_SECONDS = 1
+# Only the Sandbox records a policy's maximum. So while the deletion of its claim meets an outage,
+# the Sandbox stays for up to this long, without a pod, and any leader will try the claim again.
+_OUTAGE_SECONDS = 120
 
 
 class OverdueReconciler:
@@ -102,6 +105,10 @@ class OverdueReconciler:
     def _running_pods(self, sandbox: Obj) -> list[Obj]:
         return [pod for pod in self._cluster.pods_by_owner[uid(sandbox)] if not is_deleting(pod)]
 
+    async def _stop_pods(self, sandbox: Obj) -> None:
+        for pod in self._running_pods(sandbox):
+            await self._cluster.pods.delete(pod, any_version=True)
+
     def _is_met(self, inputs: DeadlineInputs, final: FinalDeadline) -> bool:
         stays = final.deletes_sandbox and not is_deleting(inputs.sandbox)
         return not stays and not self._running_pods(inputs.sandbox)
@@ -133,7 +140,7 @@ class OverdueReconciler:
         sandbox, claim, deadline = inputs.sandbox, inputs.claim, final.deadline
         how = propagation(deadline, claim, sandbox)
 
-        async def remove(store: Store, obj: Obj | None) -> bool:
+        async def remove(store: Store, obj: Obj | None, *, can_wait: bool) -> bool:
             """Return False if the object cannot be deleted."""
             if obj is None or is_deleting(obj):
                 return True
@@ -141,8 +148,7 @@ class OverdueReconciler:
                 with caused_by(cluster, sandbox, deadline):
                     await store.delete(obj, how, any_version=any_version)
             except ApiError as error:
-                # An ordinary deadline can wait for an outage to end. A policy's maximum does not.
-                if not (error.refused or (deadline.firm and error.transient)):
+                if not (error.refused or (error.transient and not can_wait)):
                     raise
                 cluster.events.record(obj, "DeletionRefused", str(error), warning=True)
                 return False
@@ -152,18 +158,20 @@ class OverdueReconciler:
             "deadline overdue", object="/".join(key), claim=claim and "/".join(key_of(claim))
         )
         going = claim if final.deletes_claim else None
-        if deadline.firm:
-            # Both at once, since edits without pause can keep the claim's deletion from finishing.
-            _, gone = await asyncio.gather(
-                remove(cluster.claims, going), remove(cluster.sandboxes, sandbox)
-            )
-        else:
-            await remove(cluster.claims, going)
-            gone = await remove(cluster.sandboxes, sandbox if final.deletes_sandbox else None)
+        if deadline.firm and going:
+            # The pod goes first, since edits without pause can hold the claim's deletion up.
+            cluster.stopped.add(uid(sandbox))
+            with suppress(ApiError):  # it is tried again below
+                await self._stop_pods(sandbox)
+        # An ordinary deadline can wait for an outage to end. A policy's maximum does not.
+        since = self._known.get(uid(sandbox), (0, 0))[1]
+        is_recent = time.time() < since + _OUTAGE_SECONDS
+        await remove(cluster.claims, going, can_wait=is_recent or not deadline.firm)
+        doomed = sandbox if deadline.firm or final.deletes_sandbox else None
+        gone = await remove(cluster.sandboxes, doomed, can_wait=not deadline.firm)
         if not gone:
             cluster.stopped.add(uid(sandbox))
-        for pod in self._running_pods(sandbox):
-            await cluster.pods.delete(pod, any_version=True)
+        await self._stop_pods(sandbox)
         told = [sandbox, claim] if claim else [sandbox]
         actions.announce(cluster, told[::-1] if final.of_claim else told, deadline)
         if not gone:

@@ -69,6 +69,10 @@ class Scheduler:
     def __init__(self, slots: int) -> None:
         """`slots` is for each urgent priority. Background work has half as many."""
         self._free = [slots, slots, max(1, slots // 2)]
+        # Each claim leaves more background work than it takes urgent work. So under a lasting load
+        # a namespace may run this much, slots or none, or its claims would outrun its refills.
+        self._most = slots * 3 // 2
+        self._extra: Counter[str] = Counter()  # background work that runs without a slot
         self._held: list[Counter[str]] = [Counter() for _ in Priority]
         self._lanes: list[dict[Lane, None]] = [{} for _ in Priority]  # with queued keys, in turn
         self._urgent = 0  # reconciles that are running
@@ -90,7 +94,7 @@ class Scheduler:
     @property
     def is_idle(self) -> bool:
         """Whether no reconcile is running."""
-        return not any(self._held)
+        return not any(self._held) and not self._extra
 
     def start(self) -> None:
         self.active = True
@@ -144,30 +148,44 @@ class Scheduler:
         self._dispatch()
 
     def _next_lane(self, priority: Priority) -> Lane | None:
-        free = self._free[priority]
-        for lane in self._lanes[priority] if free else ():
-            held = self._held[priority][lane.namespace]
-            if lane.running[priority] < lane.workers and may_take(held, free):
-                if priority is not Priority.BACKGROUND:
-                    return lane
-                waited = time.monotonic() - next(iter(lane.queued[priority].values()))
-                if held < self.allowance(lane.namespace, waited):
-                    return lane
+        background = priority is Priority.BACKGROUND
+        for lane in self._lanes[priority] if self._free[priority] or self._bursts else ():
+            if lane.running[priority] < lane.workers and (
+                self._may_run_background(lane) if background else self._has_slot(lane, priority)
+            ):
+                return lane
         return None
+
+    def _has_slot(self, lane: Lane, priority: Priority) -> bool:
+        return may_take(self._held[priority].get(lane.namespace, 0), self._free[priority])
+
+    def _may_run_background(self, lane: Lane) -> bool:
+        now, where, burst = time.monotonic(), lane.namespace, self._bursts.get(lane.namespace)
+        running = self._held[Priority.BACKGROUND].get(where, 0) + self._extra.get(where, 0)
+        lasts = burst is not None and burst.last_seen - burst.began > _BURST_SECONDS
+        if running >= self._most or not (lasts or self._has_slot(lane, Priority.BACKGROUND)):
+            return False
+        waited = now - next(iter(lane.queued[Priority.BACKGROUND].values()))
+        return running < self.allowance(where, waited)
 
     def _is_crowded(self, namespace: str) -> bool:
         deadlines, waiting, _ = self._held
         return deadlines.get(namespace, 0) + waiting.get(namespace, 0) >= _BURST_SIZE
 
     def _count(self, lane: Lane, priority: Priority, step: int) -> None:
+        where, held = lane.namespace, self._held[priority]
         lane.running[priority] += step
-        self._free[priority] -= step
-        self._urgent += step * (priority is not Priority.BACKGROUND)
-        held = self._held[priority]
-        held[lane.namespace] += step
-        if not held[lane.namespace]:
-            del held[lane.namespace]
-        if priority is not Priority.BACKGROUND and self._is_crowded(lane.namespace):
-            now, burst = time.monotonic(), self._bursts.get(lane.namespace)
-            goes_on = burst and now - burst.last_seen <= _BURST_GAP_SECONDS
-            self._bursts[lane.namespace] = _Burst(burst.began if burst and goes_on else now, now)
+        # Work that ends gives back a slot before an extra place, so that others get their turns.
+        if self._has_slot(lane, priority) if step > 0 else where in held:
+            self._free[priority] -= step
+        else:
+            held = self._extra
+        held[where] += step
+        if not held[where]:
+            del held[where]
+        if priority is not Priority.BACKGROUND:
+            self._urgent += step
+            if self._is_crowded(where):
+                now, burst = time.monotonic(), self._bursts.get(where)
+                goes_on = burst and now - burst.last_seen <= _BURST_GAP_SECONDS
+                self._bursts[where] = _Burst(burst.began if burst and goes_on else now, now)

@@ -96,7 +96,7 @@ def test_background_work_stays_out_of_a_burst_but_is_not_starved(bench, waited, 
     assert bench.running.count(("home", Priority.BACKGROUND)) == running
 
 
-@pytest.mark.parametrize(("gap", "running"), [(0.5, 3), (1.5, 0)])
+@pytest.mark.parametrize(("gap", "running"), [(0.5, 12), (1.5, 0)])
 def test_new_background_work_does_not_wait_again_under_a_lasting_load(bench, gap, running):
     bench.add("home", Priority.WAITING, 5)
     bench.wait(10)
@@ -104,9 +104,24 @@ def test_new_background_work_does_not_wait_again_under_a_lasting_load(bench, gap
     bench.wait(gap)
     bench.add("home", Priority.WAITING)
 
-    bench.add("home", Priority.BACKGROUND, 10)
+    bench.add("home", Priority.BACKGROUND, 20)
 
     assert bench.running.count(("home", Priority.BACKGROUND)) == running
+
+
+def test_lasting_loads_leave_other_namespaces_their_turns_at_background_work(bench):
+    for namespace in "ab":
+        bench.add(namespace, Priority.WAITING if namespace == "a" else Priority.DEADLINE, 5)
+    bench.wait(10)
+    for namespace in "ab":
+        bench.add(namespace, Priority.BACKGROUND, 400)
+    bench.add("other", Priority.BACKGROUND)
+    bench.wait(1)
+
+    for _ in range(3):
+        bench.finish(bench.running.index(("a", Priority.BACKGROUND)))
+
+    assert ("other", Priority.BACKGROUND) in bench.running
 
 
 def test_a_burst_holds_back_only_its_own_namespace(bench):
@@ -142,8 +157,10 @@ def test_all_work_runs_once_and_within_its_slots(bench, seed):
             added[work] += count
         bench.wait(chance.random() / 20)
         in_use = Counter(priority for _, priority in bench.running)
-        assert max(in_use.values(), default=0) <= 8
-        assert in_use[Priority.BACKGROUND] <= 4
+        assert max(in_use[Priority.DEADLINE], in_use[Priority.WAITING]) <= 8
+        # Only a load that has lasted 4 s lets a namespace run background work without a slot.
+        assert in_use[Priority.BACKGROUND] <= 4 or bench.now > 4
+        assert max(bench.running.count((each, Priority.BACKGROUND)) for each in "abc") <= 12
     while bench.running:
         finished[bench.finish()] += 1
         bench.wait(0.1)  # as the scheduler's timer would, once a burst has run out

@@ -168,3 +168,18 @@ def test_a_stored_extension_wins_however_often_the_claim_is_edited(api):
 
     api.wait(CLAIM, "claim", lambda found: moment(found, "expiryTime") == parse_time(ends) + HOUR)
     assert not is_deleting(api.get("Pod", name(pod)))
+
+
+def test_a_claim_whose_deletion_meets_an_outage_at_the_maximum_goes_afterwards(
+    api, proxy, controller
+):
+    _, pod = claimed(api, "maxSeconds")
+
+    with proxy.fail(500, verb="delete", resource="sandboxclaims"):
+        tighten(api)
+        api.wait_gone("Pod", name(pod))
+        controller.crash()
+    controller.start()
+
+    api.wait_gone(CLAIM, "claim")
+    api.wait_gone("Sandbox", "claim")
