@@ -4,10 +4,12 @@ import asyncio
 import json
 from dataclasses import replace
 
-from bench.claims import restart_controller
+from bench import earlier
+from bench.claims import at_once, claim_names, restart_controller
 from bench.product import Product, fresh_name
 from bench.rig import Run, rig
 from bench.rows import Row
+from sandkeeper.controller.cluster import POOLS
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.kube.client import Client
 from sandkeeper.policies.objects import Obj, dig
@@ -41,27 +43,40 @@ async def requests(run: Run) -> list[Row]:
                     total.values.append(len(made))
                     reads.values.append(sum(entry["verb"] in ("get", "list") for entry in made))
             writes = await _writes(product)
-    return [steps, total, reads, writes]
+    return [steps, total, reads, *writes]
 
 
-async def _writes(product: Product) -> Row:
-    """The user's, the controller's, the scheduler's and the kubelet's, with the pool's status."""
-    run, place = product.rig.run, product.rig
-    row = Row("writes by anyone for a claim and its refill, Sandbox Events off", "requests", 15)
+async def _writes(product: Product) -> list[Row]:
+    run, many = product.rig.run, product.rig.run.count(50)
+    subject = "writes by anyone for a claim and its refill, Sandbox Events off"
+    lone = Row(f"{subject}, against {earlier.COMMIT}", "requests", 1)
+    together = Row(f"the same, for each of {many} at once", "requests", 15)
+    await product.rig.patch(POOLS, "bench", {"spec": {"replicas": many}})
+    with earlier.checked_out() as earlier_code:
+        await restart_controller(run, env=earlier_code)
+        lone.baseline = await _writes_for_each(product, 1, many)
     await restart_controller(run, "--disable-sandbox-events")
-    await product.wait_full(run.rounds)
+    lone.values = await _writes_for_each(product, 1, many)
+    together.values = await _writes_for_each(product, many, many)
+    return [lone, together]
+
+
+async def _writes_for_each(product: Product, claims: int, pool_size: int) -> list[float]:
+    """The user's, the controller's, the scheduler's and the kubelet's, with the pool's status."""
+    run, place, rounds = product.rig.run, product.rig, []
+    await product.wait_full(pool_size)
     with run.local.layout.audit_log.open() as log:
         for _ in range(run.rounds):
             await place.quiet()
             log.readlines()
-            await product.claim(fresh_name("claim"))
+            await at_once(product.claim, claim_names(claims))
             await asyncio.sleep(0.2)
-            await product.wait_full(run.rounds)
+            await product.wait_full(pool_size)
             await place.quiet()
             entries = (each for each in map(json.loads, log) if each["verb"] not in _READS)
             where = (dig(each, "objectRef", "namespace") for each in entries)
-            row.values.append(sum(each == place.namespace for each in where))
-    return row
+            rounds.append(sum(each == place.namespace for each in where) / claims)
+    return rounds
 
 
 def _counts(entry: Obj) -> bool:
