@@ -94,12 +94,15 @@ class Reconcilers:
         # A pool wakes the claims that wait for it, so those are served ahead of the many others.
         stores = [cluster.templates, cluster.network_policies, cluster.pools, cluster.claims]
         stores += [cluster.sandboxes, cluster.volumes, cluster.pods, cluster.services]
-        stores += [cluster.sandbox_policies, cluster.namespaces]
         found = [store.start_triggers() for store in stores]
+        # Shown as new, each policy and each namespace would wake all of the above once more.
+        cluster.sandbox_policies.start_triggers()
+        cluster.namespaces.start_triggers()
         cluster.scheduler.start()
         for count, _ in enumerate(chain(*found), 1):
             if count % _CHUNK == 0:
                 await asyncio.sleep(0)
+        _wake_each(self._policies.queue, cluster.sandbox_policies.all())
         self._starting = False
 
     def pending(self) -> int:

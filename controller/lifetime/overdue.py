@@ -28,7 +28,8 @@ log = structlog.get_logger()
 # The usual reconcile has this long to meet a deadline by itself.
 _PATIENCE_SECONDS = 1
 # Only the Sandbox records a policy's maximum. So while the deletion of its claim meets an outage,
-# the Sandbox stays for up to this long, without a pod, and any leader will try the claim again.
+# the Sandbox stays for up to this long, without a pod. A new leader starts this wait anew, and may
+# create a pod in the second before it finds the deadline overdue.
 _OUTAGE_SECONDS = 120
 
 

@@ -59,6 +59,11 @@ def parse(words: list[str]) -> argparse.Namespace:
         elif word.startswith("--") or not may_be_value:
             parser.error(f"{word} is not a flag; see --help")
         may_be_value = word.startswith("--") and "=" not in word
+    if given.instance and not given.watch_namespaces:
+        parser.error(
+            "--instance needs --watch-namespaces, or it would act beside other releases; "
+            "give it the release's operator.watchNamespaces"
+        )
     return given
 
 

@@ -9,7 +9,7 @@ import asyncio
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -48,6 +48,10 @@ def background_allowance(waited: float, *, in_burst: bool) -> float:
 class _Burst:
     began: float
     last_seen: float
+
+    @property
+    def lasts(self) -> bool:
+        return self.last_seen - self.began > _BURST_SECONDS
 
 
 @dataclass(eq=False)
@@ -149,7 +153,12 @@ class Scheduler:
 
     def _next_lane(self, priority: Priority) -> Lane | None:
         background = priority is Priority.BACKGROUND
-        for lane in self._lanes[priority] if self._free[priority] or self._bursts else ():
+        lanes: Iterable[Lane] = self._lanes[priority]
+        if not self._free[priority]:
+            # This runs for every queued key, and thousands of lanes may be waiting for a slot.
+            loaded = {where for where, burst in self._bursts.items() if background and burst.lasts}
+            lanes = (lane for lane in lanes if lane.namespace in loaded) if loaded else ()
+        for lane in lanes:
             if lane.running[priority] < lane.workers and (
                 self._may_run_background(lane) if background else self._has_slot(lane, priority)
             ):
@@ -162,7 +171,7 @@ class Scheduler:
     def _may_run_background(self, lane: Lane) -> bool:
         now, where, burst = time.monotonic(), lane.namespace, self._bursts.get(lane.namespace)
         running = self._held[Priority.BACKGROUND].get(where, 0) + self._extra.get(where, 0)
-        lasts = burst is not None and burst.last_seen - burst.began > _BURST_SECONDS
+        lasts = burst is not None and burst.lasts
         if running >= self._most or not (lasts or self._has_slot(lane, Priority.BACKGROUND)):
             return False
         waited = now - next(iter(lane.queued[Priority.BACKGROUND].values()))

@@ -71,6 +71,7 @@ def test_flags_that_mean_nothing_here_are_accepted_with_a_warning(capsys):
         ("--sandbox-warm-pool-replenish-delay=5", "is not a duration"),
         ("--metrics-bind-address=8080", "is not host:port"),
         ("--watch-namespaces=Team_A", "is not a namespace"),
+        ("--instance=blue", "--instance needs --watch-namespaces"),
         ("--sandbox-claim-warm-candidate-grace-period=0s", "is not a duration above 0"),
         ("--sandbox-warm-pool-replenish-delay=9999999h", "292 years"),
         ("--kube-api-qps=nan", "is not a number"),

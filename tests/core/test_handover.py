@@ -71,3 +71,14 @@ def test_a_note_from_before_the_last_transition_is_not_believed(api, proxy, cont
 
     assert proxy.requests(verb="list", resource="sandboxes")
     assert "annotations" not in leases.get("Lease", LEASE)["metadata"]
+
+
+def test_a_standbys_caches_do_not_outlive_an_outage(api, proxy, controller, leader):
+    """If etcd was restored meanwhile, they would ignore an extension that has a lower version."""
+    with proxy.fail(503, verb="watch", resource="sandboxclaims"):
+        proxy.close_watches("sandboxclaims")
+        wait_for(lambda: controller.metric("sandkeeper_unsynced_seconds") > 10.5, "the outage")
+        assert controller.logged("filling the caches anew") == []
+
+    wait_for(lambda: proxy.requests(verb="list", resource="sandboxes"), "a list of another kind")
+    assert "outage" in controller.logged("filling the caches anew")[0]["cause"]
