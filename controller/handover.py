@@ -32,13 +32,15 @@ def cached_versions(watches: Sequence[Watch]) -> dict[str, int]:
 
 async def stand_by(watches: Sequence[Watch], takes_over: Callable[[], bool]) -> None:
     """Wait to become the leader. Like a leader's, the caches do not outlive an outage."""
-    had_outage = False
+    open_at = time.monotonic()
     while True:
-        down = [w.unsynced_since for w in watches if w.unsynced_since and w.synced.is_set()]
-        had_outage |= any(time.monotonic() - since > _OUTAGE_SECONDS for since in down)
-        leads = takes_over()
-        if had_outage and (leads or not down):
+        # A first list may take any time.
+        all_open = not any(watch.unsynced_since and watch.synced.is_set() for watch in watches)
+        leads, now = takes_over(), time.monotonic()
+        if (all_open or leads) and now - open_at > _OUTAGE_SECONDS:
             raise Behind("they are from before an outage")
+        if all_open:
+            open_at = now
         if leads:
             return
         await asyncio.sleep(0.02)

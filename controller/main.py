@@ -71,8 +71,8 @@ async def _manage(settings: Settings, election: Election, sync: SyncState) -> No
         await asyncio.sleep(0.02)
     while True:
         sync.starting()
+        gc.collect()  # the old caches, which `sync` held until now
         await _run_manager(Manager(settings, election, sync))
-        gc.collect()  # the old caches
 
 
 async def _run_manager(manager: Manager) -> None:

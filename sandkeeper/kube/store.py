@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 from sandkeeper.kube.cache import Cache
 from sandkeeper.kube.client import Client
@@ -16,12 +17,35 @@ from sandkeeper.kube.resource import (
     version_of,
 )
 
+_LONGEST_SHARED = 100
+
 
 def without_bookkeeping(obj: Obj) -> Obj:
     obj["metadata"].pop("managedFields", None)
     annotations = obj["metadata"].get("annotations", {})
     annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
     return obj
+
+
+@lru_cache(maxsize=1024)
+def _shared(text: str) -> str:
+    """Unlike `sys.intern`, this holds a bounded number of strings."""
+    return text
+
+
+def _share(items: object, *fields: str) -> None:
+    for item in items if isinstance(items, list) else ():
+        for field in fields if isinstance(item, dict) else ():
+            if isinstance(text := item.get(field), str) and len(text) <= _LONGEST_SHARED:
+                item[field] = _shared(text)
+
+
+def _share_common_strings(obj: Obj) -> None:
+    """Thousands of cached objects have these same strings, so keep one copy of each."""
+    _share([obj["metadata"]], "namespace")
+    _share(obj["metadata"].get("ownerReferences"), "apiVersion", "kind")
+    if isinstance(status := obj.get("status"), dict):
+        _share(status.get("conditions"), "type", "status", "reason", "message")
 
 
 class Store(Cache):
@@ -49,6 +73,7 @@ class Store(Cache):
         if (known := self.get(key_of(obj))) and version_of(known) == version_of(obj):
             return known
         obj = self._trim(obj)
+        _share_common_strings(obj)
         obj["apiVersion"], obj["kind"] = self.resource.api_version, self.resource.kind
         if not self.label or self.label in obj["metadata"].get("labels", ()):
             self.put(obj)

@@ -82,3 +82,17 @@ def test_a_standbys_caches_do_not_outlive_an_outage(api, proxy, controller, lead
 
     wait_for(lambda: proxy.requests(verb="list", resource="sandboxes"), "a list of another kind")
     assert "outage" in controller.logged("filling the caches anew")[0]["cause"]
+
+
+def test_a_slow_first_list_is_no_outage(api, proxy, controller, leader):
+    controller.stop()
+    with proxy.hold(verb="watch", resource="pods") as watch:
+        with proxy.hold(verb="list", resource="pods"):
+            controller.start(wait=False)
+            wait_for(lambda: proxy.requests(verb="list", resource="pods"), "its list")
+            wait_for(lambda: controller.metric("sandkeeper_unsynced_seconds") > 10.5, "a long list")
+        watch.wait_hit()
+    leader.stop()
+    controller.wait_leading()
+
+    assert controller.logged("filling the caches anew") == []
