@@ -117,10 +117,12 @@ async def churn(run: Run, *, steady: bool = True) -> list[Row]:
     subject = f"churn, {USERS} users on a pool of {size}: rate, counting the refill owed"
     rate = Row(subject, "a second", 0.75, at_least=True)
     tail = Row("the same, p99 against its own p50", "ms", 2.5)
+    their_tail = Row("the same, with no controller", "ms", None)
     cold = Row("the same, cold starts", "%", None)
     outlived = Row("the same, a released pod outlives its claim, p50", "s", None)
     longest = Row("the same, at most", "s", None)
     steady_tail = Row("steady arrivals at half that rate: p99 against a lone claim's p50", "ms", 3)
+    their_steady_tail = Row("the same, with no controller and at half its own rate", "ms", None)
     steady_cold = Row("the same, cold starts", "claims", 0, every_round=True)
     async with rig(run) as place:
         product, baseline = await with_pool(place, size)
@@ -140,6 +142,7 @@ async def churn(run: Run, *, steady: bool = True) -> list[Row]:
             for row, value, base in (
                 (rate, measured.rate, unaided.rate),
                 (tail, measured.ms(99), measured.ms(50)),
+                (their_tail, unaided.ms(99), unaided.ms(50)),
                 (outlived, percentile(our_lags, 50), percentile(their_lags, 50)),
                 (longest, max(our_lags), max(their_lags)),
             ):
@@ -156,4 +159,13 @@ async def churn(run: Run, *, steady: bool = True) -> list[Row]:
                 steady_tail.values.append(arrivals.ms(99))
                 steady_tail.baseline.append(percentile(lone, 50) * 1000)
                 steady_cold.values.append(arrivals.cold)
-    return [rate, tail, cold, outlived, longest, *([steady_tail, steady_cold] if steady else [])]
+
+                members = await baseline.stock(len(lone))
+                await place.quiet()
+                lone = await spaced(baseline.claim, members)
+                arrivals = await _arrive(theirs, unaided.rate / 2, seconds / 2)
+                await _outlived(arrivals, theirs.pods)
+                their_steady_tail.values.append(arrivals.ms(99))
+                their_steady_tail.baseline.append(percentile(lone, 50) * 1000)
+    rows = [rate, cold, outlived, longest, tail, their_tail]
+    return [*rows, steady_tail, steady_cold, their_steady_tail] if steady else rows
