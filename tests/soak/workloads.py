@@ -3,6 +3,7 @@
 import json
 import select
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
@@ -68,9 +69,10 @@ class _Reply(BaseHTTPRequestHandler):
 
     def do_GET(self):
         last = datetime.fromtimestamp(max(self.server.sandbox.worked, default=0), UTC)
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps({"last_activity": last.isoformat()}).encode())
+        with suppress(ConnectionError):  # a killed controller hangs up in the middle of a probe
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"last_activity": last.isoformat()}).encode())
 
     def log_message(self, *_):
         pass
