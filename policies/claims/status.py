@@ -104,6 +104,8 @@ def copied_conditions(claim: Obj, sandbox: Obj | None) -> list[Condition | None]
 
 def awaits_setup(sandbox: Obj, pod: Obj | None) -> bool:
     """Whether the Sandbox's Ready is left over from its time as a member, or from its last pod."""
+    if setup.is_just_adopted(sandbox) and dig(sandbox, "status", "podIPs") != pods.addresses(pod):
+        return True  # an early record would pair the new pod's setup with the last pod's address
     return not setup.is_done(sandbox, dig(pod, "metadata", "uid")) and is_true(sandbox, "Ready")
 
 
