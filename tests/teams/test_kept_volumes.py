@@ -72,8 +72,10 @@ def test_a_warning_comes_before_the_deadline_and_goes_when_that_moves_out(api, w
 @together
 def test_a_volume_is_kept_after_a_ttl_and_goes_on_time_while_a_members_goes_at_once(api):
     api.warm_pool(1, volumeClaimTemplates=[volume()], keepVolumesSeconds=8)
-    box = api.claim(ttl={"seconds": 2, "startPolicy": "onReady"})
-    expiry, called = moment(api.get(CLAIM, "claim"), "expiryTime"), f"data-{name(box)}"
+    box = api.claim(ttl={"seconds": HOUR, "startPolicy": "onReady"})
+    started = moment(api.get(CLAIM, "claim"), "expiryTime") - HOUR
+    api.patch(CLAIM, "claim", {"spec": {"ttl": {"seconds": 2}}})
+    expiry, called = started + 2, f"data-{name(box)}"
 
     until = wait_clock(api, called)
     pvc = api.get(PVC, called)
