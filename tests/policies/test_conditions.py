@@ -6,6 +6,7 @@ from sandkeeper.controller.trim import trim_pod
 from sandkeeper.policies import conditions, setup
 from sandkeeper.policies.claims.status import claim_ready, observed_ready, recorded_sandbox
 from sandkeeper.policies.conditions import PERMANENT, not_ready
+from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.sandboxes.manifests import ChildError
 from sandkeeper.policies.sandboxes.status import Children, sandbox_conditions
 from tests.support.builders import claim, sandbox
@@ -229,12 +230,12 @@ def test_a_restored_claim_says_that_its_sandbox_is_there_with_no_owner():
 
 @pytest.mark.parametrize(("address", "expected"), [("10.0.0.1", "True"), ("10.0.0.2", "False")])
 def test_a_claim_is_ready_early_only_at_the_address_of_the_pod_that_was_set_up(address, expected):
-    adopted = sandbox(claimSetup={})
-    owner = {"apiVersion": claim()["apiVersion"], "kind": "SandboxClaim", "controller": True}
-    adopted["metadata"]["ownerReferences"] = [owner]
+    owner, adopted = claim(), sandbox(claimSetup={})
+    owner["metadata"]["uid"] = "claim"
+    adopted["metadata"]["ownerReferences"] = [owner_reference(owner)]
     as_member = {"type": "Ready", "status": "True", "reason": "DependenciesReady", "message": ""}
     adopted["status"] = {"conditions": [as_member], "podIPs": [address]}
 
-    ready = observed_ready(claim(), setup.with_early_record(adopted, {"podUID": "pod"}), pod())
+    ready = observed_ready(owner, setup.with_early_record(adopted, {"podUID": "pod"}), pod())
 
     assert ready.status == expected
