@@ -49,14 +49,18 @@ def sign(scope: Scope, key: bytes) -> str:
 
 def verify(token: str, key_for: Callable[[str], bytes | None], now: float) -> Scope | None:
     """The token's scope, if the key of the namespace that it names signed it and it is in date."""
+    scope = unverified_scope(token, now)
+    key = key_for(scope.namespace) if scope else None
+    payload, _, signature = token.removeprefix(_VERSION).partition(".")
+    return scope if key and hmac.compare_digest(signature, _signature(payload, key)) else None
+
+
+def unverified_scope(token: str, now: float) -> Scope | None:
+    """What a token that is in date says of itself. Anybody may have written it."""
     if not (is_scoped(token) and token.isascii() and len(token) <= _LONGEST):
         return None
-    payload, _, signature = token.removeprefix(_VERSION).partition(".")
-    scope = _read(payload)
-    key = key_for(scope.namespace) if scope else None
-    if scope and key and hmac.compare_digest(signature, _signature(payload, key)):
-        return scope if now < scope.expires else None
-    return None
+    scope = _read(token.removeprefix(_VERSION).partition(".")[0])
+    return scope if scope and now < scope.expires else None
 
 
 def _read(payload: str) -> Scope | None:

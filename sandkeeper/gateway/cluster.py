@@ -1,6 +1,8 @@
 """What the gateway knows of the cluster: Sandboxes, their pods, and the signing keys."""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -15,11 +17,13 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.gateway import routing, tokens
 from sandkeeper.policies.gateway.requests import Target
 from sandkeeper.policies.objects import Obj, condition, dig, namespace, owner, uid
+from sandkeeper.policies.pools.references import is_name
 
 # After this long without news, an address may have passed to another pod.
 _STALE_SECONDS = 30
 _READ_SECONDS = 1
 _MOST_READS = 16
+_KEY_READS_A_SECOND = 10
 
 
 class CachedCluster:
@@ -38,6 +42,7 @@ class CachedCluster:
         self.listeners: list[Callable[[str], None]] = []
 
         self._namespaces, self._reads = settings.namespaces, 0
+        self._key_reads: deque[float] = deque(maxlen=_KEY_READS_A_SECOND)
         watched = [(self.sandboxes, ""), (self._pods, "")]
         if settings.authenticates:
             watched.append((self._secrets, tokens.KEY_SECRET))
@@ -77,14 +82,26 @@ class CachedCluster:
 
     async def refresh(self, key: Key) -> None:
         """Read a Sandbox from the API server, unless that is slow or too many callers ask."""
-        if self._reads >= _MOST_READS or (self._namespaces and key[0] not in self._namespaces):
+        if self._reads >= _MOST_READS:
             return
         self._reads += 1
         try:
-            with suppress(ApiError, TimeoutError):
-                await asyncio.wait_for(self.sandboxes.read(key), _READ_SECONDS)
+            await self._read(self.sandboxes, key)
         finally:
             self._reads -= 1
+
+    async def refresh_signing_key(self, of_namespace: str) -> None:
+        """Read a key from the API server. Anybody can cause this, so its rate is limited."""
+        now = time.monotonic()
+        if len(self._key_reads) < _KEY_READS_A_SECOND or now - self._key_reads[0] >= 1:
+            self._key_reads.append(now)
+            await self._read(self._secrets, (of_namespace, tokens.KEY_SECRET))
+
+    async def _read(self, store: Store, key: Key) -> None:
+        watched = not self._namespaces or key[0] in self._namespaces
+        if watched and is_name(key[0]) and is_name(key[1]):
+            with suppress(ApiError, TimeoutError):
+                await asyncio.wait_for(store.read(key), _READ_SECONDS)
 
     def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
         self._tell({uid(sandbox) for sandbox in (old, new) if sandbox})

@@ -22,6 +22,7 @@ from sandkeeper.kube.resource import key_of
 from sandkeeper.policies.gateway import access, links, tokens
 from sandkeeper.policies.gateway.refusal import GRPC_STATUSES, Refusal
 from sandkeeper.policies.gateway.requests import Request, Target, hold_seconds, read_target
+from sandkeeper.policies.objects import dig
 
 _HEADERS = {field: config.header(field) for field in config.QUESTION}
 
@@ -66,16 +67,28 @@ class Decisions:
         self, credential: access.Credential, target: Target, client: str, *, wait: bool
     ) -> tokens.Scope | None:
         """Raise Refusal unless it opens the target. A Kubernetes token has no scope to return."""
-        sandbox = self._cluster.find(target)
+        cluster = self._cluster
         if credential.carrier == "header" and not tokens.is_scoped(credential.token):
+            sandbox = cluster.find(target)
             key = key_of(sandbox) if sandbox else target.key
             await self._reviews.require(credential.token, key, client, wait=wait)
             return None
-        scope = tokens.verify(credential.token, self._cluster.signing_key, time.time())
+        scope = await self._verify(credential.token, wait=wait)
+        key = scope.namespace, scope.name
+        if wait and scope.uid not in (None, dig(cluster.sandboxes.get(key), "metadata", "uid")):
+            await cluster.refresh(key)  # the link's Sandbox may be ahead of our watch
+        if refusal := access.scope_refusal(scope, target, cluster.find(target)):
+            raise refusal
+        return scope
+
+    async def _verify(self, token: str, *, wait: bool) -> tokens.Scope:
+        scope = tokens.verify(token, self._cluster.signing_key, time.time())
+        if wait and not scope and (said := tokens.unverified_scope(token, time.time())):
+            # A namespace's first link creates its key, and can be here ahead of our watch.
+            await self._cluster.refresh_signing_key(said.namespace)
+            scope = tokens.verify(token, self._cluster.signing_key, time.time())
         if scope is None:
             raise access.unauthenticated()
-        if refusal := access.scope_refusal(scope, target, sandbox):
-            raise refusal
         return scope
 
     def _pass_on(self, request: Request, target: Target, route: Route) -> web.Response:

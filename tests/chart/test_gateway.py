@@ -119,7 +119,7 @@ def test_its_rights_follow_the_auth_and_the_watched_namespaces():
 
     to_route = {(None, "pods", verb) for verb in ("list", "watch")}
     to_route |= {(None, "sandboxes", verb) for verb in ("get", "list", "watch", "patch")}
-    to_check_links = {(None, "secrets", verb) for verb in ("list", "watch")}
+    to_check_links = {(None, "secrets", verb) for verb in ("get", "list", "watch")}
     to_review = {(None, "tokenreviews", "create"), (None, "subjectaccessreviews", "create")}
 
     assert held("none") == to_route

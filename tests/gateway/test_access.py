@@ -27,6 +27,7 @@ from tests.gateway.support import (
 )
 from tests.support import namespaces
 from tests.support.audit import Audit
+from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.xdist_group("gateway-access")
 NO_SUCH_UID = "00000000-0000-0000-0000-000000000000"
@@ -106,6 +107,9 @@ def test_a_scoped_token_opens_only_what_it_names(gateway, ours, theirs):
     assert status(ours.token("another")) == status(theirs.token()) == 403
     assert status(ours.token(uid=NO_SUCH_UID)) == status(ours.token(port=80)) == 403
     assert status(ours.token(seconds=-1)) == status(ours.token(key=theirs.key)) == 401
+    for no_namespace in ("", "..", "a/b", "\ud800", "absent"):
+        assert status(tokens.sign(Scope(no_namespace, "sandbox", 2**40), ours.key)) == 401
+    assert status(ours.token("\ud800", uid=NO_SUCH_UID)) == 403
 
 
 def test_a_remembered_decision_serves_no_other_caller(gateway, ours):
@@ -205,3 +209,25 @@ def test_a_new_key_ends_the_namespaces_links(gateway, theirs):
 
     wait_for(lambda: gateway.ask(old).status == 401, "the old cookie to be refused")
     assert gateway.ask({"Host": theirs.host} | theirs.cookie()).status == 200
+
+
+def test_a_link_may_arrive_before_the_watches_bring_its_key_and_its_sandbox(cluster, api):
+    flags = "--auth=token", f"--domain={DOMAIN}", "--workers=1"
+    with (
+        Proxy(cluster) as proxy,
+        running_gateway(cluster, "gateway-behind", *flags, server=proxy.url) as gateway,
+        Server() as server,
+        proxy.lag("secrets", "sandboxes"),
+    ):
+        team = Team(api, server)
+        assert gateway.ask({"Host": team.host} | team.cookie()).status == 200
+        team.new_key()
+        assert gateway.ask({"Host": team.host} | team.cookie()).status == 200
+        assert gateway.ask({"Host": team.host} | team.cookie(), "/again").status == 200
+        assert len(proxy.requests(verb="get", resource="secrets")) == 2
+
+        # Anybody can send a badly signed token, so the reads that those cause are limited.
+        began, forged = time.monotonic(), bearer(team.token(key=b"guess"))
+        assert {gateway.ask(to(api) | forged).status for _ in range(200)} == {401}
+        reads = len(proxy.requests(verb="get", resource="secrets"))
+        assert reads <= 10 * (time.monotonic() - began + 2) + 2

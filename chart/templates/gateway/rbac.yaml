@@ -10,7 +10,7 @@
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [{{ include "sandkeeper.gateway.secret" . }}]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 {{- end }}
 {{- end }}
 
