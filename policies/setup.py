@@ -12,6 +12,7 @@ DIRECTORY_VARIABLE = "SANDKEEPER_CLAIM_DIR"
 POD_UID_VARIABLE = "SANDKEEPER_POD_UID"
 # Room for the old files beside the new ones, and for a little of the script's own.
 _VOLUME_SIZE = "16Mi"
+_MAX_VERSION = 253
 
 
 class Mount(NamedTuple):
@@ -34,6 +35,16 @@ def is_done(sandbox: Obj, pod_uid: str | None) -> bool:
     if not applies(sandbox):
         return True
     return pod_uid is not None and dig(sandbox, "status", "setup", "podUID") == pod_uid
+
+
+def is_current(record: Obj, claim: Obj | None) -> bool:
+    """Whether the claim has not been edited since the record was made."""
+    given = record.get("observedGeneration"), record.get("version", "")
+    return given == (dig(claim, "metadata", "generation"), files_version(claim))
+
+
+def files_version(claim: Obj | None) -> str:
+    return annotations(claim).get(keys.FILES_VERSION, "")[-_MAX_VERSION:]
 
 
 def is_stuck(sandbox: Obj, pod_uid: str) -> bool:

@@ -56,7 +56,7 @@ class SetupRunner:
     def early_record(self, sandbox: Obj, claim: Obj) -> Obj | None:
         """The record of a setup that the claim may report before the Sandbox does."""
         work = self._work.get(key_of(sandbox))
-        return work.record if work and work.early and rules.is_current(work.record, claim) else None
+        return work.record if work and work.early and setup.is_current(work.record, claim) else None
 
     def close(self) -> None:
         for key in list(self._work):
@@ -116,7 +116,7 @@ class SetupRunner:
             problem = _problem(error)
         now = time.time()
         so_far = Progress(work.record, step, problem or work.problem, work.since)
-        unedited = rules.is_current(work.record, self._cluster.claims.get(key_of(claim)))
+        unedited = setup.is_current(work.record, self._cluster.claims.get(key_of(claim)))
         work.early = unedited and rules.quiet_until(sandbox, so_far, now) is not None
         work.task, work.problem = None, problem
         if problem:

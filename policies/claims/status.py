@@ -22,7 +22,7 @@ from sandkeeper.policies.objects import (
     name,
     owner,
 )
-from sandkeeper.policies.states import ready_reason
+from sandkeeper.policies.states import ready_reason, was_ready
 from sandkeeper.policies.times import format_time
 
 
@@ -88,14 +88,30 @@ def observed_ready(
     ready = claim_ready(sandbox, pod)
     if awaits_setup(sandbox, pod):
         return not_ready("DependenciesNotReady", "Pod is not set up for the claim yet")
-    if turns_ready(claim, ready) and not pods.carries_metadata(
-        pod, claim["spec"].get("additionalPodMetadata", {})
-    ):
-        return not_ready("DependenciesNotReady", "Pod does not carry additionalPodMetadata yet")
-    # Binding changes the Sandbox's spec. Its status for that spec follows the marking of its PVCs.
-    if turns_ready(claim, ready) and kept_volumes.keep_seconds(sandbox) and not readiness(sandbox):
-        return not_ready("DependenciesNotReady", "Volumes are not marked to be kept yet")
+    # An early record can pair a new pod's setup with the status that a member had for its last pod.
+    unconfirmed = turns_ready(claim, ready) or setup.is_just_adopted(sandbox)
+    if unconfirmed and dig(sandbox, "status", "podIPs") != pods.addresses(pod):
+        return not_ready("DependenciesNotReady", "Sandbox does not show its pod's address yet")
+    if turns_ready(claim, ready) and (missing := _missing_for_ready(claim, sandbox, pod)):
+        return not_ready("DependenciesNotReady", missing)
     return ready
+
+
+def _missing_for_ready(claim: Obj, sandbox: Obj, pod: Obj | None) -> str | None:
+    """What the claim asks for that a Ready Sandbox lacks, since its Ready can be the older."""
+    if not pods.carries_metadata(pod, claim["spec"].get("additionalPodMetadata", {})):
+        return "Pod does not carry additionalPodMetadata yet"
+    # Binding changes the Sandbox's spec. Its status for that spec follows the marking of its PVCs.
+    if kept_volumes.keep_seconds(sandbox) and not readiness(sandbox):
+        return "Volumes are not marked to be kept yet"
+    record = dig(sandbox, "status", "setup", default={})
+    if setup.applies(sandbox) and not setup.is_current(record, claim):
+        waiting = "Pod is not set up for the claim's last edit yet"
+        if "message" not in record:
+            return waiting
+        if not was_ready(claim):  # a claim that is in use goes on with its earlier files
+            return f"{waiting}: {record['message']}"
+    return None
 
 
 def copied_conditions(claim: Obj, sandbox: Obj | None) -> list[Condition | None]:
@@ -104,8 +120,6 @@ def copied_conditions(claim: Obj, sandbox: Obj | None) -> list[Condition | None]
 
 def awaits_setup(sandbox: Obj, pod: Obj | None) -> bool:
     """Whether the Sandbox's Ready is left over from its time as a member, or from its last pod."""
-    if setup.is_just_adopted(sandbox) and dig(sandbox, "status", "podIPs") != pods.addresses(pod):
-        return True  # an early record would pair the new pod's setup with the last pod's address
     return not setup.is_done(sandbox, dig(pod, "metadata", "uid")) and is_true(sandbox, "Ready")
 
 

@@ -8,9 +8,9 @@ import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from sandkeeper.policies import keys, pods, setup
+from sandkeeper.policies import pods, setup
 from sandkeeper.policies.conditions import Condition, not_ready
-from sandkeeper.policies.objects import Obj, annotations, compact, dig, uid
+from sandkeeper.policies.objects import Obj, compact, dig, uid
 
 # Setup gives a pod its files and runs the script. Update replaces the files. Check looks whether
 # they are still there after a container's restart, since a node's reboot empties the memory volume.
@@ -18,7 +18,7 @@ Step = Literal["Setup", "Update", "Check"]
 
 _QUIET_SECONDS = 2
 _LONGEST_WAIT, _LONGEST_BACKOFF = 30, 300
-_MAX_VERSION, _MAX_MESSAGE = 253, 1024
+_MAX_MESSAGE = 1024
 
 
 class Problem(NamedTuple):
@@ -52,22 +52,12 @@ def wanted_record(sandbox: Obj, claim: Obj, pod: Obj, known: Obj) -> Obj:
         {
             "podUID": uid(pod),
             "observedGeneration": generation,
-            "version": _version(claim),
+            "version": setup.files_version(claim),
             "digest": known.get("digest") if unedited else _digest(sandbox, claim),
             "restarts": min(_container_status(sandbox, pod).get("restartCount", 0), 2**31 - 1)
             or None,
         }
     )
-
-
-def is_current(record: Obj, claim: Obj | None) -> bool:
-    """Whether the claim has not been edited since the record was made."""
-    given = record.get("observedGeneration"), record.get("version", "")
-    return given == (dig(claim, "metadata", "generation"), _version(claim))
-
-
-def _version(claim: Obj | None) -> str:
-    return annotations(claim).get(keys.FILES_VERSION, "")[-_MAX_VERSION:]
 
 
 def _digest(sandbox: Obj, claim: Obj) -> str:

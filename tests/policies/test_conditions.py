@@ -228,14 +228,55 @@ def test_a_restored_claim_says_that_its_sandbox_is_there_with_no_owner():
     assert observed_ready(restored, None, None, taken).message == "Sandbox does not exist"
 
 
+def bound_to(asking, status, **fields):
+    bound = sandbox(**fields)
+    bound["metadata"]["ownerReferences"] = [owner_reference(asking)]
+    ready = {"type": "Ready", "status": "True", "reason": "DependenciesReady", "message": ""}
+    return bound | {"status": {"conditions": [ready], "podIPs": ["10.0.0.1"]} | status}
+
+
+def stored_claim(**status):
+    made = claim()
+    return made | {"metadata": made["metadata"] | {"uid": "c", "generation": 2}, "status": status}
+
+
+CURRENT = {"podUID": "pod", "observedGeneration": 2}
+OLDER = CURRENT | {"observedGeneration": 1}
+IN_USE = {"firstReadyTime": "2026-01-01T00:00:00Z"}
+STILL_READY = IN_USE | {"conditions": [{"type": "Ready", "status": "True"}]}
+
+
 @pytest.mark.parametrize(("address", "expected"), [("10.0.0.1", "True"), ("10.0.0.2", "False")])
-def test_a_claim_is_ready_early_only_at_the_address_of_the_pod_that_was_set_up(address, expected):
-    owner, adopted = claim(), sandbox(claimSetup={})
-    owner["metadata"]["uid"] = "claim"
-    adopted["metadata"]["ownerReferences"] = [owner_reference(owner)]
-    as_member = {"type": "Ready", "status": "True", "reason": "DependenciesReady", "message": ""}
-    adopted["status"] = {"conditions": [as_member], "podIPs": [address]}
+@pytest.mark.parametrize(
+    ("status", "fields"),
+    [
+        pytest.param({}, {}, id="plain"),
+        pytest.param(IN_USE, {}, id="ready-again"),
+        pytest.param({}, {"claimSetup": {}}, id="early-record"),
+        pytest.param(STILL_READY, {"claimSetup": {}}, id="early-record-of-a-second-pod"),
+    ],
+)
+def test_a_claim_is_ready_only_at_its_pods_address(status, fields, address, expected):
+    asking = stored_claim(**status)
+    adopted = setup.with_early_record(bound_to(asking, {"podIPs": [address]}, **fields), CURRENT)
 
-    ready = observed_ready(owner, setup.with_early_record(adopted, {"podUID": "pod"}), pod())
+    assert observed_ready(asking, adopted, pod()).status == expected
 
-    assert ready.status == expected
+
+@pytest.mark.parametrize(
+    ("status", "record", "expected"),
+    [
+        pytest.param({}, CURRENT, "True", id="set-up-for-the-edit"),
+        pytest.param({}, OLDER, "False", id="update-under-way"),
+        pytest.param({}, CURRENT | {"version": "old"}, "False", id="another-files-version"),
+        pytest.param({}, OLDER | {"message": "no Secret"}, "False", id="update-failed"),
+        pytest.param(IN_USE, OLDER, "False", id="ready-again-after-the-update"),
+        pytest.param(IN_USE, OLDER | {"message": "no Secret"}, "True", id="keeps-earlier-files"),
+        pytest.param(STILL_READY, OLDER, "True", id="an-update-leaves-ready-alone"),
+    ],
+)
+def test_a_claim_turns_ready_with_the_files_of_its_last_edit(status, record, expected):
+    asking = stored_claim(**status)
+    bound = bound_to(asking, {"setup": record, "claimedTime": "x"}, claimSetup={})
+
+    assert observed_ready(asking, bound, pod()).status == expected

@@ -1,7 +1,7 @@
 """Setups that hang or are refused, by faults between the controller and the API server."""
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, dig, name
+from sandkeeper.policies.objects import condition, dig, is_true, name
 from sandkeeper.policies.sandboxes.setup_progress import wanted_record
 from tests.scenarios.steps import wait_saying
 from tests.setup.test_binding import TOKEN
@@ -48,7 +48,8 @@ def test_a_right_that_the_controller_lacks_is_named(api, proxy):
             assert condition(found, "Ready")["reason"] == "SetupFailed"
 
 
-def test_after_a_crash_the_sandbox_takes_the_record_that_only_its_claim_has(api, controller, proxy):
+def crash_after_setup(api, controller, proxy):
+    """Leave "claim" as a crash does when its pod is set up and only the claim's status says so."""
     api.warm_pool(claimSetup={})
     [member] = api.list("Sandbox")
     statuses = "sandboxes/status", "sandboxclaims/status"
@@ -58,9 +59,29 @@ def test_after_a_crash_the_sandbox_takes_the_record_that_only_its_claim_has(api,
         controller.crash()
     record = wanted_record(member, made, api.get("Pod", name(member)), {})
     api.set_status("SandboxClaim", "claim", {"setup": record})
+    return member, record
+
+
+def test_after_a_crash_the_sandbox_takes_the_record_that_only_its_claim_has(api, controller, proxy):
+    member, record = crash_after_setup(api, controller, proxy)
 
     controller.start()
 
     api.wait_ready("SandboxClaim", "claim")
     api.wait("Sandbox", name(member), lambda found: dig(found, "status", "setup") == record)
     assert len(proxy.requests(resource="pods/exec")) == 1
+
+
+def test_an_edit_that_the_setup_missed_is_waited_for(api, controller, proxy):
+    crash_after_setup(api, controller, proxy)
+    api.patch("SandboxClaim", "claim", {"spec": {"files": TOKEN}})
+
+    controller.start()
+
+    found = api.wait(
+        "SandboxClaim",
+        "claim",
+        lambda now: is_true(now, "Ready") or dig(now, "status", "setup", "message"),
+    )
+    assert "firstReadyTime" not in found["status"]
+    assert "firstReadyTime" not in wait_saying(api, "claim", "Secret")["status"]
