@@ -36,6 +36,9 @@ class Side(Protocol):
     async def use(self, outcome: Outcome) -> None:
         """Claim a sandbox, and release it once it is Ready."""
 
+    async def claim_singly(self, count: int) -> list[float]:
+        """The latencies of claims that have the cluster to themselves. The pool ends up full."""
+
     async def refilled(self) -> None: ...
 
 
@@ -52,6 +55,11 @@ class ProductSide:
         outcome.cold += sandbox == claim
         await place.delete(CLAIMS, [claim])
         outcome.released_at[sandbox] = time.time()
+
+    async def claim_singly(self, count: int) -> list[float]:
+        latencies = await spaced(self.product.claim, claim_names(count))
+        await self.refilled()
+        return latencies
 
     async def refilled(self) -> None:
         await self.product.wait_full(self.size)
@@ -76,6 +84,11 @@ class BaselineSide:
         self.refills.add(asyncio.create_task(self.add(1)))
         await self.baseline.rig.delete(BASELINE_CLAIMS, [member])
         outcome.released_at[member] = time.time()
+
+    async def claim_singly(self, count: int) -> list[float]:
+        members = await self.baseline.stock(count)
+        await self.baseline.rig.quiet()
+        return await spaced(self.baseline.claim, members)
 
     async def refilled(self) -> None:
         await asyncio.gather(*self.refills)
@@ -150,22 +163,18 @@ async def churn(run: Run, *, steady: bool = True) -> list[Row]:
                 row.baseline.append(base)
             cold.values.append(100 * measured.cold / len(measured.latencies))
             if steady:
-                await place.quiet()
-                lone = await spaced(product.claim, claim_names(run.count(25)))
-                await ours.refilled()
-                await place.quiet()
-                arrivals = await _arrive(ours, measured.rate / 2, seconds / 2)
-                await _outlived(arrivals, our_pods)
-                steady_tail.values.append(arrivals.ms(99))
-                steady_tail.baseline.append(percentile(lone, 50) * 1000)
-                steady_cold.values.append(arrivals.cold)
-
-                members = await baseline.stock(len(lone))
-                await place.quiet()
-                lone = await spaced(baseline.claim, members)
-                arrivals = await _arrive(theirs, unaided.rate / 2, seconds / 2)
-                await _outlived(arrivals, theirs.pods)
-                their_steady_tail.values.append(arrivals.ms(99))
-                their_steady_tail.baseline.append(percentile(lone, 50) * 1000)
+                for side, pods, churned, row in (
+                    (ours, our_pods, measured, steady_tail),
+                    (theirs, theirs.pods, unaided, their_steady_tail),
+                ):
+                    await place.quiet()
+                    lone = await side.claim_singly(run.count(25))
+                    await place.quiet()
+                    arrivals = await _arrive(side, churned.rate / 2, seconds / 2)
+                    await _outlived(arrivals, pods)
+                    row.values.append(arrivals.ms(99))
+                    row.baseline.append(percentile(lone, 50) * 1000)
+                    if side is ours:
+                        steady_cold.values.append(arrivals.cold)
     rows = [rate, cold, outlived, longest, tail, their_tail]
     return [*rows, steady_tail, steady_cold, their_steady_tail] if steady else rows
