@@ -591,10 +591,3 @@ spec:
                   pausedBy:
                     description: The rule that paused it, while it is paused.
                     type: string
-  - name: v1alpha1
-    served: false
-    storage: false
-    schema:
-      openAPIV3Schema:
-        type: object
-        x-kubernetes-preserve-unknown-fields: true

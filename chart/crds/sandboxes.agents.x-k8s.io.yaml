@@ -936,10 +936,3 @@ spec:
           optionalOldSelf: true
           message: 'metadata.name: a name of over 63 characters cannot name a Service, which spec.service
             asks for; shorten the name'
-  - name: v1alpha1
-    served: false
-    storage: false
-    schema:
-      openAPIV3Schema:
-        type: object
-        x-kubernetes-preserve-unknown-fields: true

@@ -788,10 +788,3 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 3600
-  - name: v1alpha1
-    served: false
-    storage: false
-    schema:
-      openAPIV3Schema:
-        type: object
-        x-kubernetes-preserve-unknown-fields: true

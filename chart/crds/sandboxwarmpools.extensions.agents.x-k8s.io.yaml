@@ -322,10 +322,3 @@ spec:
                       format: int64
                       minimum: 0
                 description: '`Degraded`, only while the pool is short for a known reason.'
-  - name: v1alpha1
-    served: false
-    storage: false
-    schema:
-      openAPIV3Schema:
-        type: object
-        x-kubernetes-preserve-unknown-fields: true

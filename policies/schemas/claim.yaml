@@ -2,7 +2,6 @@ group: extensions.agents.x-k8s.io
 names: {kind: SandboxClaim, plural: sandboxclaims, singular: sandboxclaim, shortNames: [sandboxclaim]}
 scope: Namespaced
 description: A request for one Sandbox from a pool.
-retiredVersions: [v1alpha1]
 subresources:
   status: {}
 columns:

@@ -24,7 +24,7 @@ def crd(kind: str) -> Obj:
             "group": source["group"],
             "names": source["names"] | {"listKind": f"{kind}List"},
             "scope": source["scope"],
-            "versions": [_served(source), *map(_retired, source.get("retiredVersions", ()))],
+            "versions": [_served(source)],
         },
     }
 
@@ -53,17 +53,6 @@ def _served(source: Obj) -> Obj:
             "schema": {"openAPIV3Schema": schema},
         }
     )
-
-
-def _retired(version: str) -> Obj:
-    # Still listed, or objects whose managedFields name this version refuse server-side apply.
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    return {
-        "name": version,
-        "served": False,
-        "storage": False,
-        "schema": {"openAPIV3Schema": schema},
-    }
 
 
 def _structural(schema: Obj) -> Obj:

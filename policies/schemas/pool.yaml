@@ -2,7 +2,6 @@ group: extensions.agents.x-k8s.io
 names: {kind: SandboxWarmPool, plural: sandboxwarmpools, singular: sandboxwarmpool, shortNames: [swp]}
 scope: Namespaced
 description: Sandboxes started ahead of time, for claims to adopt.
-retiredVersions: [v1alpha1]
 subresources:
   status: {}
   scale:

@@ -2,7 +2,6 @@ group: agents.x-k8s.io
 names: {kind: Sandbox, plural: sandboxes, singular: sandbox, shortNames: [sandbox]}
 scope: Namespaced
 description: One pod with a stable name, and optionally volumes and a Service.
-retiredVersions: [v1alpha1]
 subresources:
   status: {}
 # kubectl shows a `date` column as an age, and a future date as <invalid>, so deadlines are strings.

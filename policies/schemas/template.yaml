@@ -3,7 +3,6 @@ names:
   {kind: SandboxTemplate, plural: sandboxtemplates, singular: sandboxtemplate, shortNames: [sandboxtemplate]}
 scope: Namespaced
 description: What the Sandboxes of a pool are made from, and what claims may add to them.
-retiredVersions: [v1alpha1]
 columns:
   - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
   - {name: TTL, type: integer, jsonPath: .spec.ttl.seconds}

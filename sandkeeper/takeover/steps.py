@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj, annotations, is_true, labels, name
-from sandkeeper.takeover import checks, owners
+from sandkeeper.takeover import checks, old_version, owners
 from sandkeeper.takeover.api import METADATA_ONLY, Api, resource_of, storage_version
 from sandkeeper.takeover.left_behind import Plan
 from sandkeeper.takeover.survey import survey
@@ -26,7 +26,9 @@ def install(api: Api, plan: Plan) -> Iterator[str]:
     """Make the cluster's CRDs the chart's. None is replaced until all of them can be."""
     _refuse_blockers(survey(api, plan))
     yield from migrate(api)
-    wanted = checks.chart_crds()
+    wanted = [
+        old_version.listed_if_needed(api, api.crd(name(ours)), ours) for ours in checks.chart_crds()
+    ]
     for ours in wanted:
         _write(api, ours, dry_run=True)
     for ours in wanted:

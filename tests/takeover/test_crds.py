@@ -10,6 +10,7 @@ from sandkeeper.dev.loopback import free_port
 from sandkeeper.policies.objects import annotations, dig, name, owner_reference, uid
 from sandkeeper.policies.schemas import UPSTREAM_RELEASE
 from sandkeeper.takeover import api as takeover_api
+from sandkeeper.takeover import old_version
 from sandkeeper.takeover.checks import chart_crds
 from tests.support import builders
 from tests.support.kube import Kube
@@ -69,11 +70,17 @@ def specs(api):
     return {name(crd): crd["spec"] for crd in api.list(CRD)}
 
 
+def listing_v1alpha1(api):
+    return {crd for crd, spec in specs(api).items() if old_version.UNSERVED in spec["versions"]}
+
+
 def assert_taken_over(api, old_records):
     for ours in chart_crds():
         live = api.get(CRD, name(ours))
         # Were the API server to drop or add anything, Helm 4's next apply would conflict.
-        assert live["spec"]["versions"] == ours["spec"]["versions"]
+        served, *unserved = live["spec"]["versions"]
+        assert [served] == ours["spec"]["versions"]
+        assert unserved in ([], [old_version.UNSERVED])
         assert live["spec"]["conversion"] == {"strategy": "None"}
         assert live["status"]["storedVersions"] == ["v1beta1"]
     for old in old_records:
@@ -89,6 +96,7 @@ def test_creates_the_crds_and_then_changes_nothing(api, crds):
     assert crds().output.count(": created") == 5
     assert crds().output.count(": unchanged") == 5
     assert_taken_over(api, [])
+    assert listing_v1alpha1(api) == set()
 
 
 def test_migrates_old_records_while_their_webhook_runs(
@@ -106,6 +114,23 @@ def test_migrates_old_records_while_their_webhook_runs(
     assert annotations(api.get(CRD, SANDBOXES))["example.com/owner"] == "platform"
     # Its managedFields still name v1alpha1, which must not stop a GitOps tool.
     api.apply(builders.sandbox("old-0", operatingMode="Suspended", labels={"applied": "yes"}))
+
+
+def test_v1alpha1_is_listed_while_field_owners_name_it(api, crds, old_records):
+    assert crds().exit_code == 0
+    assert len(listing_v1alpha1(api)) == 4  # it was served until now
+
+    assert crds().exit_code == 0
+    assert listing_v1alpha1(api) == {SANDBOXES}
+
+    [chart] = (ours for ours in chart_crds() if name(ours) == SANDBOXES)
+    api.patch(CRD, SANDBOXES, {"spec": {"versions": chart["spec"]["versions"]}})
+    assert f"{SANDBOXES}: updated" in crds().output
+    assert listing_v1alpha1(api) == {SANDBOXES}
+
+    api.delete_all("Sandbox")
+    assert crds().exit_code == 0
+    assert listing_v1alpha1(api) == set()
 
 
 def test_refuses_while_the_webhook_is_down_and_its_fix_works(api, crds, converter, old_records):

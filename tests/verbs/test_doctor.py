@@ -292,3 +292,18 @@ def test_it_finds_the_gateway_unconfined_and_out_of_reach(api, admin, gateway, m
         "Templates admit the gateway": [],
         "The gateway answers": [url],
     }
+
+
+def test_it_names_a_crd_that_lost_a_version_which_objects_name(bare, converter, person):
+    api, admin = Kube(bare.kubeconfig), person(bare, "default")
+    old_crds.install(api, "v1alpha1", converter)
+    old_crds.create_old(api, "Sandbox", "old", {"podTemplate": builders.pod_template()})
+    old_crds.install(api, "v1beta1", converter)
+    admin("crds")
+    api.create(deployment("sandkeeper-webhook", WEBHOOK))
+    served, _ = api.get(old_crds.CRD, SANDBOXES)["spec"]["versions"]
+    api.patch(old_crds.CRD, SANDBOXES, {"spec": {"versions": [served]}})
+
+    assert "objects name v1alpha1, which it does not list" in admin("doctor", code=1).stdout
+    admin("crds")
+    assert "v1alpha1" not in admin("doctor", code=1).stdout

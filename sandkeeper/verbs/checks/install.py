@@ -13,7 +13,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import instances, pods
 from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
 from sandkeeper.policies.schemas import api_version
-from sandkeeper.takeover import checks
+from sandkeeper.takeover import checks, old_version
 from sandkeeper.takeover.api import storage_version
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs import releases, text
@@ -92,6 +92,11 @@ def crds(cluster: Cluster) -> Iterator[Finding]:
                 "use the `sandkeeper` of the chart's release, and run `sandkeeper crds`",
                 blocks=checks.converts_by_webhook(live),
             )
+        else:
+            with cluster.if_allowed("the objects of all namespaces"):
+                if old_version.is_missing(cluster, live):
+                    problem = "objects name v1alpha1, which it does not list, so they refuse apply"
+                    yield Finding(name(ours), problem, "run `sandkeeper crds`", blocks=False)
 
 
 def _fields(crd: Obj) -> set[str]:
