@@ -87,11 +87,10 @@ class SetupRunner:
 
         wanted = rules.wanted_record(sandbox, claim, pod, work.wanted or work.record)
         step = rules.next_step(work.record, wanted)
-        if step and stored.get("podUID") != uid(pod):
-            # The claim was edited during the setup. It must not turn Ready with its earlier files.
-            step, work.record = "Setup", stored
-        if step is None and work.step == "Update" and work.problem:
+        if step is None and work.problem and work.step != "Check":
             step = "Update"  # the edit was undone, but its failed update may have reached the pod
+        if step and rules.is_part_of_setup(step, stored, claim, pod):
+            step, work.record = "Setup", stored
         if step is None:
             if stored == wanted:
                 self.forget(key)

@@ -22,7 +22,7 @@ from sandkeeper.policies.objects import (
     name,
     owner,
 )
-from sandkeeper.policies.states import ready_reason, was_ready
+from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import format_time
 
 
@@ -105,12 +105,9 @@ def _missing_for_ready(claim: Obj, sandbox: Obj, pod: Obj | None) -> str | None:
     if kept_volumes.keep_seconds(sandbox) and not readiness(sandbox):
         return "Volumes are not marked to be kept yet"
     record = dig(sandbox, "status", "setup", default={})
-    if setup.applies(sandbox) and not setup.is_current(record, claim):
-        waiting = "Pod is not set up for the claim's last edit yet"
-        if "message" not in record:
-            return waiting
-        if not was_ready(claim):  # a claim that is in use goes on with its earlier files
-            return f"{waiting}: {record['message']}"
+    # A Ready Sandbox with a message has a failed update, and goes on with its earlier files.
+    if setup.applies(sandbox) and not setup.is_current(record, claim) and "message" not in record:
+        return "Pod is not set up for the claim's last edit yet"
     return None
 
 

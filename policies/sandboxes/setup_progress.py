@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from sandkeeper.policies import pods, setup
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.objects import Obj, compact, dig, uid
+from sandkeeper.policies.states import was_ready
 
 # Setup gives a pod its files and runs the script. Update replaces the files. Check looks whether
 # they are still there after a container's restart, since a node's reboot empties the memory volume.
@@ -78,6 +79,11 @@ def next_step(record: Obj, wanted: Obj) -> Step | None:
     if differs("restarts"):
         return "Check"
     return "Update" if differs("digest", "version") else None
+
+
+def is_part_of_setup(step: Step, stored: Obj, claim: Obj, pod: Obj) -> bool:
+    """Whether Ready must wait for the step, since the claim was edited before it turned Ready."""
+    return stored.get("podUID") != uid(pod) or (step == "Update" and not was_ready(claim))
 
 
 def after_check(record: Obj, wanted: Obj, *, intact: bool) -> Obj:

@@ -269,7 +269,6 @@ def test_a_claim_is_ready_only_at_its_pods_address(status, fields, address, expe
         pytest.param({}, CURRENT, "True", id="set-up-for-the-edit"),
         pytest.param({}, OLDER, "False", id="update-under-way"),
         pytest.param({}, CURRENT | {"version": "old"}, "False", id="another-files-version"),
-        pytest.param({}, OLDER | {"message": "no Secret"}, "False", id="update-failed"),
         pytest.param(IN_USE, OLDER, "False", id="ready-again-after-the-update"),
         pytest.param(IN_USE, OLDER | {"message": "no Secret"}, "True", id="keeps-earlier-files"),
         pytest.param(STILL_READY, OLDER, "True", id="an-update-leaves-ready-alone"),

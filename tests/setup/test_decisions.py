@@ -245,6 +245,21 @@ def test_the_next_step(asking, now, step):
     assert rules.next_step(record, rules.wanted_record(bound(), asking, now, record)) == step
 
 
+@pytest.mark.parametrize(
+    ("step", "set_up", "was_ready", "expected"),
+    [
+        pytest.param("Update", "pod-1", True, False, id="edited-in-use"),
+        pytest.param("Update", "pod-1", False, True, id="edited-before-the-first-ready"),
+        pytest.param("Update", "pod-0", True, True, id="edited-during-a-new-pods-setup"),
+        pytest.param("Check", "pod-1", False, False, id="restarted-before-the-first-ready"),
+    ],
+)
+def test_an_edit_before_ready_is_part_of_the_setup(step, set_up, was_ready, expected):
+    asking = mine() | {"status": {"firstReadyTime": later(0)} if was_ready else {}}
+
+    assert rules.is_part_of_setup(step, {"podUID": set_up}, asking, pod()) is expected
+
+
 READY = Condition("Ready", "True", "DependenciesReady", "Pod is Ready")
 FAILED, WAITING = Problem("Failure", "it exited"), Problem("Waiting", "waiting for it")
 

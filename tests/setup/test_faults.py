@@ -73,7 +73,7 @@ def test_after_a_crash_the_sandbox_takes_the_record_that_only_its_claim_has(api,
 
 
 def test_an_edit_that_the_setup_missed_is_waited_for(api, controller, proxy):
-    crash_after_setup(api, controller, proxy)
+    member, _ = crash_after_setup(api, controller, proxy)
     api.patch("SandboxClaim", "claim", {"spec": {"files": TOKEN}})
 
     controller.start()
@@ -85,3 +85,7 @@ def test_an_edit_that_the_setup_missed_is_waited_for(api, controller, proxy):
     )
     assert "firstReadyTime" not in found["status"]
     assert "firstReadyTime" not in wait_saying(api, "claim", "Secret")["status"]
+    # Or the gateway would serve it, and its claim's readyTimeoutSeconds would not count.
+    assert not is_true(api.get("Sandbox", name(member)), "Ready")
+    api.patch("SandboxClaim", "claim", {"spec": {"readyTimeoutSeconds": 1}})
+    wait_saying(api, "claim", "Not Ready after 1 s")
