@@ -118,7 +118,8 @@ class Recording:
     def read(self, reply):
         with suppress(urllib3.exceptions.HTTPError):
             for line in reply:
-                self.events.append(orjson.loads(line))
+                if line.endswith(b"\n"):  # the end of the recording can cut an event short
+                    self.events.append(orjson.loads(line))
 
     def catch_up(self):
         """Wait until the events account for the objects as they are now."""
