@@ -50,7 +50,7 @@ def start_api_server(layout: Layout, processes: Processes, *, audit: bool) -> No
 
 
 def start_controllers(layout: Layout, processes: Processes) -> None:
-    for name, flags in (("controller-manager", _MANAGER_FLAGS), ("scheduler", [])):
+    for name, flags in (("controller-manager", _MANAGER_FLAGS), ("scheduler", _SCHEDULER_FLAGS)):
         flags = [f"--kubeconfig={name}.kubeconfig", *_CLIENT_FLAGS, *flags]
         processes.define(name, _program(layout, f"kube-{name}", flags))
         processes.start(name)
@@ -125,6 +125,10 @@ _CLIENT_FLAGS = [
     "--kube-api-qps=2000",
     "--kube-api-burst=4000",
 ]
+
+# The scheduler can miss that a pod's volume has been bound, and by default then leaves the pod for
+# five minutes: https://github.com/kubernetes/kubernetes/issues/73216.
+_SCHEDULER_FLAGS = ["--pod-max-in-unschedulable-pods-duration=5s"]
 
 _MANAGER_FLAGS = [
     # Turn the endpoint controllers off. Simulated pods have loopback addresses, which the API
