@@ -94,6 +94,7 @@ class Kube(Api):
             yield recording
             recording.catch_up()
         finally:
+            recording.ended = True
             with suppress(OSError, ValueError, RuntimeError):
                 reply.shutdown()
             reader.join()
@@ -103,6 +104,7 @@ class Kube(Api):
 class Recording:
     def __init__(self, list_now, since):
         self.events = []
+        self.ended = False
         self._list_now = list_now
         self._since = since
         self._known = {obj["metadata"]["uid"] for obj in list_now()}
@@ -118,8 +120,9 @@ class Recording:
     def read(self, reply):
         with suppress(urllib3.exceptions.HTTPError):
             for line in reply:
-                if line.endswith(b"\n"):  # the end of the recording can cut an event short
-                    self.events.append(orjson.loads(line))
+                if self.ended:
+                    return  # a TLS socket that is shut down gives its last bytes undecrypted
+                self.events.append(orjson.loads(line))
 
     def catch_up(self):
         """Wait until the events account for the objects as they are now."""
