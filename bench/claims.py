@@ -112,15 +112,10 @@ async def restart_controller(run: Run, *flags: str, env: dict[str, str] | None =
     await asyncio.to_thread(run.local.operator.wait_leading, "controller")
 
 
-async def single_without_annotations(run: Run) -> Row:
-    row = Row("one at a time, no observability annotations, p50", "ms", 1.3)
-    async with controller_with(run, _NO_ANNOTATIONS):
-        await _one_at_a_time(run, {50: row})
-    return row
-
-
 async def without_annotations(run: Run) -> list[Row]:
-    single = await single_without_annotations(run)
+    single = Row("one at a time, no observability annotations, p50", "ms", 1.3)
+    async with controller_with(run, _NO_ANNOTATIONS):
+        await _one_at_a_time(run, {50: single})
     together = Row(f"{run.count(300)} at once, no observability annotations, p90", "ms", 1.3)
     async with controller_with(run, _NO_ANNOTATIONS):
         return [single, *await _burst(run, together)]
