@@ -9,6 +9,7 @@ from sandkeeper.policies.conditions import PERMANENT, not_ready
 from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.sandboxes.manifests import ChildError
 from sandkeeper.policies.sandboxes.status import Children, sandbox_conditions
+from tests.admission.judging import stored
 from tests.support.builders import claim, sandbox
 
 UP = {"phase": "Running", "podIPs": [{"ip": "10.0.0.1"}]}
@@ -236,8 +237,7 @@ def bound_to(asking, status, **fields):
 
 
 def stored_claim(**status):
-    made = claim()
-    return made | {"metadata": made["metadata"] | {"uid": "c", "generation": 2}, "status": status}
+    return stored(claim(), uid="c", generation=2, status=status)
 
 
 CURRENT = {"podUID": "pod", "observedGeneration": 2}
