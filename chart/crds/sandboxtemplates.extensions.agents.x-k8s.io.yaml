@@ -753,10 +753,12 @@ spec:
                   condition `Expiring` and a Warning Event, and the pod gets the annotation `sandkeeper.io/ends-at`.
               keepVolumesSeconds:
                 type: integer
-                minimum: 1
+                minimum: 0
                 maximum: 315360000
                 description: The volumes of a claimed or bare Sandbox stay this long after it has gone,
-                  however it ended. A claim's `restoreFrom` brings them back.
+                  however it ended, and a claim's `restoreFrom` brings them back. When absent, they stay
+                  for a day if a TTL, an idle rule or a policy ended it, and otherwise go with it. With
+                  0, they always go with it.
               claimSetup:
                 description: Gives each claimed pod its claim's `files`, and runs a script, before it
                   is Ready. Whoever sets it must be allowed `pods/exec`.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.objects import Obj, annotations, compact, condition, dig, uid
-from sandkeeper.policies.states import is_member, is_suspended
+from sandkeeper.policies.states import is_member, is_suspended, ready_reason
 from sandkeeper.policies.times import created, format_time, read_time
 
 _LONGEST_REASON = 128
@@ -37,6 +37,18 @@ def stays_succeeded(sandbox: Obj, pod: Obj | None, loss: Loss | None) -> bool:
         return False
     seen = loss and loss.succeeded and loss.pod_uid == dig(sandbox, "status", "podUID")
     return bool(seen) or dig(condition(sandbox, "Finished"), "reason") == "PodSucceeded"
+
+
+def is_job(sandbox: Obj) -> bool:
+    """Whether its pod is meant to end. Otherwise only its node can stop it."""
+    policy = dig(sandbox, "spec", "podTemplate", "spec", "restartPolicy")
+    return policy in ("Never", "OnFailure")
+
+
+def restarts_on_use(sandbox: Obj) -> bool:
+    """Whether its node has stopped its pod, so that a heartbeat starts another as after a pause."""
+    stopped = ready_reason(sandbox) == "PodFailed" and not is_job(sandbox)
+    return stopped and not is_suspended(sandbox) and not is_member(sandbox)
 
 
 def without_run(status: Obj) -> Obj:

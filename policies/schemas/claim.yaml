@@ -29,9 +29,22 @@ spec:
     restoreFrom:
       description: >-
         The name of a claim or bare Sandbox that has ended. This claim starts cold on the volumes that
-        were last kept for that name. It is immutable, and needs the verb `restore` on that name.
+        had last been kept for that name when it was created, and gets that claim's labels. It is
+        immutable, and needs the verb `restore` on that name.
       type: string
       maxLength: 253
+    restoreSet:
+      description: >-
+        Chooses among the sets of volumes that are kept for `restoreFrom`, by the ID that
+        `sandkeeper restore --list` shows. It is immutable.
+      type: string
+      maxLength: 63
+    operatingMode:
+      description: >-
+        `Suspended` deletes the pod and keeps the volumes, for as long as the claim says so. `Running`
+        undoes only that, and is the same as leaving the field out.
+      type: string
+      enum: [Running, Suspended]
     readyTimeoutSeconds:
       $ref: duration
       description: A claim that has never been Ready by then ends as `ClaimExpired`, and loses its Sandbox.
@@ -86,6 +99,11 @@ spec:
             properties:
               name: {description: "The Secret's name, in the same namespace.", type: string, maxLength: 253}
               key: {description: The key whose bytes the file gets., type: string, maxLength: 253}
+          mode:
+            description: The file's permission bits, such as 0600 in YAML or 384 in JSON.
+            type: integer
+            minimum: 0
+            maximum: 511
     volumeClaimTemplates:
       $ref: volumeClaimTemplates
       description: Volumes for the Sandbox, if the template allows them. They force a cold start.
@@ -103,6 +121,12 @@ status:
         name: {description: The Sandbox's name., type: string}
         podIPs: {$ref: podIPs}
         serviceFQDN: {description: The DNS name of the Sandbox's Service., type: string}
+    restore:
+      description: What `restoreFrom` has led to. The choice is made once.
+      type: object
+      properties:
+        set: {description: "The ID of the set of volumes, unless there was none to restore.", type: string}
+        message: {description: "Which set that is, and whether its files are where they were.", type: string}
     firstReadyTime: {$ref: firstReadyTime}
     podReplacements: {$ref: podReplacements}
     containerRestarts: {$ref: containerRestarts}

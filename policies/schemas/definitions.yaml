@@ -459,11 +459,12 @@ warnBeforeSeconds:
     and a Warning Event, and the pod gets the annotation `sandkeeper.io/ends-at`.
 keepVolumesSeconds:
   type: integer
-  minimum: 1
+  minimum: 0
   maximum: 315360000
   description: >-
-    The volumes of a claimed or bare Sandbox stay this long after it has gone, however it ended. A
-    claim's `restoreFrom` brings them back.
+    The volumes of a claimed or bare Sandbox stay this long after it has gone, however it ended, and a
+    claim's `restoreFrom` brings them back. When absent, they stay for a day if a TTL, an idle rule or a
+    policy ended it, and otherwise go with it. With 0, they always go with it.
 concurrencyStatus:
   description: The limit that it waits for, or that refused it.
   type: object
