@@ -76,7 +76,8 @@ class Operator:
         self.wait_admitting()
 
     def wait_admitting(self) -> None:
-        self._processes.wait_for("webhook", self._admits, "the API server to reach the webhook")
+        what = "the API server to reach the webhook"
+        self._processes.wait_for("webhook", lambda: admits(self._api), what)
 
     def leads(self, replica: str = "controller") -> bool:
         """Whether the replica has become the leader since it was last started."""
@@ -132,15 +133,6 @@ class Operator:
         program = Program(argv, None, f"http://{plain}/readyz", f"http://{plain}/metrics")
         self._processes.define("webhook", program)
 
-    def _admits(self) -> bool:
-        try:
-            self._api.create(_WEBHOOK_TRIAL, dryRun="All")
-        except ApiError as error:
-            if error.code == 500:  # the CA has not reached the API server yet
-                return False
-            raise
-        return True
-
     def _command(self, component: str) -> list[str]:
         """Return the chart's arguments and then the local ones, which override a repeated flag."""
         arguments = self._pod_spec(component)["containers"][0]["args"]
@@ -153,6 +145,17 @@ class Operator:
 
     def _of_kind(self, *kinds: str) -> Iterator[Obj]:
         return (obj for kind in kinds for obj in self._manifests if obj["kind"] == kind)
+
+
+def admits(api: Api) -> bool:
+    """Whether the API server reaches the webhook."""
+    try:
+        api.create(_WEBHOOK_TRIAL, dryRun="All")
+    except ApiError as error:
+        if error.code == 500:  # the CA has not reached the API server yet
+            return False
+        raise
+    return True
 
 
 def render_chart(*values: str) -> list[Obj]:
