@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.lifetime.limits import pod_labels
-from sandkeeper.policies.objects import Obj, dig, name, namespace
+from sandkeeper.policies.objects import Obj, name, namespace
+from sandkeeper.policies.pools.pod_labels import claimed_pod_labels
 from sandkeeper.policies.selectors import selects
 
 
@@ -25,14 +25,7 @@ def shutting_out(source: Source, template: Obj, network_policies: Iterable[Obj])
 
     NetworkPolicies add up, so one rule for one port in any of them is enough.
     """
-    of_pod = (
-        pod_labels(template)
-        | dig(template, "spec", "claimedPodMetadata", "labels", default={})
-        | {
-            keys.TEMPLATE_REF_HASH: keys.name_hash(name(template)),
-            keys.TEMPLATE_ID: keys.template_id(name(template)),
-        }
-    )
+    of_pod = claimed_pod_labels(template) | {keys.TEMPLATE_ID: keys.template_id(name(template))}
     isolating = [
         policy
         for policy in network_policies
