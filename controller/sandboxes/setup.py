@@ -12,7 +12,7 @@ import structlog
 from sandkeeper.controller.cluster import SECRETS, CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.sandboxes import setup_exec
-from sandkeeper.controller.sandboxes.setup_exec import SetupError
+from sandkeeper.controller.sandboxes.setup_exec import ScriptFailed, SetupError
 from sandkeeper.kube.errors import ApiError, NotFound
 from sandkeeper.kube.fair import FairSemaphore
 from sandkeeper.kube.resource import Key, key_of
@@ -40,9 +40,16 @@ class _Work:
     task: asyncio.Task[None] | None = None
     problem: Problem | None = None
     failures: int = 0
+    wasted: float = 0  # how long those took
     since: float = 0
+    tried_at: float = 0  # when the last try got its turn
     retry_at: float | None = None
     early: bool = False  # it ended before the Sandbox's status could say that it was under way
+
+    @property
+    def progress(self) -> Progress:
+        hopeless = rules.is_hopeless(self.failures, self.wasted)
+        return Progress(self.record, self.step, self.problem, self.since, self.retry_at, hopeless)
 
 
 class SetupRunner:
@@ -83,29 +90,32 @@ class SetupRunner:
             self.forget(key)
         work = self._work.setdefault(key, _Work(uid(pod), stored))
         if work.task:
-            return Progress(work.record, work.step, work.problem, work.since)
+            return work.progress
 
         wanted = rules.wanted_record(sandbox, claim, pod, work.wanted or work.record)
         step = rules.next_step(work.record, wanted)
         if step is None and work.problem and work.step != "Check":
             step = "Update"  # the edit was undone, but its failed update may have reached the pod
         if step and rules.is_part_of_setup(step, stored, claim, pod):
-            step, work.record = "Setup", stored
+            # A record of this pod would still hold if the edit were undone, after a run on it.
+            step, work.record = "Setup", {} if stored.get("podUID") == uid(pod) else stored
         if step is None:
             if stored == wanted:
                 self.forget(key)
             return Progress(wanted)
-        if step != work.step or rules.next_step(work.wanted, wanted):
+        if step != work.step or rules.files_differ(work.wanted, wanted):
             # The last try was for something else, so its back-off does not apply.
             problem = work.problem if step == work.step else None
             work = self._work[key] = _Work(uid(pod), work.record, wanted, step, problem=problem)
+        elif rules.next_step(work.wanted, wanted):
+            work.retry_at = None  # a new container; the failures count, as they may have ended one
         work.wanted = wanted
         if not rules.can_run(sandbox, pod):
             return Progress(work.record, step)
         if (work.retry_at or 0) <= (now := time.time()):
             work.since, work.retry_at = work.since or now, None
             work.task = asyncio.create_task(self._run(work, step, sandbox, claim, pod))
-        return Progress(work.record, step, work.problem, work.since, work.retry_at)
+        return work.progress
 
     async def _run(self, work: _Work, step: Step, sandbox: Obj, claim: Obj, pod: Obj) -> None:
         started, problem = time.time(), None
@@ -118,8 +128,9 @@ class SetupRunner:
         unedited = setup.is_current(work.record, self._cluster.claims.get(key_of(claim)))
         work.early = unedited and rules.quiet_until(sandbox, so_far, now) is not None
         work.task, work.problem = None, problem
+        if problem and problem.result != "Waiting":
+            work.failures, work.wasted = work.failures + 1, work.wasted + now - work.tried_at
         if problem:
-            work.failures += problem.result != "Waiting"
             work.retry_at = now + rules.retry_delay(problem, work.failures, now - work.since)
         result = problem.result if problem else "Success"
         metrics.setup_tried(namespace(sandbox), step, result, now - started)
@@ -132,13 +143,19 @@ class SetupRunner:
         """Return the pod's record afterwards."""
         client, where = self._cluster.client, namespace(sandbox)
         async with self._slots.slot(where):
+            work.tried_at = time.time()
             if step == "Check":
-                intact = await setup_exec.is_intact(client, sandbox, pod)
+                try:
+                    intact = await setup_exec.run_again(client, sandbox, pod)
+                except ScriptFailed:
+                    work.record = {}  # so the next try has new files, as for an expired token
+                    raise
                 return rules.after_check(work.record, work.wanted, intact=intact)
             contents = files.Contents(claim, sandbox)
             for secret_name in files.secret_names(claim):
                 contents.add(secret_name, await self._secret((where, secret_name)))
-            await setup_exec.set_up(client, sandbox, pod, contents.files)
+            deliver = setup_exec.set_up if step == "Setup" else setup_exec.update
+            await deliver(client, sandbox, pod, contents.files, files.modes(claim))
         return work.wanted
 
     async def _secret(self, key: Key) -> Obj | None:

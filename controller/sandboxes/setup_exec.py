@@ -1,8 +1,8 @@
 """The one exec that sets a pod up: a shell program, and the exchange with it.
 
     the pod says                       the controller says
-    <pod UID> done|new
-                                       the files, or an empty line if it only wanted to know that
+    <pod UID> done|new                 (whether it has files)
+                                       a stamp, and new files or `keep`; or an empty line to leave
     files                              (they are in place)
     exit <code>|timeout                (of the script)
 
@@ -10,9 +10,10 @@ Paths and contents travel on standard input, so none is in the URL, the audit lo
 """
 
 import asyncio
+import hashlib
 import re
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -22,7 +23,7 @@ from sandkeeper.kube.client import Client
 from sandkeeper.kube.resource import key_of
 from sandkeeper.policies import setup
 from sandkeeper.policies.objects import Obj, uid
-from sandkeeper.policies.sandboxes.setup_progress import Problem
+from sandkeeper.policies.sandboxes.setup_progress import Problem, restarts
 
 # Its arguments are the timeout, and the script's interpreter if there is a script.
 #
@@ -32,16 +33,18 @@ from sandkeeper.policies.sandboxes.setup_progress import Problem
 #   further than that, and the closing line shows that the input was not cut.
 # - An exec outlives a controller that dies. A run therefore holds its `..pid` open while it works,
 #   and the next one waits for it. Of several that wait, only the one in `..latest` goes on.
+# - `..done` holds the stamp of the script's last success, which names the container and the files.
+#   The script runs unless that starts with the stamp that was sent, so an empty one never runs it.
 # - A watchdog kills a script that overruns, with its children, as for a `podExec` probe.
 _PROGRAM = r"""
 seconds=$1; shift; start=$PWD; umask 022
 [ "$SANDKEEPER_CLAIM_DIR" ] && cd "$SANDKEEPER_CLAIM_DIR" || { echo unmounted; exit 1; }
-[ -e ..done ] && state=done || state=new
+[ -e ..data ] && state=done || state=new
 echo "$SANDKEEPER_POD_UID $state"
-read -r run && [ "$run" ] || exit 1
+read -r run stamp && [ "$run" ] || exit 1
 echo "$run" >..latest && mkdir "$run" || exit 1
 trap 'rm -rf "$run"' EXIT
-while read -r size lines || exit 1; [ "$size" != end ]; do
+while read -r size lines mode || exit 1; [ "$lines" ]; do
   IFS= read -r file || exit 1
   while [ "$lines" -gt 1 ]; do
     IFS= read -r more || exit 1
@@ -49,7 +52,9 @@ while read -r size lines || exit 1; [ "$size" != end ]; do
 $more"; lines=$((lines - 1))
   done
   case $file in */*) mkdir -p "$run/${file%/*}" || exit 1;; esac
+  [ -z "$mode" ] || umask 077
   { [ "$size" = 0 ] || dd bs="$size" count=1 iflag=fullblock; } >"$run/$file" || exit 1
+  [ -z "$mode" ] || { umask 022; chmod "$mode" "$run/$file"; } || exit 1
 done
 old=
 for other in ..v*; do
@@ -59,6 +64,9 @@ for other in ..v*; do
 done
 exec 9>"$run/..pid"
 echo $$ >&9 && read -r latest <..latest && [ "$latest" = "$run" ] || exit 1
+was=; [ ! -e ..done ] || read -r was <..done
+case $was in "$stamp"*) stamp=;; esac
+if [ "$stamp" ] && [ $# != 0 ] && [ -e ..done ]; then rm -f .ready ..done || exit 1; fi
 publish() {
   for file in "$run"/* "$run"/.[!.]*; do
     name=${file#*/}
@@ -68,13 +76,15 @@ publish() {
   done
   { [ $# = 0 ] || ln -s "$@" .; } && ln -s "$run" "$run/..data" && mv -f "$run/..data" .
 }
-publish || exit 1
-trap - EXIT
-for name in ./* ./.[!.]*; do [ ! -L "$name" ] || [ -e "$name" ] || rm -f "$name"; done
-[ -z "$old" ] || rm -rf $old
+if [ "$size" != keep ]; then
+  publish || exit 1
+  trap - EXIT
+  for name in ./* ./.[!.]*; do [ ! -L "$name" ] || [ -e "$name" ] || rm -f "$name"; done
+  [ -z "$old" ] || rm -rf $old
+fi
 trap '' PIPE; echo files; trap - PIPE
 code=0
-if [ $# != 0 ] && [ ! -e ..done ]; then
+if [ "$stamp" ] && [ $# != 0 ]; then
   if command -v setsid >/dev/null; then set -- setsid "$@"; fi
   (cd "$start"; exec "$@" "$SANDKEEPER_CLAIM_DIR/$run/..script") </dev/null >/dev/null 2>&1 9>&- &
   script=$!
@@ -86,7 +96,9 @@ if [ $# != 0 ] && [ ! -e ..done ]; then
   wait "$script"; code=$?
   kill $!; wait $!
 fi
-if [ "$code" = 0 ]; then true >.ready && true >..done || exit 1; fi
+if [ "$stamp" ] && [ "$code" = 0 ]; then
+  true >.ready && umask 077 && echo "$stamp" >..done || exit 1
+fi
 exec 9>&-
 [ "$code" != 0 ] && [ -e "$run/..late" ] && echo timeout || echo "exit $code"
 """
@@ -105,6 +117,10 @@ class SetupError(Exception):
         self.problem = problem
 
 
+class ScriptFailed(SetupError):
+    """The script ran to an exit code other than 0, or to its timeout."""
+
+
 def _failure(message: str) -> SetupError:
     return SetupError(Problem("Failure", message))
 
@@ -119,22 +135,31 @@ def command(given: Obj) -> list[str]:
     return ["sh", "-c", _PROGRAM, "setup", str(timeout), *interpreter]
 
 
-def payload(given: Obj, files: dict[str, bytes]) -> bytes:
+def payload(
+    given: Obj, stamp: str, files: dict[str, bytes] | None, modes: Mapping[str, int]
+) -> bytes:
+    """Without `files`, the pod keeps those that it has."""
     script = {"..script": given["script"].encode()} if given.get("script") else {}
-    parts = [f"..v{secrets.token_hex(8)}\n".encode()]
-    for path, content in (files | script).items():
-        lines = path.count("\n") + 1
-        parts += [f"{len(content)} {lines}\n{path}\n".encode(), content]
-    return b"".join([*parts, b"end\n"])
+    parts = [f"..v{secrets.token_hex(8)} {stamp}\n".encode()]
+    for path, content in ((files or {}) | script).items():
+        lines, mode = path.count("\n") + 1, f"{modes[path]:o}" if path in modes else ""
+        parts += [f"{len(content)} {lines} {mode}\n{path}\n".encode(), content]
+    return b"".join([*parts, b"keep\n" if files is None else b"end\n"])
 
 
 class Session:
     """A running program, in a pod that has shown its UID."""
 
-    def __init__(self, socket: aiohttp.ClientWebSocketResponse, given: Obj, container: str) -> None:
+    def __init__(
+        self,
+        socket: aiohttp.ClientWebSocketResponse,
+        given: Obj,
+        container: str,
+        deadline: asyncio.Timeout,
+    ) -> None:
         self._socket, self._given, self._container = socket, given, container
-        self._output, self._messages = b"", 0
-        self.was_done = False  # whether the pod has been set up before
+        self._deadline, self._output, self._messages = deadline, b"", 0
+        self.has_files = False
 
     async def greet(self, pod: Obj) -> None:
         """An exec addresses a pod by name, and another pod may have taken that name by now."""
@@ -147,30 +172,31 @@ class Session:
             raise _failure(f"{where} lacks the volume for the files; {fix}")
         if line not in (f"{uid(pod)} done", f"{uid(pod)} new"):
             raise SetupError(Problem("Waiting", "waiting for the pod that replaces the last one"))
-        self.was_done = line.endswith("done")
+        self.has_files = line.endswith("done")
 
     async def leave(self) -> None:
         await self._socket.send_bytes(_STDIN + b"\n")
 
-    async def deliver(self, files: dict[str, bytes]) -> None:
-        data = payload(self._given, files)
+    async def run(
+        self, stamp: str, files: dict[str, bytes] | None, modes: Mapping[str, int]
+    ) -> None:
+        data = payload(self._given, stamp, files, modes)
         for start in range(0, len(data), _CHUNK):
             await self._socket.send_bytes(_STDIN + data[start : start + _CHUNK])
         if await self._line() != "files":
             raise _failure(
                 f'the files could not be written; container "{self._container}" needs dd, ln, '
-                "mkdir, mv and rm, and room in the directory"
+                f"mkdir, mv and rm, {'chmod, ' if modes else ''}and room in the directory"
             )
-
-    async def finish(self) -> None:
+        self._deadline.reschedule(asyncio.get_running_loop().time() + _patience(self._given))
         line = await self._line() or ""
         if line == "timeout":
             seconds = self._given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT)
-            raise SetupError(Problem("Timeout", f"the script timed out after {seconds} s"))
+            raise ScriptFailed(Problem("Timeout", f"the script timed out after {seconds} s"))
         if not re.fullmatch("exit [0-9]{1,3}", line):
             raise _failure("the script was cut off, as by a restart of its container")
         if line != "exit 0":
-            raise _failure(f"the script exited with {line.removeprefix('exit ')}")
+            raise ScriptFailed(Problem("Failure", f"the script exited with {line.split()[1]}"))
 
     async def _line(self) -> str | None:
         """None once the program has ended, or has said too much."""
@@ -187,40 +213,51 @@ class Session:
         return line.decode(errors="replace")
 
 
-async def set_up(client: Client, sandbox: Obj, pod: Obj, files: dict[str, bytes]) -> None:
-    """Put the files in place, and run the script unless it has succeeded in this pod before."""
-    async with _session(client, sandbox, pod) as (session, deadline):
-        await session.deliver(files)
-        deadline.reschedule(asyncio.get_running_loop().time() + _patience(sandbox))
-        await session.finish()
+async def set_up(
+    client: Client, sandbox: Obj, pod: Obj, files: dict[str, bytes], modes: Mapping[str, int]
+) -> None:
+    """Put the files in place, and run the script unless it has succeeded here on the same ones."""
+    digest = hashlib.sha256()
+    for path, content in sorted(files.items()):
+        digest.update(f"{path}\0{modes.get(path)} {len(content)}\0".encode() + content)
+    async with _session(client, sandbox, pod) as session:
+        await session.run(f"{restarts(sandbox, pod)}:{digest.hexdigest()}", files, modes)
 
 
-async def is_intact(client: Client, sandbox: Obj, pod: Obj) -> bool:
-    """Whether the pod still has what it was given."""
-    async with _session(client, sandbox, pod) as (session, _):
-        await session.leave()
-    return session.was_done
+async def update(
+    client: Client, sandbox: Obj, pod: Obj, files: dict[str, bytes], modes: Mapping[str, int]
+) -> None:
+    """Replace the files, and leave the script alone."""
+    async with _session(client, sandbox, pod) as session:
+        await session.run("", files, modes)
 
 
-def _patience(sandbox: Obj) -> int:
-    timeout = sandbox["spec"]["claimSetup"].get("timeoutSeconds", setup.DEFAULT_TIMEOUT)
-    return timeout + _MARGIN_SECONDS
+async def run_again(client: Client, sandbox: Obj, pod: Obj) -> bool:
+    """Run the script once in a restarted container, on the pod's files. False if they are gone."""
+    async with _session(client, sandbox, pod) as session:
+        if session.has_files:
+            await session.run(f"{restarts(sandbox, pod)}:", None, {})
+        else:
+            await session.leave()
+    return session.has_files
+
+
+def _patience(given: Obj) -> int:
+    return given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT) + _MARGIN_SECONDS
 
 
 @asynccontextmanager
-async def _session(
-    client: Client, sandbox: Obj, pod: Obj
-) -> AsyncIterator[tuple[Session, asyncio.Timeout]]:
+async def _session(client: Client, sandbox: Obj, pod: Obj) -> AsyncIterator[Session]:
     given, where = sandbox["spec"]["claimSetup"], setup.mount(sandbox)
     container, path = where.container if where else "", PODS.path(*key_of(pod))
     try:
         async with (
-            asyncio.timeout(_patience(sandbox)) as deadline,
+            asyncio.timeout(_patience(given)) as deadline,
             client.exec_socket(path, container, command(given), stdin=True) as socket,
         ):
-            session = Session(socket, given, container)
+            session = Session(socket, given, container, deadline)
             await session.greet(pod)
-            yield session, deadline
+            yield session
     except TimeoutError:
-        message = f'container "{container}" gave no answer within {_patience(sandbox)} s'
+        message = f'container "{container}" gave no answer within {_patience(given)} s'
         raise SetupError(Problem("Timeout", message)) from None

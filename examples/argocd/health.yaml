@@ -11,6 +11,7 @@ data:
       ClaimExpired = "Healthy",
       PodSucceeded = "Healthy",
       PodFailed = "Degraded",
+      SetupFailed = "Degraded",
       MultiplePods = "Degraded",
       ReconcilerError = "Degraded",
       SandboxMissing = "Degraded",

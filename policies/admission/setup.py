@@ -1,5 +1,7 @@
 """Checks of a template's `claimSetup` and of a claim's `files`."""
 
+import re
+
 from sandkeeper.policies import setup
 from sandkeeper.policies.admission.pods import entries
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
@@ -8,12 +10,17 @@ from sandkeeper.policies.objects import dig
 from sandkeeper.policies.violation import Violation
 
 _SETUP = "spec.claimSetup"
+# Only white space, a byte order mark or comments are ahead of it.
+_LATE_SHEBANG = re.compile(r"(?:[\s\ufeff]|#(?!!).*\n)+#!")
 
 
 def claim_setup(request: Request) -> Findings:
     given = request.spec.get("claimSetup", {})
     if given.get("script", "").partition("\n")[0].endswith("\r"):
         yield Violation(f"{_SETUP}.script", "has Windows line endings", "end them with LF alone")
+    if _LATE_SHEBANG.match(given.get("script", "")):
+        problem = "has a shebang that is not at its very start, so sh runs it"
+        yield Caution(f"{_SETUP}.script", problem, "remove what comes before the #!")
     policy = request.spec.get("envVarsInjectionPolicy", "Disallowed")
     if request.kind == "SandboxTemplate" and given.get("envAsFile") and policy == "Disallowed":
         problem = "does nothing, since no claim may have env"
@@ -41,7 +48,8 @@ def room_in_pod(request: Request) -> Findings:
 
 
 def claim_files(request: Request) -> Findings:
-    return files.faults(request.obj)
+    yield from files.faults(request.obj)
+    yield from map(Caution._make, files.doubts(request.obj))
 
 
 def claim_fits_setup(request: Request) -> Findings:

@@ -20,6 +20,9 @@ _MAX_FILES = 64
 _RESERVED = (ENV_FILE, ".ready")
 _MAX_PATH, _MAX_PART = 1024, 255  # bytes
 _IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
+_NOT_A_WORD = re.compile(r"""[\s$'"]""")
+_HOME = re.compile(r"(~[\w.-]*|\$HOME|\$\{HOME\})/")
+_MEANT_AS_OCTAL = (400, 404, 440, 444, 500)  # the schema refuses the larger ones
 _TOO_LARGE = f"come to over 1 MiB ({MAX_BYTES} bytes)", "have the script fetch bulk data"
 
 
@@ -44,6 +47,28 @@ def faults(claim: Obj) -> Iterator[Violation]:
             yield from name_faults(ref["name"], f"{here}.secretKeyRef.name")
     if sum(len(_encoded(entry.get("value", ""))) for entry in entries) > MAX_BYTES:
         yield Violation("spec.files", *_TOO_LARGE)
+
+
+def doubts(claim: Obj) -> Iterator[Violation]:
+    """What is legal in `files` and `env`, but cannot mean what it seems to."""
+    for index, entry in enumerate(claim["spec"].get("files", ())[:_MAX_FILES]):
+        here, path = f"spec.files[{index}]", entry["path"]
+        if _HOME.match(path):
+            problem = f"{_quoted(path)} is under the claim's directory, not in a home directory"
+            yield Violation(f"{here}.path", problem, "have the setup script link to the file")
+        elif path != path.strip():
+            problem = f"{_quoted(path)} starts or ends with white space"
+            yield Violation(f"{here}.path", problem, "remove that")
+        if (mode := entry.get("mode")) in _MEANT_AS_OCTAL:
+            problem = f"{mode} is decimal, and means 0{mode:o}"
+            yield Violation(
+                f"{here}.mode", problem, f"write 0{mode}, or {int(str(mode), 8)} in JSON"
+            )
+    for index, variable in enumerate(claim["spec"].get("env", ())):
+        if _NOT_A_WORD.search(variable["name"]):
+            problem = f"{_quoted(variable['name'])} is the variable's whole name"
+            fix = "leave out 'export', '$', quotes and spaces"
+            yield Violation(f"spec.env[{index}].name", problem, fix)
 
 
 def _path_fault(path: str) -> tuple[str, str] | None:
@@ -136,6 +161,10 @@ def _container(template: Obj) -> str:
     return where.container if where else ""
 
 
+def modes(claim: Obj) -> dict[str, int]:
+    return {each["path"]: each["mode"] for each in claim["spec"].get("files", ()) if "mode" in each}
+
+
 def secret_names(claim: Obj) -> list[str]:
     named = (dig(entry, "secretKeyRef", "name") for entry in claim["spec"].get("files", ()))
     return list(dict.fromkeys(filter(None, named)))
@@ -172,8 +201,7 @@ class Contents:
         if secret is None or not is_offered(secret, self._claim, self._sandbox):
             raise Unavailable(
                 f'waiting for Secret "{secret_name}", which is missing or not offered to this '
-                f"claim; annotate it with {keys.FOR_CLAIM}={name(self._claim)}, or let the claim "
-                "own it"
+                f"claim; put the claim, whose UID is {uid(self._claim)}, in its ownerReferences"
             )
         for entry in self._claim["spec"]["files"]:
             if dig(entry, "secretKeyRef", "name") == secret_name:

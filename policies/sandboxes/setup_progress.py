@@ -11,15 +11,20 @@ from typing import Literal, NamedTuple
 from sandkeeper.policies import pods, setup
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.objects import Obj, compact, dig, uid
-from sandkeeper.policies.states import was_ready
+from sandkeeper.policies.states import is_awaited, was_ready
 
-# Setup gives a pod its files and runs the script. Update replaces the files. Check looks whether
-# they are still there after a container's restart, since a node's reboot empties the memory volume.
+# Setup gives a pod its files and runs the script. Update replaces the files. Check follows a
+# container's restart: it runs the script again if the files are still there, as they are unless
+# the node has rebooted.
 Step = Literal["Setup", "Update", "Check"]
 
 _QUIET_SECONDS = 2
 _LONGEST_WAIT, _LONGEST_BACKOFF = 30, 300
 _MAX_MESSAGE = 1024
+# Either is reached within the 180 s that the SDK waits, unless a single run takes about that long.
+_MOST_FAILURES, _MOST_WASTED_SECONDS = 5, 80
+FAILED = "Setup failed"
+_HOPELESS = f"{FAILED}, and is unlikely to succeed"
 
 
 class Problem(NamedTuple):
@@ -34,6 +39,7 @@ class Progress:
     problem: Problem | None = None  # how the last try ended
     since: float = 0  # when the step was first tried
     retry_at: float | None = None
+    hopeless: bool = False
 
     @property
     def status(self) -> Obj | None:
@@ -55,10 +61,13 @@ def wanted_record(sandbox: Obj, claim: Obj, pod: Obj, known: Obj) -> Obj:
             "observedGeneration": generation,
             "version": setup.files_version(claim),
             "digest": known.get("digest") if unedited else _digest(sandbox, claim),
-            "restarts": min(_container_status(sandbox, pod).get("restartCount", 0), 2**31 - 1)
-            or None,
+            "restarts": restarts(sandbox, pod) or None,
         }
     )
+
+
+def restarts(sandbox: Obj, pod: Obj) -> int:
+    return min(_container_status(sandbox, pod).get("restartCount", 0), 2**31 - 1)
 
 
 def _digest(sandbox: Obj, claim: Obj) -> str:
@@ -70,15 +79,15 @@ def _digest(sandbox: Obj, claim: Obj) -> str:
 
 def next_step(record: Obj, wanted: Obj) -> Step | None:
     """An edit that leaves the files alone reads no Secret, since that may be gone by now."""
-
-    def differs(*fields: str) -> bool:
-        return any(record.get(field) != wanted.get(field) for field in fields)
-
-    if differs("podUID"):
+    if record.get("podUID") != wanted.get("podUID"):
         return "Setup"
-    if differs("restarts"):
+    if record.get("restarts") != wanted.get("restarts"):
         return "Check"
-    return "Update" if differs("digest", "version") else None
+    return "Update" if files_differ(record, wanted) else None
+
+
+def files_differ(record: Obj, wanted: Obj) -> bool:
+    return any(record.get(field) != wanted.get(field) for field in ("digest", "version"))
 
 
 def is_part_of_setup(step: Step, stored: Obj, claim: Obj, pod: Obj) -> bool:
@@ -113,6 +122,23 @@ def retry_delay(problem: Problem, failures: int, waited: float) -> float:
     return min(2 ** min(failures - 1, 10), _LONGEST_BACKOFF)
 
 
+def is_hopeless(failures: int, wasted: float) -> bool:
+    """Whether a client should stop waiting. `wasted` is how long the failed tries took."""
+    return failures >= _MOST_FAILURES or wasted >= _MOST_WASTED_SECONDS
+
+
+def shown_on_claim(ready: Condition, claim: Obj) -> Condition:
+    """The SDK gives up only on reasons that it knows, and then deletes the claim.
+
+    So a claim that has been in use never gets one. Nor does the Sandbox, where it would mean that
+    no pod runs.
+    """
+    final = ready.reason == "SetupFailed" and ready.message.startswith(_HOPELESS)
+    return (
+        not_ready("InvalidConfiguration", ready.message) if final and is_awaited(claim) else ready
+    )
+
+
 def held_ready(ready: Condition, progress: Progress | None) -> Condition:
     """The Sandbox's Ready, given what it would be without setup. An update leaves Ready alone."""
     if progress is None or progress.step in (None, "Update"):
@@ -120,13 +146,15 @@ def held_ready(ready: Condition, progress: Progress | None) -> Condition:
     if ready.status != "True" and ready.reason != "DependenciesNotReady":
         return ready
     if progress.problem and progress.problem.result != "Waiting":
-        return not_ready("SetupFailed", f"Setup failed: {progress.problem.message}")
+        verdict = _HOPELESS if progress.hopeless else FAILED
+        return not_ready("SetupFailed", f"{verdict}: {progress.problem.message}")
     if progress.problem:
         return not_ready("DependenciesNotReady", f"{ready.message}; {progress.problem.message}")
-    doing = "the claim's files" if progress.step == "Setup" else "a check of the claim's files"
-    script = " and the setup script" if progress.step == "Setup" else ""
+    doing = "the claim's files and the setup script"
+    if progress.step == "Check":
+        doing = "the setup of a container that has restarted"
     if ready.status == "True" or progress.since:
-        return not_ready("DependenciesNotReady", f"{ready.message}; waiting for {doing}{script}")
+        return not_ready("DependenciesNotReady", f"{ready.message}; waiting for {doing}")
     return ready
 
 

@@ -280,6 +280,34 @@ def test_ready_waits_for_the_setup(ready, step, problem, reason):
     assert rules.held_ready(ready, Progress({}, step, problem)).reason == reason
 
 
+@pytest.mark.parametrize(
+    ("failures", "wasted", "was_ready", "reason"),
+    [
+        pytest.param(4, 1, False, "SetupFailed", id="a-few-quick-failures"),
+        pytest.param(5, 1, False, "InvalidConfiguration", id="many"),
+        pytest.param(1, 60, False, "SetupFailed", id="one-timeout"),
+        pytest.param(2, 120, False, "InvalidConfiguration", id="two-timeouts"),
+        pytest.param(1, 120, False, "InvalidConfiguration", id="one-long-timeout"),
+        pytest.param(50, 600, True, "SetupFailed", id="never-for-a-claim-that-was-in-use"),
+    ],
+)
+def test_clients_are_told_to_give_up_on_a_first_setup(failures, wasted, was_ready, reason):
+    progress = Progress({}, "Setup", FAILED, hopeless=rules.is_hopeless(failures, wasted))
+    asking = mine() | {"status": {"firstReadyTime": later(0)} if was_ready else {}}
+    of_sandbox = rules.held_ready(READY, progress)
+
+    shown = rules.shown_on_claim(of_sandbox, asking)
+
+    assert (of_sandbox.reason, shown.reason) == ("SetupFailed", reason)
+    assert shown.message.endswith(": it exited")
+
+
+def test_the_digest_of_stored_records_still_holds():
+    asking = mine(files=[FROM_SECRET], env=[{"name": "A", "value": "1"}])
+
+    assert rules.wanted_record(bound(), asking, pod(), {})["digest"] == "44d16ef13c27810f"
+
+
 def test_only_the_pod_that_was_set_up_is_done():
     held = bound() | {"status": {"setup": {"podUID": "pod-1"}}}
 
@@ -337,6 +365,44 @@ def test_a_bad_setup_is_refused(fields, words):
     [fault] = lines(judge(template(**fields)).faults)
 
     assert words in fault
+
+
+@pytest.mark.parametrize(
+    ("script", "warns"),
+    [
+        ("\n#!/bin/bash\nid", True),
+        ("  #!/bin/bash\nid", True),
+        ("\ufeff#!/bin/bash\nid", True),
+        ("# Clones it.\n\n#!/bin/bash\nid", True),
+        ("#!/bin/bash\n#!/bin/sh", False),
+        ("\nid", False),
+        ("cat >run <<END\n#!/bin/bash\nEND", False),
+    ],
+)
+def test_a_shebang_that_would_be_ignored_gets_a_warning(script, warns):
+    said = lines(judge(template(claimSetup={"script": script})).warnings)
+
+    assert ["so sh runs it" in line for line in said] == [True] * warns
+
+
+DOUBTFUL = {
+    "tilde": (claim(files=text("~/.ssh/id")), "not in a home directory"),
+    "home": (claim(files=text("$HOME/.netrc")), "not in a home directory"),
+    "space": (claim(files=text("id ")), "starts or ends with white space"),
+    "decimal": (claim(files=[FROM_SECRET | {"mode": 400}]), "means 0620; write 0400, or 256"),
+    "export": (env(("export A", "1")), '"export A" is the variable\'s whole name'),
+    "plain": (claim(files=[*text("~a", "a b", "a/~/b"), FROM_SECRET | {"mode": 0o777}]), None),
+    "dotted": (env(("my.app-name", "a b")), None),
+}
+
+
+@pytest.mark.parametrize(("asking", "words"), DOUBTFUL.values(), ids=DOUBTFUL)
+def test_input_that_cannot_mean_what_it_seems_to_gets_a_warning(asking, words):
+    said = lines(
+        judge(asking, pool(), template(claimSetup={}, envVarsInjectionPolicy="Allowed")).warnings
+    )
+
+    assert [words in line for line in said] == [True] * bool(words)
 
 
 OTHER_IMAGE = {"podTemplate": pod_template(image="other")}

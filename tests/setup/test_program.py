@@ -44,7 +44,7 @@ class Pod:
             "SANDKEEPER_CLAIM_DIR": str(self.directory),
             "SANDKEEPER_POD_UID": "uid-1",
         }
-        self.received = b""
+        self.received, self.restarts = b"", 0
 
     def start(self, command):
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
@@ -65,11 +65,18 @@ class Pod:
         kind = aiohttp.WSMsgType.BINARY if data else aiohttp.WSMsgType.CLOSED
         return aiohttp.WSMessage(kind, b"\1" + data, None)
 
-    def set_up(self, files, **given):
-        asyncio.run(setup_exec.set_up(self, sandbox(claimSetup=given), POD, files))
+    def set_up(self, files, modes=None, **given):
+        self._carry_out(setup_exec.set_up, given, files, modes or {})
 
-    def is_intact(self):
-        return asyncio.run(setup_exec.is_intact(self, sandbox(claimSetup={}), POD))
+    def update(self, files, **given):
+        self._carry_out(setup_exec.update, given, files, {})
+
+    def run_again(self, **given):
+        return self._carry_out(setup_exec.run_again, given)
+
+    def _carry_out(self, step, given, *more):
+        status = {"containerStatuses": [{"name": "main", "restartCount": self.restarts}]}
+        return asyncio.run(step(self, sandbox(claimSetup=given), POD | {"status": status}, *more))
 
     def files(self):
         """What the workload sees."""
@@ -109,7 +116,7 @@ def test_an_update_replaces_the_files_leaves_no_old_content_and_skips_the_script
     (pod.directory / "edited").write_text("as sed -i leaves it")
     new = {"token/inside": b"new", "a": b"now a file", "edited": b"2"}
 
-    pod.set_up(new, script=script)
+    pod.update(new, script=script)
 
     assert pod.files() == new | {".ready": b""}
     assert not [p for p in pod.directory.rglob("*") if p.is_file() and b"old-" in p.read_bytes()]
@@ -143,7 +150,7 @@ def test_a_reader_never_sees_half_a_file_or_a_newer_one_before_an_older(tmp_path
 def test_input_that_is_cut_at_any_byte_changes_nothing(tmp_path):
     pod = Pod(tmp_path)
     pod.set_up({"a": b"old"})
-    data = setup_exec.payload({}, {"a": b"new", "b\nc": b"end\n"})
+    data = setup_exec.payload({}, "0:", {"a": b"new", "b\nc": b"end\n"}, {"a": 0o600})
 
     for length in range(len(data)):
         with pod.start(setup_exec.command({})) as process:
@@ -157,11 +164,35 @@ def test_a_failed_script_shows_its_code_but_not_its_output_and_runs_again(pod):
     script = "#!/usr/bin/env sh\ncat claim/token; cat claim/token >&2; test -e mended || exit 7"
 
     assert failure(pod, {"token": b"t"}, script=script) == ("Failure", "the script exited with 7")
-    assert (pod.files(), pod.is_intact()) == ({"token": b"t"}, False)
+    assert pod.files() == {"token": b"t"}
 
     (pod.home / "mended").touch()
     pod.set_up({"token": b"t"}, script=script)
-    assert (pod.files(), pod.is_intact()) == ({"token": b"t", ".ready": b""}, True)
+    assert pod.files() == {"token": b"t", ".ready": b""}
+
+
+def test_the_script_runs_once_for_each_container_and_set_of_files(pod):
+    script = "cat claim/a >>runs; [ ! -e claim/.ready ]"
+    assert not pod.run_again(script=script)
+
+    for content in (b"1", b"1", b"2"):
+        pod.set_up({"a": content}, script=script)
+    pod.update({"a": b"3"}, script=script)
+    for pod.restarts in (0, 10, 10, 1):
+        assert pod.run_again(script=script)
+
+    assert (pod.home / "runs").read_text() == "1233"
+    assert pod.files() == {"a": b"3", ".ready": b""}
+    assert len(list(pod.directory.glob("..v*"))) == 1
+
+
+def test_a_file_has_its_mode_which_reaches_no_other_file(pod):
+    modes = {"key": 0o600, "bin/run": 0o755, "-x\n": 0, "all": 0o777}
+
+    pod.set_up(dict.fromkeys([*modes, "later/plain"], b"x"), modes, script="touch made")
+
+    expected = modes | {"later/plain": 0o644, "later": 0o755, ".ready": 0o644, "../made": 0o644}
+    assert {path: (pod.directory / path).stat().st_mode & 0o777 for path in expected} == expected
 
 
 def test_a_script_that_overruns_is_killed_with_its_children(tmp_path):
@@ -180,7 +211,7 @@ def test_a_run_waits_for_one_that_outlived_its_controller(pod):
     def abandoned(content):
         process = pod.start(setup_exec.command(given))
         process.stdout.readline()
-        process.stdin.write(setup_exec.payload(given, {"token": content}))
+        process.stdin.write(setup_exec.payload(given, "0:", {"token": content}, {}))
         process.stdin.close()
         process.stdout.close()
         wait_for(lambda: content in map(Path.read_bytes, pod.directory.glob("..v*/token")), "files")
