@@ -54,6 +54,7 @@ class Cluster(Api):
         self.hidden: list[str] = []  # what the user may not read
         self.odd: list[Obj] = []  # the objects that we could not make sense of
         self._visible: dict[str, list[Obj]] = {}
+        self._warned: set[str] = set()
         given = {"kubeconfig": kubeconfig, "context": context}
         self._flags = [f"--{flag}={value}" for flag, value in given.items() if value]
 
@@ -142,11 +143,17 @@ class Cluster(Api):
             if not any(which.items() <= each.items() for each in self.odd[-1:]):
                 self.odd.append(which | {"error": f"{type(error).__name__}: {error}"[:200]})
 
+    def warn(self, warning: str) -> None:
+        """Say it once, although a verb and the webhook may both find it."""
+        if warning not in self._warned:
+            self._warned.add(warning)
+            text.tell(f"warning: {warning}")
+
     def _write(self, method: str, path: str, body: Obj) -> Obj:
         written = self._request(method, path, body)
         for header in self.warnings:
             quoted = header.partition('"')[2].removesuffix('"')
-            text.tell("warning: " + re.sub(r"\\(.)", r"\1", quoted))
+            self.warn(re.sub(r"\\(.)", r"\1", quoted))
         return written
 
     def _path(self, kind: str, everywhere: bool = False) -> str:

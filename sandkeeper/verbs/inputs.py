@@ -4,7 +4,9 @@ No error here quotes a file's content or a variable's value, since either may be
 """
 
 import base64
+import os
 import secrets
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,7 @@ from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import Cluster, Failure, checked
 
 _MOST_FILES = 64
+_USUAL_MODE = 0o644
 # A file's bytes, or the fields with which a claim gives or names them.
 Source = bytes | Obj
 
@@ -37,18 +40,18 @@ class Inputs:
             sources += _from_secret(cluster, claim, word)
         called = f"claim-files-{secrets.token_hex(8)}"
         entries, private = [], {}
-        for number, (path, source) in enumerate(sources):
+        for number, (entry, source) in enumerate(sources):
             if isinstance(source, bytes):
                 # A path need not be a valid key of a Secret.
                 private[f"file-{number}"] = source
                 source = _reference(called, f"file-{number}")
-            entries.append({"path": path} | source)
+            entries.append(entry | source)
         claim["spec"] |= compact({"files": entries, "env": _variables(self.variables)})
-        _check(claim, sum(map(len, private.values())))
+        _check(cluster, claim, sum(map(len, private.values())))
         return _secret(cluster, called, private) if private else None
 
 
-def _check(claim: Obj, private_bytes: int) -> None:
+def _check(cluster: Cluster, claim: Obj, private_bytes: int) -> None:
     """Refuse what the controller would, before the claim has used up a warm sandbox."""
     if (number := len(claim["spec"].get("files", ()))) > _MOST_FILES:
         raise Failure(f"{number} files are over the limit of {_MOST_FILES}; send an archive")
@@ -56,6 +59,8 @@ def _check(claim: Obj, private_bytes: int) -> None:
         raise Failure(f"the files are over {files.MAX_BYTES} bytes in all; upload some once Ready")
     if faults := list(files.faults(claim)):
         raise Failure("\n".join(map(str, faults)))
+    for doubt in files.doubts(claim):
+        cluster.warn(str(doubt))
 
 
 def _variables(words: list[str]) -> list[Obj]:
@@ -66,26 +71,29 @@ def _variables(words: list[str]) -> list[Obj]:
     return [{"name": key, "value": value} for key, value in values.items()]
 
 
-def _local(word: str, *, inline: bool) -> tuple[str, Source]:
+def _local(word: str, *, inline: bool) -> tuple[Obj, Source]:
     path, _, local = word.partition("=")
     if not (path and local):
         raise Failure(f"--file {word!r}: write PATH=LOCAL, the path in the sandbox and then here")
     try:
         with Path(local).expanduser().open("rb") as file:
-            content = file.read(files.MAX_BYTES + 1)
+            content, found = file.read(files.MAX_BYTES + 1), os.fstat(file.fileno())
     except (OSError, RuntimeError) as error:  # the second is for an unknown ~user
         raise Failure(f"--file {word!r}: {getattr(error, 'strerror', error)}") from None
     if len(content) > files.MAX_BYTES:
         raise Failure(f"--file {word!r}: it is over {files.MAX_BYTES} bytes; upload it once Ready")
+    # A pipe's mode says nothing of its content. The container's user will own the file.
+    mode = found.st_mode & 0o777 | stat.S_IRUSR if stat.S_ISREG(found.st_mode) else _USUAL_MODE
+    entry: Obj = {"path": path} if mode == _USUAL_MODE else {"path": path, "mode": mode}
     try:
-        return path, {"value": content.decode()} if inline else content
+        return entry, {"value": content.decode()} if inline else content
     except UnicodeDecodeError:
         raise Failure(
             f"--file {word!r}: only UTF-8 text can stand in a claim; omit --inline"
         ) from None
 
 
-def _from_secret(cluster: Cluster, claim: Obj, word: str) -> Iterator[tuple[str, Source]]:
+def _from_secret(cluster: Cluster, claim: Obj, word: str) -> Iterator[tuple[Obj, Source]]:
     """Name a Secret that is offered to the claim, and copy one that is not.
 
     An annotation that offered it would outlast the claim, and serve anybody's next claim of that
@@ -107,13 +115,13 @@ def _from_secret(cluster: Cluster, claim: Obj, word: str) -> Iterator[tuple[str,
             text.tell(f'The claim gets a copy of Secret "{called}", which is not offered to it')
         for each in [key] if key else data:
             yield (
-                path or each,
+                {"path": path or each},
                 _reference(called, each) if offered else base64.b64decode(data[each]),
             )
         return
     if not key:
         raise Failure(f'you may not read Secret "{called}", so name its key: --secret {called}/KEY')
-    yield path or key, _reference(called, key)
+    yield {"path": path or key}, _reference(called, key)
 
 
 def _is_offered(secret: Obj, claim: Obj) -> bool:

@@ -66,6 +66,31 @@ def test_local_files_go_into_a_secret_that_ends_with_the_claim(api, admin, local
     api.wait_list("Secret", lambda found: not found)
 
 
+@pytest.mark.parametrize("how", [(), ("--inline",)])
+def test_a_local_file_keeps_its_mode(admin, tmp_path, how):
+    modes = {"key": 0o600, "script": 0o755, "plain": 0o644, "setuid": 0o4750}
+    for called, mode in modes.items():
+        (tmp_path / called).touch()
+        (tmp_path / called).chmod(mode)
+    given = [f"--file={called}={tmp_path / called}" for called in modes]
+
+    claim = admin.json("claim", "pool", "--no-wait", *how, *given, "--file=device=/dev/null")
+
+    found = [entry.get("mode") for entry in claim["spec"]["files"]]
+    assert found == [0o600, 0o755, None, 0o750, None]
+
+
+@pytest.mark.parametrize("webhook_sees_it", [(), ("--ttl=1h",)])
+def test_shell_syntax_that_is_taken_as_typed_gets_one_warning(admin, local, webhook_sees_it):
+    given = "--env=export A=hunter2", "--env=B = hunter2", "--file=~/.ssh/id=text"
+
+    said = admin("claim", "pool", "--no-wait", *given, *webhook_sees_it).stderr
+
+    for words in ('"export A" is the variable', '"B " is the variable', '"~/.ssh/id" is under'):
+        assert said.count(words) == 1
+    assert "hunter2" not in said
+
+
 def test_a_secret_is_named_if_it_is_offered_and_else_copied_and_left_as_it_is(api, admin):
     offers = {
         "pooled": {keys.FOR_POOL: "pool"},
