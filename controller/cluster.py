@@ -4,10 +4,10 @@ from collections.abc import Hashable
 
 from sandkeeper.controller.settings import Settings
 from sandkeeper.controller.trim import (
-    metadata_only,
     trim_node,
     trim_pod,
     trim_service,
+    trim_volume,
     with_edit_times,
 )
 from sandkeeper.kube.client import Client
@@ -19,7 +19,7 @@ from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
-from sandkeeper.policies.kept_volumes import kept_for
+from sandkeeper.policies.kept_volumes import set_of
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
 from sandkeeper.policies.objects import (
     Obj,
@@ -65,7 +65,8 @@ class CachedCluster:
         self.templates = Store(client, TEMPLATES)
         self.pods = Store(client, PODS, label=keys.NAME_HASH, trim=trim_pod)
         self.services = Store(client, SERVICES, label=keys.NAME_HASH, trim=trim_service)
-        self.volumes = Store(client, VOLUMES, label=keys.NAME_HASH, trim=metadata_only)
+        # Every PVC, since a kept one lacks that label, and a person may take its own label off.
+        self.volumes = Store(client, VOLUMES, trim=trim_volume)
         self.network_policies = Store(client, NETWORK_POLICIES, label=keys.TEMPLATE_REF_HASH)
         self.nodes = Store(client, NODES, trim=trim_node)
         self.sandbox_policies = Store(client, POLICIES, trim=with_edit_times)
@@ -74,8 +75,7 @@ class CachedCluster:
         self.pods_by_owner = self.pods.index(_owner_uid)
         self.services_by_owner = self.services.index(_owner_uid)
         self.volumes_by_owner = self.volumes.index(_owner_uid)
-        self.volumes_kept_for = self.volumes.index(kept_for)
-        self.kept_volumes_by_namespace = self.volumes.index(lambda v: kept_for(v) and namespace(v))
+        self.kept_volumes_by_namespace = self.volumes.index(lambda v: set_of(v) and namespace(v))
         self.sandboxes_by_owner = self.sandboxes.index(_owner_uid)
         self.sandboxes_by_namespace = self.sandboxes.index(namespace)
         self.sandboxes_by_hash = self.sandboxes.index(hashed_name)

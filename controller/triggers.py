@@ -25,6 +25,7 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.kube.scheduler import Priority
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
+from sandkeeper.policies.conditions import unexpected
 from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
 from sandkeeper.policies.size import is_wide
 
@@ -114,12 +115,7 @@ class Reconcilers:
 
         def report(key: Key, error: Exception) -> None:
             if obj := store.get(key):
-                # The text of an unexpected error may quote a secret. The log has it.
-                cause = (
-                    error
-                    if isinstance(error, ApiError)
-                    else f"{type(error).__name__}; see the controller's log"
-                )
+                cause = error if isinstance(error, ApiError) else unexpected(error)
                 cluster.events.record(
                     obj, "ReconcileFailed", f"Cannot be served: {cause}", warning=True
                 )

@@ -43,6 +43,12 @@ def trim_service(service: Obj) -> Obj:
     return metadata_only(service) | {"spec": spec}
 
 
+def trim_volume(pvc: Obj) -> Obj:
+    read = ("accessModes", "resources", "storageClassName", "volumeMode", "volumeName")
+    status = _only(pvc.get("status", {}), "phase")
+    return metadata_only(pvc) | {"spec": _only(pvc["spec"], *read), "status": status}
+
+
 def trim_node(node: Obj) -> Obj:
     conditions = dig(node, "status", "conditions", default=())
     return {

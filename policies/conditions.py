@@ -36,6 +36,20 @@ def error_seen(error: object) -> Condition:
     return not_ready("ReconcilerError", f"Error seen: {error}")
 
 
+def blames_object(status: int, message: str) -> bool:
+    """Whether the API server's validation refused an object, so that no retry can help.
+
+    An admission policy may accept the same request later, and a proxy's answer says nothing of it.
+    """
+    invalid = status == 422 and "is invalid" in message and "denied" not in message
+    return invalid or (status == 400 and "cannot be handled as" in message)
+
+
+def unexpected(error: Exception) -> str:
+    """The text of an error that we did not foresee may quote a secret, so only the log has it."""
+    return f"{type(error).__name__}; see the controller's log"
+
+
 def configuration_error(obj: Obj | None) -> str | None:
     """The error that no retry can cure, if the object's Ready condition reports one."""
     ready = Condition.of(condition(obj, "Ready") or {})

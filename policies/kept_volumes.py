@@ -1,12 +1,14 @@
-"""Volumes that outlive their Sandbox: how they are marked, when they go, and which to restore.
+"""The record of volumes that outlive their Sandbox: what it says, and when it is written.
 
-Such a PVC has no owner, so the garbage collector leaves it alone. Its label and annotations hold
-all that is needed to delete or restore it, because its Sandbox may go while no controller runs.
+The PVCs of one Sandbox are a *set*. Each has the set's ID as a label and the record as annotations,
+because its Sandbox may go while no controller runs. It has no owner, so the garbage collector
+leaves it alone, and no label by which any controller would adopt it.
+
+A Sandbox's own annotations name its PVCs and its set. Unlike its UID, they outlive a backup.
 """
 
 import json
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import (
@@ -14,84 +16,153 @@ from sandkeeper.policies.objects import (
     annotations,
     compact,
     dig,
-    is_deleting,
+    json_annotation,
     labels,
     name,
     owner,
+    owner_reference,
+    owns,
     uid,
 )
 from sandkeeper.policies.states import is_member
-from sandkeeper.policies.times import MAX_SECONDS, created, format_time, read_time
+from sandkeeper.policies.times import MAX_SECONDS, created, format_precise, format_time, read_time
 
-MARKS = (
-    keys.KEPT_FOR,
-    keys.KEPT_NAME,
-    keys.KEPT_POOL,
-    keys.KEPT_SANDBOX,
-    keys.KEPT_SECONDS,
-    keys.KEPT_SINCE,
-    keys.KEPT_UNTIL,
-    keys.KEPT_VOLUME,
+DEFAULT_SECONDS = 86400
+MARK = keys.SANDKEEPER + "kept-"
+# A restored claim must not look like one that a deployment tool or a controller has made.
+_NOT_RESTORED = (
+    keys.AGENTS,
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "applyset.kubernetes.io/",
+    "argocd.argoproj.io/",
+    "helm.toolkit.fluxcd.io/",
+    "kustomize.toolkit.fluxcd.io/",
 )
+_MOST_LISTED = 100  # labels and paths, so that the record fits in annotations
 
 
-class KeptSet(NamedTuple):
-    """The volumes of one Sandbox."""
-
-    sandbox_uid: str
-    sandbox: str
-    pool: str | None
-    volumes: list[Obj]
+def keep_seconds(sandbox: Obj, cause: str | None = None) -> int:
+    """How long its volumes stay if a deadline of this cause ends it. With no cause, a user does."""
+    default = DEFAULT_SECONDS if cause in ("TTL", "Idle") else 0
+    keeps = sandbox["spec"].get("volumeClaimTemplates") and not is_member(sandbox)
+    return sandbox["spec"].get("keepVolumesSeconds", default) if keeps else 0
 
 
-def keep_seconds(sandbox: Obj) -> int | None:
-    return None if is_member(sandbox) else sandbox["spec"].get("keepVolumesSeconds")
-
-
-def kept_for(pvc: Obj | None) -> str | None:
-    """The UID of the Sandbox that the PVC is kept for. A PVC with an owner is never kept."""
+def set_of(pvc: Obj | None) -> str | None:
+    """The ID of the PVC's set. A PVC with an owner is never kept."""
     return labels(pvc).get(keys.KEPT_FOR) if pvc and not owner(pvc) else None
 
 
+def is_holder(sandbox: Obj | None, set_id: str | None) -> bool:
+    """Whether the set is this Sandbox's own."""
+    return bool(sandbox and set_id in (uid(sandbox), _own_set(sandbox)))
+
+
+def _own_set(sandbox: Obj) -> str:
+    return (recorded_names(sandbox) and annotations(sandbox).get(keys.KEPT_FOR)) or uid(sandbox)
+
+
+def is_left(pvc: Obj | None) -> bool:
+    """Whether it has a record. It still does after somebody has removed its label."""
+    return bool(pvc and not owner(pvc) and (set_of(pvc) or keys.KEPT_SANDBOX in annotations(pvc)))
+
+
 def is_anothers(pvc: Obj | None, sandbox: Obj) -> bool:
-    """Whether another Sandbox left it behind. It stays so if somebody removes its label."""
-    left = pvc and not owner(pvc) and (kept_for(pvc) or keys.KEPT_SANDBOX in annotations(pvc))
-    return bool(left) and kept_for(pvc) != uid(sandbox)
+    """Whether it was kept for another Sandbox. A name alone never gives a kept volume."""
+    if pvc is None or not is_left(pvc) or set_of(pvc) == uid(sandbox):
+        return False
+    given = None, _own_set(sandbox), annotations(sandbox).get(keys.RESTORES)
+    return not (name(pvc) in recorded_names(sandbox).values() and set_of(pvc) in given)
 
 
 def without_marks(metadata: Obj) -> Obj:
     return metadata | {
-        part: {key: value for key, value in metadata[part].items() if key not in MARKS}
+        part: {key: value for key, value in metadata[part].items() if not key.startswith(MARK)}
         for part in ("labels", "annotations")
         if part in metadata
     }
 
 
-def marked(pvc: Obj, volume: str, sandbox: Obj, claim: Obj | None, now: float) -> Obj:
-    """The PVC's metadata, with marks in place of the Sandbox's owner reference."""
-    # Whose it is is written once. A tenant can edit the claim, or orphan the Sandbox.
-    mine = kept_for(pvc) == uid(sandbox)
-    whose = {
+def wanted_metadata(pvc: Obj, volume: str, sandbox: Obj, claim: Obj | None, seconds: int) -> Obj:
+    """The metadata of one of a Sandbox's PVCs, if it is to be kept for that long."""
+    owned, metadata, has = owns(sandbox, pvc), pvc["metadata"], annotations(pvc)
+    if not (seconds if owned else set_of(pvc) and not is_anothers(pvc, sandbox)):
+        return metadata
+    written = is_holder(sandbox, set_of(pvc))
+    edited = annotations(sandbox).get(keys.KEPT_SECONDS) != _spec_seconds(sandbox)
+    others = [ref for ref in metadata.get("ownerReferences", ()) if ref["uid"] != uid(sandbox)]
+    if not seconds and (edited or not written):
+        metadata = without_marks(metadata)
+        metadata["labels"] |= {keys.NAME_HASH: keys.name_hash(name(sandbox))}
+        return metadata | {"ownerReferences": [*others, owner_reference(sandbox)]}
+
+    if not written:
+        has = has | _record(volume, sandbox, claim)
+    elif keys.NAME_HASH in labels(pvc):  # the format in which a kept PVC had that label
+        has = _record(volume, sandbox, claim) | has
+    if edited or not written:
+        has = has | {keys.KEPT_SECONDS: str(seconds)}
+    # Its clock ran while it had no Sandbox. Only a later time that a person gave it still holds.
+    ended, until = (read_time(has.get(key)) for key in (keys.KEPT_ENDED, keys.KEPT_UNTIL))
+    stopped = {keys.KEPT_ENDED: None, keys.KEPT_SANDBOX: name(sandbox)}
+    if ended and until and until <= ended + (seconds_of(pvc) or 0) + 1:
+        stopped[keys.KEPT_UNTIL] = None
+    label = {keys.KEPT_FOR: set_of(pvc) if written else _own_set(sandbox)}
+    wanted = {"labels": _unadoptable(pvc) | label, "annotations": compact(has | stopped)}
+    return compact(metadata | wanted | {"ownerReferences": others})
+
+
+def _record(volume: str, sandbox: Obj, claim: Obj | None) -> Obj:
+    given = sorted(labels(claim or sandbox).items())
+    restored = [pair for pair in given if not pair[0].startswith(_NOT_RESTORED)]
+    return {
         keys.KEPT_NAME: dig(owner(sandbox, "SandboxClaim"), "name") or name(sandbox),
         keys.KEPT_POOL: dig(claim, "spec", "warmPoolRef", "name"),
-        keys.KEPT_SANDBOX: name(sandbox),
-        keys.KEPT_SINCE: format_time(now),
+        keys.KEPT_LABELS: json.dumps(dict(restored[:_MOST_LISTED])),
+        keys.KEPT_SINCE: format_time(created(claim or sandbox)),
         keys.KEPT_VOLUME: volume,
+        keys.KEPT_MOUNTS: json.dumps(mount_paths(sandbox, volume)[:_MOST_LISTED]),
     }
-    whose |= {key: value for key, value in annotations(pvc).items() if mine and key in whose}
-    metadata = without_marks(pvc["metadata"])
-    others = [ref for ref in metadata.pop("ownerReferences", ()) if ref["uid"] != uid(sandbox)]
-    metadata["labels"] = metadata.get("labels", {}) | {keys.KEPT_FOR: uid(sandbox)}
-    metadata["annotations"] = metadata.get("annotations", {}) | compact(
-        whose | {keys.KEPT_SECONDS: str(keep_seconds(sandbox))}
-    )
-    return metadata | compact({"ownerReferences": others})
+
+
+def _unadoptable(pvc: Obj) -> dict[str, str]:
+    return {k: v for k, v in labels(pvc).items() if k not in (keys.NAME_HASH, keys.ADOPTABLE)}
+
+
+def _spec_seconds(sandbox: Obj) -> str | None:
+    seconds = sandbox["spec"].get("keepVolumesSeconds")
+    return None if seconds is None else str(seconds)
+
+
+def sandbox_notes(sandbox: Obj, names: dict[str, str]) -> Obj:
+    """The Sandbox's annotations: its PVCs, its set, and the period that they were last given."""
+    return {
+        keys.VOLUMES: json.dumps({name(sandbox): names}, sort_keys=True),
+        keys.KEPT_FOR: _own_set(sandbox),
+        keys.KEPT_SECONDS: _spec_seconds(sandbox),
+    }
+
+
+def recorded_names(sandbox: Obj) -> dict[str, str]:
+    """The PVC of each volume. A copy of the manifest under another name gets none of them."""
+    found = dig(json_annotation(sandbox, keys.VOLUMES), name(sandbox))
+    sound = isinstance(found, dict) and all(isinstance(each, str) for each in found.values())
+    return found if sound else {}
+
+
+def clock_start(pvc: Obj, now: float) -> Obj:
+    """The metadata of a kept PVC whose Sandbox has gone. A time that a person gave it holds."""
+    marks, seconds = annotations(pvc) | {keys.KEPT_ENDED: format_precise(now)}, seconds_of(pvc)
+    until = read_time(marks.get(keys.KEPT_UNTIL))
+    if seconds and (keys.KEPT_UNTIL not in marks or (until and until <= now)):
+        marks[keys.KEPT_UNTIL] = format_time(now + seconds + 1)
+    return pvc["metadata"] | {"labels": _unadoptable(pvc), "annotations": marks}
 
 
 def seconds_of(pvc: Obj) -> int | None:
-    text = annotations(pvc).get(keys.KEPT_SECONDS, "")
-    sound = text.isascii() and text.isdecimal() and len(text) < 10
-    return int(text) if sound and 0 < int(text) <= MAX_SECONDS else None
+    seconds = json_annotation(pvc, keys.KEPT_SECONDS)
+    return seconds if type(seconds) is int and 0 < seconds <= MAX_SECONDS else None
 
 
 def deletion_time(pvc: Obj) -> float | None:
@@ -101,114 +172,22 @@ def deletion_time(pvc: Obj) -> float | None:
     return max(until, created(pvc) + seconds) if until and seconds else None
 
 
-def recorded_names(sandbox: Obj) -> dict[str, str]:
-    """The PVC of each volume, if the Sandbox has a record of them.
-
-    The record outlives a restore from a backup. It names its Sandbox, so that a copy of the
-    manifest under another name does not take these volumes.
-    """
-    if keys.VOLUMES not in annotations(sandbox):
-        return {}
-    try:
-        found = dig(json.loads(annotations(sandbox)[keys.VOLUMES]), name(sandbox))
-    except (ValueError, RecursionError):
-        return {}
-    sound = isinstance(found, dict) and all(isinstance(each, str) for each in found.values())
-    return found if sound else {}
-
-
-def record(sandbox: Obj, names: dict[str, str], holder: str | None) -> dict[str, str | None]:
-    """The Sandbox's annotations that name its PVCs, and the UID that they are now kept for."""
-    return {keys.VOLUMES: json.dumps({name(sandbox): names}, sort_keys=True), keys.KEPT_FOR: holder}
-
-
-def earlier_self(sandbox: Obj) -> str | None:
-    """The UID of the Sandbox that this one restores, until this one has taken over its PVCs."""
-    holder = annotations(sandbox).get(keys.KEPT_FOR)
-    return holder if holder != uid(sandbox) and recorded_names(sandbox) else None
-
-
-def inherits(sandbox: Obj, pvc: Obj) -> bool:
-    """Whether the Sandbox's record gives it this PVC. A name alone never gives a kept volume.
-
-    That is so after a restore, by a claim or from a backup, and if the PVC has lost its label.
-    """
-    recorded = name(pvc) in recorded_names(sandbox).values()
-    return recorded and kept_for(pvc) in (None, earlier_self(sandbox))
-
-
-def usual_name(sandbox: Obj, volume: str) -> str:
-    return f"{volume}-{name(sandbox)}"
-
-
-def other_name(sandbox: Obj, volume: str) -> str:
-    """The PVC's name if the usual one is taken by a volume that is kept for another Sandbox."""
-    return f"{usual_name(sandbox, volume)[:244].rstrip('.-')}-{uid(sandbox)[:8]}"
-
-
 def named_by(obj: Obj) -> Iterator[str]:
     """The PVCs that a Sandbox or a pod names. A Sandbox's pod spec can have any shape."""
-    spec, recorded = obj["spec"], recorded_names(obj)
-    for entry in spec.get("volumeClaimTemplates", ()):
-        volume = dig(entry, "metadata", "name", default="")
-        yield recorded.get(volume) or usual_name(obj, volume)
-    yield from mounted_by(obj)
-
-
-def mounted_by(obj: Obj) -> Iterator[str]:
-    """The PVCs in a pod spec."""
-    spec = obj["spec"]
-    mounted = dig(spec, "podTemplate", "spec", "volumes") or spec.get("volumes")
-    for each in mounted if isinstance(mounted, list) else ():
+    yield from recorded_names(obj).values()
+    for each in _listed(dig(obj, "spec", "podTemplate", "spec") or obj["spec"], "volumes"):
         if isinstance(pvc_name := dig(each, "persistentVolumeClaim", "claimName"), str):
             yield pvc_name
 
 
-def sets_of(pvcs: Iterable[Obj], kept_name: str) -> list[KeptSet]:
-    """The sets of volumes that are kept under a claim's or a bare Sandbox's name, newest first."""
-    groups: dict[str, list[Obj]] = {}
-    for pvc in sorted(pvcs, key=_age, reverse=True):
-        holder = kept_for(pvc)
-        if holder and annotations(pvc).get(keys.KEPT_NAME) == kept_name:
-            groups.setdefault(holder, []).append(pvc)
-    return [
-        KeptSet(holder, marks.get(keys.KEPT_SANDBOX, ""), marks.get(keys.KEPT_POOL), volumes)
-        for holder, volumes in groups.items()
-        if not any(map(is_deleting, volumes))
-        for marks in [annotations(volumes[0])]
-    ]
+def mount_paths(sandbox: Obj, volume: str) -> list[str]:
+    pod = dig(sandbox, "spec", "podTemplate", "spec")
+    containers = _listed(pod, "containers") + _listed(pod, "initContainers")
+    mounts = (mount for each in containers for mount in _listed(each, "volumeMounts"))
+    found = (str(dig(mount, "mountPath")) for mount in mounts if dig(mount, "name") == volume)
+    return sorted({path.rstrip("/") or "/" for path in found})
 
 
-def _age(pvc: Obj) -> tuple[str, str]:
-    marks = annotations(pvc)
-    return marks.get(keys.KEPT_SINCE, ""), marks.get(keys.KEPT_UNTIL, "~")
-
-
-def description(volumes: list[Obj]) -> str:
-    """Says which volumes a restore took, since one name can have several sets."""
-    marks = annotations(volumes[0])
-    whose = f'Sandbox "{marks.get(keys.KEPT_SANDBOX)}" had from {marks.get(keys.KEPT_SINCE)} on'
-    return f"Restored the PVCs that {whose}: {', '.join(sorted(map(name, volumes)))}"
-
-
-def restored(sandbox: Obj, volumes: list[Obj]) -> Obj:
-    """A new Sandbox, changed to run on these kept PVCs. They must have their `spec`.
-
-    It gets all of them, even one that its template no longer has, and it keeps them in turn.
-    """
-    by_volume = {annotations(pvc).get(keys.KEPT_VOLUME, name(pvc)): pvc for pvc in volumes}
-    entries = list(sandbox["spec"].get("volumeClaimTemplates", ()))
-    listed = {dig(entry, "metadata", "name") for entry in entries}
-    copied = ("accessModes", "resources", "storageClassName", "volumeMode")
-    entries += [
-        {"metadata": {"name": volume}, "spec": compact({f: pvc["spec"].get(f) for f in copied})}
-        for volume, pvc in sorted(by_volume.items())
-        if volume not in listed
-    ]
-    seconds = keep_seconds(sandbox) or max(seconds_of(pvc) or MAX_SECONDS for pvc in volumes)
-    names = {volume: name(pvc) for volume, pvc in by_volume.items()}
-    marks = annotations(sandbox) | record(sandbox, names, kept_for(volumes[0]))
-    return sandbox | {
-        "metadata": sandbox["metadata"] | {"annotations": marks},
-        "spec": sandbox["spec"] | {"volumeClaimTemplates": entries, "keepVolumesSeconds": seconds},
-    }
+def _listed(holder: object, key: str) -> list[Obj]:
+    found = dig(holder, key)
+    return found if isinstance(found, list) else []

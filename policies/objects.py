@@ -1,5 +1,6 @@
 """Reading Kubernetes objects, which stay plain JSON so that unknown fields survive."""
 
+import json
 from typing import Any
 
 Obj = dict[str, Any]
@@ -41,6 +42,14 @@ def _metadata_map(obj: Any, part: str) -> dict[str, str]:
     except (KeyError, TypeError):
         return {}
     return {} if found is None else found
+
+
+def json_annotation(obj: Obj, key: str) -> Any:
+    """None if it is absent or damaged. Anybody who may edit the object can put anything there."""
+    try:
+        return json.loads(annotations(obj)[key])
+    except (KeyError, ValueError, RecursionError):
+        return None
 
 
 def is_deleting(obj: Obj) -> bool:

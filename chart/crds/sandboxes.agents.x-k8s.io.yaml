@@ -842,6 +842,11 @@ spec:
                     type: string
                     format: date-time
                     description: When it was last used. It never moves back.
+                  activeUntil:
+                    type: string
+                    format: date-time
+                    description: Until when the gateway's last heartbeat counts as activity. Idle time
+                      starts no earlier.
                   lastUpdate:
                     type: string
                     format: date-time

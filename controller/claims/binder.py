@@ -14,15 +14,16 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
 from sandkeeper.kube.resource import Key, key_of
-from sandkeeper.policies import kept_volumes, keys
+from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption, binding, files, inputs
 from sandkeeper.policies.claims.inputs import Refusal
 from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.concurrency import Limit
-from sandkeeper.policies.conditions import error_seen
+from sandkeeper.policies.conditions import blames_object, error_seen
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
+    dig,
     is_deleting,
     name,
     namespace,
@@ -68,7 +69,7 @@ class Binder:
     ) -> None:
         self._cluster, self._available = cluster, available
         self.label_domains: tuple[str, ...] = ()
-        self._concurrency, self._restores = concurrency, Restores(cluster)
+        self._concurrency, self.restores = concurrency, Restores(cluster)
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
 
@@ -146,7 +147,7 @@ class Binder:
         if self._cluster.template_of(pool) or not self._available.best(pool)[1]:
             binding.cold_sandbox(claim, self._template(pool), time.time())
         if claim["spec"].get("restoreFrom"):
-            self._restores.choose(claim)
+            self.restores.set_of(claim)
 
     async def _adopt(self, claim: Obj, member: Obj) -> tuple[Obj, Obj]:
         cluster = self._cluster
@@ -175,16 +176,15 @@ class Binder:
 
     async def _start_cold(self, claim: Obj, attempt: Attempt) -> tuple[Obj, Obj]:
         wanted = binding.cold_sandbox(claim, self._template(self._pool(claim)), time.time())
-        kept = await self._restores.volumes_for(claim) if claim["spec"].get("restoreFrom") else []
-        if kept:
-            wanted = kept_volumes.restored(wanted, kept)
+        if claim["spec"].get("restoreFrom"):
+            claim, wanted = await self.restores.take(claim, wanted)
         try:
             claim, sandbox = await self._while_annotating(
                 claim, None, self._cluster.sandboxes.create(wanted)
             )
         except ApiError as error:
             # The CRD refuses the Sandbox, as for too long a name or too many volumes.
-            if error.status == 422 and "denied" not in str(error):
+            if blames_object(error.status, str(error)):
                 raise Refusal("InvalidConfiguration", str(error)) from None
             raise
         if not owns(claim, sandbox):
@@ -193,8 +193,8 @@ class Binder:
             raise Refusal(waits.reason, waits.message)
         metrics.claim_bound(claim, sandbox, attempt.cold_reason or "")
         self._record(claim, "SandboxProvisioned", f'Created Sandbox "{name(sandbox)}"')
-        if kept:
-            self._cluster.events.record(claim, "VolumesRestored", kept_volumes.description(kept))
+        if said := dig(claim, "status", "restore", "message"):
+            self._cluster.events.record(claim, "VolumesRestored", said)
         return claim, sandbox
 
     async def _while_annotating(
@@ -239,7 +239,7 @@ class Binder:
         return template
 
     def _release(self, key: Key, attempt: Attempt) -> None:
-        self._restores.release(key)
+        self.restores.release(key)
         member, attempt.member, attempt.cold_reason = attempt.member, None, None
         if member:
             self._available.release(key_of(member))

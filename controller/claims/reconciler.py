@@ -71,6 +71,8 @@ class ClaimReconciler:
 
         problem, keeps_place = None, False
         try:
+            if not sandbox and not self._was_bound(claim):
+                claim = await self._binder.restores.tie(claim)
             claim, sandbox = await self._serve(claim, sandbox)
         except Wait as wait:
             return wait.until
@@ -80,13 +82,16 @@ class ClaimReconciler:
             problem = not_ready(refusal.reason, refusal.message)
         except (Conflict, NotFound):
             raise
-        except Exception as error:  # such as a template whose pod spec skipped the webhook
+        except ApiError as error:
             # A write whose outcome is unknown may have started a sandbox.
-            keeps_place = isinstance(error, ApiError) and error.transient
+            keeps_place = error.transient
             if keeps_place and sandbox:
                 raise
             log.warning("claim not served", claim="/".join(key), error=repr(error))
             problem = conditions.error_seen(error)
+        except Exception as error:  # such as a template whose pod spec skipped the webhook
+            log.exception("claim not served", claim="/".join(key))
+            problem = conditions.error_seen(conditions.unexpected(error))
         if not keeps_place:
             self._concurrency.withdraw(key)
 
@@ -113,6 +118,9 @@ class ClaimReconciler:
             await cluster.sandboxes.delete(spare)
         return sandbox
 
+    def _was_bound(self, claim: Obj) -> bool:
+        return binding.was_bound(claim, self._cluster.sandboxes.get(_recorded_key(claim)))
+
     async def _serve(self, claim: Obj, sandbox: Obj | None) -> tuple[Obj, Obj | None]:
         if sandbox and (fault := inputs.unapplied_metadata(claim)):
             if not conditions.readiness(claim):  # once for each edit of the spec
@@ -121,9 +129,9 @@ class ClaimReconciler:
         if sandbox:
             inputs.check_metadata(claim, self._binder.label_domains, sandbox)
             files.check_has_setup(claim, sandbox)
-            wanted = binding.in_step(sandbox, claim)
+            wanted = binding.in_claims_mode(binding.in_step(sandbox, claim), claim)
             return claim, await self._cluster.sandboxes.update(sandbox, wanted)
-        if binding.was_bound(claim, self._cluster.sandboxes.get(_recorded_key(claim))):
+        if self._was_bound(claim):
             return claim, None  # its user could mistake a new, empty Sandbox for the lost one
         try:
             return await self._binder.bind(claim)

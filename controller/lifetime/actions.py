@@ -11,36 +11,17 @@ import time
 import structlog
 
 from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.lifetime.clock import wait_for_server
+from sandkeeper.controller.lifetime.kept_volumes import keep_before
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics.endings import caused_by
-from sandkeeper.kube.client import Client
 from sandkeeper.kube.resource import key_of
-from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, propagation
 from sandkeeper.policies.objects import Obj, dig, is_deleting, owner, owns, uid
 from sandkeeper.policies.times import format_time, read_time
 
 log = structlog.get_logger()
-_LARGEST_SKEW = 30
-
-
-async def wait_for_server(store: Store, obj: Obj, at: float) -> float | None:
-    """None if the API server agrees that `at` has passed; otherwise when to ask again."""
-    date, received = store.client.server_time()
-    if date < at or time.time() - received > 5:
-        await store.require_unchanged(obj)
-    return wait_for_clock(store.client, at)
-
-
-def wait_for_clock(client: Client, at: float) -> float | None:
-    """The same, by the API server's last reply."""
-    date, received = client.server_time()
-    metrics.CLOCK_SKEW.set(received - date)
-    if abs(received - date) > _LARGEST_SKEW + 1:  # Date drops its fraction
-        log.warning("deletions wait: our clock is off", ahead_by_seconds=round(received - date))
-        return time.time() + 6
-    return None if date >= at else time.time() + max(0.05, at - date - 1)
 
 
 def shortly(deadline: Deadline, now: float) -> float:
@@ -58,6 +39,8 @@ async def end_sandbox(
     if later := await wait_for_server(cluster.sandboxes, sandbox, deadline.at):
         return later
     await check_policies(cluster, inputs, deadline)
+    if deadline.action != "Pause":
+        await keep_before(cluster, sandbox, deadline)
     if deadline.proven_until is not None and deadline.proven_until < time.time():
         return time.time()  # the reads took so long that the user may be back
 
@@ -127,6 +110,7 @@ async def end_claim(
         return None
     if later := await wait_for_server(cluster.claims, claim, deadline.at):
         return later
+    await keep_before(cluster, sandbox, deadline)
     if deadline.action == "Expire" and sandbox:
         await cluster.claims.require_unchanged(claim)
         with caused_by(cluster, sandbox, deadline):

@@ -14,12 +14,14 @@ import structlog
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime import actions
+from sandkeeper.controller.lifetime.clock import wait_for_clock
+from sandkeeper.controller.lifetime.kept_volumes import keep_before
 from sandkeeper.controller.metrics.endings import caused_by
 from sandkeeper.kube.errors import ApiError, Conflict
 from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.kube.store import Store
-from sandkeeper.policies.lifetime.deadline import DeadlineInputs, propagation
+from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, propagation
 from sandkeeper.policies.lifetime.overdue import FinalDeadline, final_deadline, has_timer
 from sandkeeper.policies.objects import Obj, is_deleting, uid
 from sandkeeper.policies.states import is_member
@@ -79,7 +81,7 @@ class OverdueReconciler:
         if not final.deadline.firm and self._is_still_queued(inputs, since):
             return now + _PATIENCE_SECONDS
         await self._read(inputs)
-        if later := actions.wait_for_clock(self._cluster.client, at):
+        if later := wait_for_clock(self._cluster.client, at):
             return later
         try:
             await self._end(key, any_version=final.deadline.firm)
@@ -125,6 +127,18 @@ class OverdueReconciler:
         if inputs.claim:
             await self._cluster.claims.read(key_of(inputs.claim))
 
+    async def _keep_volumes(self, sandbox: Obj, deadline: Deadline) -> None:
+        """If they cannot be kept, only the pod goes, and the rest is tried again."""
+        try:
+            await keep_before(self._cluster, sandbox, deadline)
+        except ApiError as error:
+            if error.refused or deadline.firm:
+                self._cluster.stopped.add(uid(sandbox))
+                await self._stop_pods(sandbox)
+                message = f"Its volumes cannot be kept, so only its pod is deleted: {error}"
+                self._cluster.events.record(sandbox, "DeletionRefused", message, warning=True)
+            raise Retry(None) from None
+
     async def _end(self, key: Key, *, any_version: bool) -> None:
         cluster, (before, due) = self._cluster, self._final_deadline(key)
         if before is None or due is None:
@@ -158,6 +172,7 @@ class OverdueReconciler:
         log.warning(
             "deadline overdue", object="/".join(key), claim=claim and "/".join(key_of(claim))
         )
+        await self._keep_volumes(sandbox, deadline)
         going = claim if final.deletes_claim else None
         if deadline.firm and going:
             # The pod goes first, since edits without pause can hold the claim's deletion up.

@@ -8,6 +8,7 @@ import time
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime import actions, extend
+from sandkeeper.controller.lifetime.clock import wait_for_server
 from sandkeeper.kube.queue import earliest
 from sandkeeper.policies.lifetime.claim import claim_timeline, should_report_expired
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, Timeline, shutdown_time
@@ -21,7 +22,7 @@ async def sandbox_has_expired(cluster: CachedCluster, sandbox: Obj) -> bool:
     if at is None or at > time.time():
         return False
     reported = ready_reason(sandbox) == "SandboxExpired"
-    return reported or not await actions.wait_for_server(cluster.sandboxes, sandbox, at)
+    return reported or not await wait_for_server(cluster.sandboxes, sandbox, at)
 
 
 async def enforce_sandbox(
@@ -44,7 +45,7 @@ async def claim_expiry(cluster: CachedCluster, claim: Obj, sandbox: Obj | None) 
     if due is None or not should_report_expired(claim, due):
         return None
     if ready_reason(claim) != "ClaimExpired":
-        if await actions.wait_for_server(cluster.claims, claim, due.at):
+        if await wait_for_server(cluster.claims, claim, due.at):
             return None
         if sandbox and due.cause != "ShutdownTime":
             await cluster.sandboxes.require_unchanged(sandbox)

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.concurrency import Concurrency
+from sandkeeper.controller.lifetime.kept_volumes import pvc_names
 from sandkeeper.controller.sandboxes import pod as pod_child
 from sandkeeper.controller.sandboxes import service, volumes
 from sandkeeper.controller.sandboxes.history import PodHistory
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, pods
-from sandkeeper.policies.conditions import configuration_error, readiness
+from sandkeeper.policies.activity.clock import new_heartbeats
+from sandkeeper.policies.conditions import blames_object, configuration_error, readiness
 from sandkeeper.policies.objects import (
     Obj,
     condition,
@@ -24,8 +26,9 @@ from sandkeeper.policies.objects import (
 )
 from sandkeeper.policies.sandboxes import recreation
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
-from sandkeeper.policies.sandboxes.replacements import stays_succeeded
-from sandkeeper.policies.sandboxes.status import Children
+from sandkeeper.policies.sandboxes.replacements import lasting_end, restarts_on_use
+from sandkeeper.policies.sandboxes.status import Children, has_started
+from sandkeeper.policies.sandboxes.volumes import awaits_first_ready
 from sandkeeper.policies.states import is_member, is_suspended
 
 
@@ -38,21 +41,23 @@ async def reconcile(
         backoff = recreation.observed(backoff, sandbox, found.pod, time.time())
         if backoff.delay:
             history.backoffs[uid(sandbox)] = backoff
-    done = stays_succeeded(sandbox, None, history.losses.get(uid(sandbox)))
+    done = lasting_end(sandbox, None, history.losses.get(uid(sandbox)))
     if not (found.pod_count or is_member(sandbox) or is_suspended(sandbox) or done):
         found.limit = concurrency.ask(sandbox)
     if found.limit and readiness(sandbox) and (error := configuration_error(sandbox)):
         # A place would not help. Two such Sandboxes would pass one back and forth for ever.
-        found.limit, found.error = None, ChildError(error, permanent=True)
+        found.limit, found.error = None, ChildError.of_spec(error)
         found.pod_failed = bool(condition(sandbox, "PodScheduled"))
     with _reported(found):
-        await volumes.ensure(cluster, sandbox)
+        await volumes.ensure(cluster, sandbox, has_pod=bool(owned))
     if found.pod_count <= 1 and not found.limit:
         with _reported(found, of_pod=True):
             if is_suspended(sandbox):
                 await _stop_pod(cluster, sandbox, found)
             elif recreation.should_recreate(sandbox, found.pod):
                 await _delete_failed_pod(cluster, sandbox, found, history)
+            elif found.pod and _is_asked_back(cluster, sandbox, found.pod):
+                await cluster.pods.delete(found.pod)
             elif found.pod or not found.error:
                 # After an error with a volume no pod is created: the volume may be somebody else's.
                 await _run_pod(cluster, sandbox, found, history)
@@ -60,6 +65,21 @@ async def reconcile(
         found.service = await service.ensure(cluster, sandbox)
     found.loss = history.losses.get(uid(sandbox))
     return found
+
+
+async def record_volumes(cluster: CachedCluster, sandbox: Obj, found: Children | None) -> Obj:
+    """Call before the status is written, since Ready promises that the volumes will be kept."""
+    if not sandbox["spec"].get("volumeClaimTemplates") or is_member(sandbox):
+        return sandbox
+    if not awaits_first_ready(sandbox) or (found and has_started(sandbox, found)):
+        with _reported(found or Children()):
+            return await volumes.record(cluster, sandbox)
+    return sandbox
+
+
+def _is_asked_back(cluster: CachedCluster, sandbox: Obj, pod: Obj) -> bool:
+    stopped = pods.is_finished(pod) and not is_deleting(pod) and restarts_on_use(sandbox)
+    return stopped and bool(new_heartbeats(sandbox, cluster.claim_of(sandbox)))
 
 
 @contextmanager
@@ -76,14 +96,10 @@ def _reported(found: Children, *, of_pod: bool = False) -> Iterator[None]:
         # The client has already resent after a 500, so it may last, as when a pod webhook is down.
         if not error.refused and error.status != 500:
             raise
-        # An admission policy may accept the same request later. The API server's validation won't.
-        invalid = error.status in (400, 422) and "denied" not in str(error)
-        problem = ChildError(str(error), permanent=invalid)
+        invalid = blames_object(error.status, str(error))
+        problem = ChildError.of_spec(str(error)) if invalid else ChildError(str(error))
     except ChildError as error:
         problem = error
-    except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
-        # The CRD does not look inside the pod spec, and the webhook may not have seen it.
-        problem = ChildError(f"spec.podTemplate.spec is not a pod spec ({error!r})", permanent=True)
     found.error = found.error or problem
     found.pod_failed |= of_pod
 
@@ -94,7 +110,7 @@ async def _run_pod(
     if found.pod is None:
         if uid(sandbox) in cluster.stopped:
             raise ChildError("it is past its deadline, so it gets no new pod")
-        if stays_succeeded(sandbox, None, history.losses.get(uid(sandbox))):
+        if lasting_end(sandbox, None, history.losses.get(uid(sandbox))):
             return
         backoff = history.backoffs.get(uid(sandbox))
         if backoff and backoff.not_before > time.time():
@@ -115,7 +131,7 @@ async def _run_pod(
 async def _create_pod(cluster: CachedCluster, sandbox: Obj, found: Children) -> Obj:
     """Return the pod that has the Sandbox's name afterwards, which may be somebody else's."""
     found.pod_refused = True
-    pod = await cluster.pods.create(new_pod(sandbox))
+    pod = await cluster.pods.create(new_pod(sandbox, pvc_names(cluster, sandbox)))
     found.pod_refused = False
     is_new = owns(sandbox, pod) and keys.NAME_HASH in labels(pod)
     if is_new and cluster.settings.sandbox_events and not is_member(sandbox):

@@ -12,7 +12,7 @@ from sandkeeper.controller.lifetime import extend, steps
 from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
-from sandkeeper.controller.sandboxes import children, volumes
+from sandkeeper.controller.sandboxes import children
 from sandkeeper.controller.sandboxes.history import PodHistory
 from sandkeeper.controller.sandboxes.setup import SetupRunner
 from sandkeeper.kube.errors import unless_refused
@@ -97,10 +97,7 @@ class SandboxReconciler:
             if later and not setup_progress.needs_pod_metadata(sandbox, claim):
                 return later
         found = None
-        sandbox = await volumes.record_names(cluster, sandbox)
-        if expired:
-            await volumes.keep_remaining(cluster, sandbox)
-        else:
+        if not expired:
             found = await children.reconcile(cluster, sandbox, self._history, self._concurrency)
             sandbox = await self._name_pod(sandbox, found)
             if later := quiet_until(sandbox, found, time.time()):
@@ -108,6 +105,7 @@ class SandboxReconciler:
             found.setup = self.setups.advance(sandbox, claim, found.pod)
             if later := setup_progress.quiet_until(sandbox, found.setup, time.time()):
                 return later
+        sandbox = await children.record_volumes(cluster, sandbox, found)
         wake_at = await self._report_and_enforce(key, sandbox, claim, found)
         if found and found.setup:
             wake_at = earliest(wake_at, found.setup.retry_at)

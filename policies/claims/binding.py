@@ -19,7 +19,7 @@ from sandkeeper.policies.objects import (
     uid,
 )
 from sandkeeper.policies.pools.template import new_sandbox
-from sandkeeper.policies.states import was_ready
+from sandkeeper.policies.states import is_suspended, was_ready
 from sandkeeper.policies.times import created, format_time
 
 _PARTS = ("labels", "annotations")
@@ -146,6 +146,24 @@ def in_step(sandbox: Obj, claim: Obj) -> Obj:
     }
     spec = sandbox["spec"] | ({"podTemplate": pod | {"metadata": pod_metadata}} if wanted else {})
     return sandbox | {"metadata": metadata, "spec": spec}
+
+
+def in_claims_mode(sandbox: Obj, claim: Obj) -> Obj:
+    """The Sandbox, suspended for as long as its claim says so.
+
+    A claim resumes only what it has suspended, so that a tenant cannot undo an administrator's act.
+    """
+    marks = annotations(sandbox)
+    if claim["spec"].get("operatingMode") == "Suspended":
+        if is_suspended(sandbox) and keys.PAUSED_BY not in marks:
+            return sandbox
+        mode, marks = "Suspended", _without(marks, [keys.PAUSED_BY]) | {keys.SUSPENDED_BY: "claim"}
+    elif keys.SUSPENDED_BY in marks:
+        mode, marks = "Running", _without(marks, [keys.SUSPENDED_BY])
+    else:
+        return sandbox
+    metadata = sandbox["metadata"] | {"annotations": marks}
+    return sandbox | {"metadata": metadata, "spec": sandbox["spec"] | {"operatingMode": mode}}
 
 
 def was_bound(claim: Obj, recorded: Obj | None) -> bool:

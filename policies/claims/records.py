@@ -3,10 +3,8 @@
 Whoever may edit a Sandbox can put anything there, so a record of the wrong shape counts as absent.
 """
 
-import json
-
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, compact, dig, labels
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, json_annotation, labels
 from sandkeeper.policies.times import MAX_SECONDS
 
 
@@ -39,15 +37,15 @@ def _on_claim(sandbox: Obj) -> Obj:
         # The member's spec has the TTL's length too, so a damaged record does not remove the TTL.
         seconds = dig(sandbox, "spec", "ttl", "seconds")
     policy = policy if isinstance(policy, str) else None
-    periods = {key: record.get(key) for key in ("warnBeforeSeconds", "keepVolumesSeconds")}
-    return {key: value for key, value in periods.items() if _is_duration(value)} | {
+    least = {"warnBeforeSeconds": 1, "keepVolumesSeconds": 0}
+    return {key: record[key] for key in least if _is_duration(record.get(key), least[key])} | {
         "ttl": compact({"seconds": seconds, "startPolicy": policy}),
         "claimedPodMetadata": {part: given for part, given in parts.items() if _is_text_map(given)},
     }
 
 
-def _is_duration(value: object) -> bool:
-    return type(value) is int and 0 < value <= MAX_SECONDS
+def _is_duration(value: object, least: int = 1) -> bool:
+    return type(value) is int and least <= value <= MAX_SECONDS
 
 
 def _is_text_map(value: object) -> bool:
@@ -55,8 +53,5 @@ def _is_text_map(value: object) -> bool:
 
 
 def _record(sandbox: Obj, key: str) -> Obj | None:
-    try:
-        record = json.loads(annotations(sandbox)[key])
-    except (KeyError, ValueError, RecursionError):
-        return None
+    record = json_annotation(sandbox, key)
     return record if isinstance(record, dict) else None

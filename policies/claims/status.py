@@ -25,6 +25,12 @@ from sandkeeper.policies.objects import (
 from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import format_time
 
+# The SDK's call looks like any other claim's creation, so nothing tells us that somebody waits.
+_HOW_TO_WAKE = (
+    "a request through the gateway or `sandkeeper resume` wakes it. In the SDK use get_sandbox, "
+    "since create_sandbox(adopt_existing=True) only waits"
+)
+
 
 def claim_ready(sandbox: Obj, pod: Obj | None) -> Condition:
     """A bound claim's Ready: its Sandbox's, and what holds its pod up, if something does."""
@@ -39,6 +45,8 @@ def claim_ready(sandbox: Obj, pod: Obj | None) -> Condition:
         return not_ready("InvalidConfiguration", error)
     if ready.reason == "DependenciesNotReady" and (obstacle := _obstacle(pod)):
         return ready._replace(message=f"{ready.message}; {obstacle}")
+    if ready.reason == "SandboxSuspended" and keys.PAUSED_BY in annotations(sandbox):
+        return ready._replace(message=f"{ready.message}; {_HOW_TO_WAKE}")
     return ready
 
 
@@ -150,6 +158,7 @@ def claim_status(
         {
             "conditions": stored,
             "sandbox": compact(binding),
+            "restore": dig(claim, "status", "restore"),
             "firstReadyTime": dig(claim, "status", "firstReadyTime", default=ready_now),
             "podReplacements": dig(sandbox or claim, "status", "podReplacements"),
             "concurrency": dig(sandbox, "status", "concurrency")

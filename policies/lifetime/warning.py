@@ -33,8 +33,8 @@ def added(status: Obj, inputs: DeadlineInputs, timeline: Timeline, now: float) -
         return status
     at = format_time(first.at)
     message = f"It ends at {at}, {_cause_and_remedy(first, claim or sandbox, first in of_claim)}"
-    if keep_seconds(sandbox) and sandbox["spec"].get("volumeClaimTemplates"):
-        message += f". Its volumes are kept for {keep_seconds(sandbox)} s after it has gone"
+    if kept := keep_seconds(sandbox, first.cause):
+        message += f". Its volumes are kept for {kept} s after it has gone"
     expiring = stamped([Condition("Expiring", "True", first.cause, message)], sandbox, now)
     return status | {"conditions": status["conditions"] + expiring, "endsAt": at}
 

@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sandkeeper.policies import kept_volumes, keys, setup
 from sandkeeper.policies.objects import (
@@ -23,10 +25,23 @@ from sandkeeper.policies.sandboxes.pod_metadata import propagated
 class ChildError(Exception):
     """A child cannot be made as asked. It shows in the Sandbox's Ready condition."""
 
-    def __init__(self, problem: str, *, permanent: bool = False) -> None:
-        """`permanent` means that no retry can help, so the reason is `InvalidConfiguration`."""
+    def __init__(self, problem: str, reason: str = "ReconcilerError") -> None:
         super().__init__(problem)
-        self.permanent = permanent
+        self.reason = reason
+
+    @classmethod
+    def of_spec(cls, problem: str) -> "ChildError":
+        """A fault that only an edit of the spec can cure. Clients give up on its reason."""
+        return cls(problem, "InvalidConfiguration")
+
+
+@contextmanager
+def _reading_pod_spec() -> Iterator[None]:
+    """The CRD does not look inside the pod spec, and the webhook may not have seen it."""
+    try:
+        yield
+    except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
+        raise ChildError.of_spec(f"spec.podTemplate.spec is not a pod spec ({error!r})") from None
 
 
 def child_metadata(sandbox: Obj, child_name: str) -> Obj:
@@ -63,18 +78,6 @@ def owned_metadata(sandbox: Obj, child: Obj, what: str) -> Obj:
     }
 
 
-def claim_names(sandbox: Obj) -> dict[str, str]:
-    """The PVC for each volume."""
-    entries = sandbox["spec"].get("volumeClaimTemplates", ())
-    volumes = [dig(entry, "metadata", "name", default="") for entry in entries]
-    if not all(volumes) or len(set(volumes)) < len(volumes):
-        raise ChildError(
-            "spec.volumeClaimTemplates: give each a metadata.name of its own", permanent=True
-        )
-    recorded = kept_volumes.recorded_names(sandbox)
-    return {each: recorded.get(each) or kept_volumes.usual_name(sandbox, each) for each in volumes}
-
-
 def new_volume(sandbox: Obj, entry: Obj, pvc_name: str) -> Obj:
     """The PersistentVolumeClaim for one entry of `volumeClaimTemplates`."""
     metadata = child_metadata(sandbox, pvc_name)
@@ -84,22 +87,11 @@ def new_volume(sandbox: Obj, entry: Obj, pvc_name: str) -> Obj:
     return {"metadata": kept_volumes.without_marks(metadata), "spec": entry["spec"]}
 
 
-def volume_metadata(sandbox: Obj, pvc: Obj, volume: str, claim: Obj | None, now: float) -> Obj:
-    """The metadata of a PVC that is the Sandbox's: kept for it, or owned by it."""
-    was_kept = kept_volumes.kept_for(pvc)
-    if was_kept:
-        tracked = pvc["metadata"] | {"labels": labels(pvc) | tracking_label(sandbox)}
-        pvc = pvc | {"metadata": tracked}
-    owned = owned_metadata(sandbox, pvc, "PVC")
-    if kept_volumes.keep_seconds(sandbox):
-        as_kept = pvc if was_kept else pvc | {"metadata": owned}
-        return kept_volumes.marked(as_kept, volume, sandbox, claim, now)
-    return kept_volumes.without_marks(owned) if was_kept else owned
-
-
-def new_pod(sandbox: Obj) -> Obj:
+@_reading_pod_spec()
+def new_pod(sandbox: Obj, claims: dict[str, str] | None = None) -> Obj:
+    """`claims` has the PVC for each of its `volumeClaimTemplates`."""
     spec = dict(sandbox["spec"]["podTemplate"]["spec"])
-    if claims := claim_names(sandbox):
+    if claims:
         spec["volumes"] = [v for v in spec.get("volumes") or () if v.get("name") not in claims] + [
             {"name": volume, "persistentVolumeClaim": {"claimName": pvc}}
             for volume, pvc in claims.items()
@@ -107,12 +99,13 @@ def new_pod(sandbox: Obj) -> Obj:
     if where := setup.mount(sandbox):
         if where.container not in [each.get("name") for each in setup.lasting_containers(spec)]:
             problem = f"the pod has no container or sidecar {json.dumps(where.container)}"
-            raise ChildError(f"spec.claimSetup.container: {problem}", permanent=True)
+            raise ChildError.of_spec(f"spec.claimSetup.container: {problem}")
         spec = setup.with_volume(spec, where)
     metadata = propagated(sandbox, child_metadata(sandbox, name(sandbox)))
     return {"metadata": metadata, "spec": spec}
 
 
+@_reading_pod_spec()
 def service_ports(pod_spec: Obj) -> list[Obj]:
     sidecars = [
         c for c in pod_spec.get("initContainers") or () if c.get("restartPolicy") == "Always"

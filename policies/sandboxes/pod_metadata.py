@@ -2,6 +2,7 @@
 
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.objects import Obj, annotations, compact, dig, labels, name, owner, uid
+from sandkeeper.policies.states import is_member
 
 # The API server's limit for all the annotations of one object, keys included.
 _ANNOTATION_BYTES = 256 * 1024
@@ -80,7 +81,10 @@ def _annotations(sandbox: Obj, pod: Obj) -> dict[str, str]:
     # These give way on a pod whose annotations are near the limit, which could not run
     # otherwise. Without digests, every annotation follows the Sandbox.
     room = _ANNOTATION_BYTES - sum(len(f"{key}{value}".encode()) for key, value in result.items())
+    # Karpenter would otherwise evict somebody's work as soon as that saves a node.
+    protected = not is_member(sandbox) and keys.DO_NOT_DISRUPT not in result
     for key, value in (
+        (keys.DO_NOT_DISRUPT, "true" if protected else None),
         (keys.ENDS_AT, dig(sandbox, "status", "endsAt")),
         (keys.CLAIM_NAME, dig(owner(sandbox, "SandboxClaim"), "name")),
         (keys.PROPAGATED_DIGESTS, ",".join(digests.values())),

@@ -12,6 +12,12 @@ from sandkeeper.policies.states import is_member, is_suspended, ready_reason
 from sandkeeper.policies.times import created, format_time, read_time
 
 _LONGEST_REASON = 128
+# The reason and the message of the condition `Finished`, by how the pod ended.
+FINISHED = {
+    "Succeeded": ("PodSucceeded", "Pod completed successfully"),
+    "Failed": ("PodFailed", "Pod failed"),
+    "Lost": ("PodFailed", "Pod was deleted while it ran; `sandkeeper resume` runs it again"),
+}
 
 
 class Loss(NamedTuple):
@@ -31,18 +37,36 @@ def loss_of(before: Obj, last: Obj, known: Loss | None) -> Loss:
     return known._replace(reason=cause.reason[:_LONGEST_REASON]) if cause else known
 
 
-def stays_succeeded(sandbox: Obj, pod: Obj | None, loss: Loss | None) -> bool:
-    """Whether the Sandbox's work is done although its pod is gone, so that it gets no other."""
+def lasting_end(sandbox: Obj, pod: Obj | None, loss: Loss | None) -> str | None:
+    """How the Sandbox's pod ended, if that pod is gone and no other may take its place.
+
+    A job that succeeded is done. One that may never restart must not run twice unasked.
+    """
     if is_member(sandbox) or is_suspended(sandbox) or (pod and not pods.is_terminating(pod)):
-        return False
-    seen = loss and loss.succeeded and loss.pod_uid == dig(sandbox, "status", "podUID")
-    return bool(seen) or dig(condition(sandbox, "Finished"), "reason") == "PodSucceeded"
+        return None
+    status, finished = sandbox.get("status", {}), condition(sandbox, "Finished") or {}
+    seen = loss and loss.succeeded and loss.pod_uid == status.get("podUID")
+    if seen or finished.get("reason") == "PodSucceeded":
+        return "Succeeded"
+    if _pod_field(sandbox, "restartPolicy") != "Never" or _is_recreated(sandbox):
+        return None
+    # Deleting a pod that has failed is how a person asks for another.
+    was_running = "podUID" in status and "podLossReason" not in status and not finished
+    return "Lost" if was_running or finished.get("message") == FINISHED["Lost"][1] else None
+
+
+def _is_recreated(sandbox: Obj) -> bool:
+    return sandbox["spec"].get("failedPodPolicy") == "Recreate"
+
+
+def _pod_field(sandbox: Obj, key: str) -> object:
+    return dig(sandbox, "spec", "podTemplate", "spec", key)
 
 
 def is_job(sandbox: Obj) -> bool:
     """Whether its pod is meant to end. Otherwise only its node can stop it."""
-    policy = dig(sandbox, "spec", "podTemplate", "spec", "restartPolicy")
-    return policy in ("Never", "OnFailure")
+    ends = _pod_field(sandbox, "restartPolicy") in ("Never", "OnFailure")
+    return ends or _pod_field(sandbox, "activeDeadlineSeconds") is not None
 
 
 def restarts_on_use(sandbox: Obj) -> bool:

@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.concurrency import Limit
-from sandkeeper.policies.conditions import Condition, error_seen, not_ready, stamped
+from sandkeeper.policies.conditions import FINAL_REASONS, Condition, error_seen, not_ready, stamped
 from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
 from sandkeeper.policies.sandboxes.manifests import ChildError
 from sandkeeper.policies.sandboxes.recreation import should_recreate
-from sandkeeper.policies.sandboxes.replacements import Loss, replacement_status, stays_succeeded
+from sandkeeper.policies.sandboxes.replacements import (
+    FINISHED,
+    Loss,
+    lasting_end,
+    replacement_status,
+)
 from sandkeeper.policies.sandboxes.setup_progress import Progress, held_ready
 from sandkeeper.policies.states import is_member, is_suspended
 from sandkeeper.policies.times import created, format_time
-
-_FINISHED = {
-    "Succeeded": ("PodSucceeded", "Pod completed successfully"),
-    "Failed": ("PodFailed", "Pod failed"),
-}
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Children:
     def needs_retry(self) -> bool:
         """Whether the obstacle can go away with no watch event, as a quota or a foreign pod can."""
         if self.error:
-            return not self.error.permanent
+            return self.error.reason not in FINAL_REASONS
         return self.foreign_pod and not self.pod
 
 
@@ -73,6 +73,12 @@ def sandbox_status(sandbox: Obj, found: Children | None, cluster_domain: str, no
     }
 
 
+def has_started(sandbox: Obj, found: Children) -> bool:
+    """Whether the status for these children would say that its pod is Ready or has ended."""
+    ready, _, _, finished = sandbox_conditions(sandbox, found)
+    return bool(finished or (ready and ready.status == "True"))
+
+
 def _shown_pod(sandbox: Obj, children: Children) -> Obj | None:
     """A failed pod that is being replaced never shows, because clients give up on `PodFailed`."""
     return None if should_recreate(sandbox, children.pod) else children.pod
@@ -91,12 +97,10 @@ def _finished(sandbox: Obj, children: Children) -> Condition | None:
     `Finished` starts a claim's `ttlSecondsAfterFinished`. If a drain could set it, the drain would
     delete a live sandbox and its volumes.
     """
-    pod, outcome = children.pod, None
-    if stays_succeeded(sandbox, pod, children.loss):
-        outcome = "Succeeded"
-    elif pod and not pods.is_terminating(pod) and not is_suspended(sandbox):
+    pod, outcome = children.pod, lasting_end(sandbox, children.pod, children.loss)
+    if pod and not pods.is_terminating(pod) and not is_suspended(sandbox):
         outcome = pods.outcome(pod)
-    return Condition("Finished", "True", *_FINISHED[outcome]) if outcome else None
+    return Condition("Finished", "True", *FINISHED[outcome]) if outcome else None
 
 
 def expired_conditions(sandbox: Obj) -> list[Condition | None]:
@@ -114,15 +118,16 @@ def _ready(sandbox: Obj, children: Children, finished: Condition | None) -> Cond
         )
     if children.limit:
         return children.limit.reached()
-    if children.error and children.error.permanent:
-        return not_ready("InvalidConfiguration", str(children.error))
+    if children.error and children.error.reason != "ReconcilerError":
+        return not_ready(children.error.reason, str(children.error))
     if children.error:
         return error_seen(children.error)
     if is_suspended(sandbox):
         state = "suspending" if pod or children.foreign_pod else "suspended"
         return not_ready("SandboxSuspended", f"Sandbox is {state}")
     if finished:
-        cause = pods.stop_cause(pod) if pod and finished.reason == "PodFailed" else None
+        failed = (finished.reason, finished.message) == FINISHED["Failed"]
+        cause = pods.stop_cause(pod) if pod and failed else None
         return not_ready(
             finished.reason, ": ".join(filter(None, [finished.message, *(cause or ())]))
         )

@@ -114,6 +114,7 @@ status:
       type: object
       properties:
         lastActivity: {$ref: time, description: When it was last used. It never moves back.}
+        activeUntil: {$ref: time, description: "Until when the gateway's last heartbeat counts as activity. Idle time starts no earlier."}
         lastUpdate: {$ref: time, description: When a probe last succeeded.}
         runStartTime: {$ref: time, description: "When this run began: at readiness, the claim or a resume."}
         podUID: {description: The pod of this run., type: string}

@@ -1,11 +1,13 @@
 """`sandkeeper claim`."""
 
 import time
+from typing import NamedTuple
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, compact, dig, is_true, name, namespace, owner_reference
 from sandkeeper.policies.schemas import api_version
+from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
 from sandkeeper.policies.times import format_precise
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POOL, Cluster, Failure, checked
@@ -17,10 +19,14 @@ _POOL_KINDS = ("pool", "swp", "sandboxwarmpool", "sandboxwarmpools")
 _MOST_POOLS_NAMED = 10
 
 
-def create(
-    cluster: Cluster, pool: str, called: str | None, ttl: int | None, timeout: int, inputs: Inputs
-) -> Obj:
-    wanted = manifest(cluster, pool, called, ttl)
+class Wishes(NamedTuple):
+    name: str | None
+    ttl: int | None
+    labels: list[str]  # as they were typed
+
+
+def create(cluster: Cluster, pool: str, wishes: Wishes, timeout: int, inputs: Inputs) -> Obj:
+    wanted = manifest(cluster, pool, wishes)
     # If this command is killed, the controller still ends a claim that never starts.
     wanted["spec"]["readyTimeoutSeconds"] = timeout
     return store(cluster, wanted, inputs)
@@ -41,13 +47,16 @@ def store(cluster: Cluster, wanted: Obj, inputs: Inputs) -> Obj:
     return claim
 
 
-def manifest(cluster: Cluster, pool: str, called: str | None, ttl: int | None) -> Obj:
+def manifest(cluster: Cluster, pool: str, wishes: Wishes) -> Obj:
+    called, ttl, typed = wishes
+    given = dict(map(_label, typed))
     kind, _, bare = pool.rpartition("/")
     pool = checked(bare if kind.lower().partition(".")[0] in _POOL_KINDS else pool, "pool's name")
     _require_pool(cluster, pool)
     # A cold start's Service takes the claim's name, and a Service's name can have no dot.
     metadata: Obj = {"name": called} if called else {"generateName": f"{pool.replace('.', '-')}-"}
     metadata["annotations"] = {keys.CLIENT_REQUESTED_AT: format_precise(time.time())}
+    metadata |= compact({"labels": given})
     spec = {
         "warmPoolRef": {"name": pool},
         "ttl": ttl and {"seconds": ttl, "startPolicy": "onReady"},
@@ -58,6 +67,13 @@ def manifest(cluster: Cluster, pool: str, called: str | None, ttl: int | None) -
         "metadata": metadata,
         "spec": compact(spec),
     }
+
+
+def _label(typed: str) -> tuple[str, str]:
+    key, equals, value = typed.partition("=")
+    if not (equals and is_label_key(key) and is_label_value(value)):
+        raise Failure(f"--label {typed!r} is not one KEY=VALUE; for each part, use {NAME_RULE}")
+    return key, value
 
 
 def _require_pool(cluster: Cluster, pool: str) -> None:

@@ -74,6 +74,10 @@ Secrets = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="Give it a Secret's keys as files; [PATH=]NAME/KEY for one."),
 ]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", "-l", metavar="KEY=VALUE", help="Give the claim a label."),
+]
 Variables = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Give it a variable, which shows in the claim."),
@@ -123,6 +127,7 @@ def claim(
     pool: Annotated[str, typer.Argument(metavar="POOL", help="A SandboxWarmPool.")],
     name: Annotated[str | None, typer.Option(help="Default: the pool's, and a suffix.")] = None,
     ttl: Ttl = None,
+    label: Labels = None,
     file: Files = None,
     inline: Inline = False,
     secret: Secrets = None,
@@ -140,7 +145,7 @@ def claim(
 
     inputs = Inputs(file or [], secret or [], env or [], inline)
     with _connected(kubeconfig, context, namespace, timeout) as cluster:
-        made = verb.create(cluster, pool, name, ttl, timeout, inputs)
+        made = verb.create(cluster, pool, verb.Wishes(name, ttl, label or []), timeout, inputs)
         _print(verb.wait(cluster, made, timeout) if wait else made, output, verb.render)
 
 
@@ -260,11 +265,18 @@ def release(
 
 def restore(
     ended: Annotated[
-        str, typer.Argument(metavar="NAME", help="A claim or Sandbox that has ended.")
-    ],
+        str | None, typer.Argument(metavar="NAME", help="A claim or Sandbox that has ended.")
+    ] = None,
+    listing: Annotated[
+        bool, typer.Option("--list", help="Only show the sets of volumes that are kept.")
+    ] = False,
+    set_id: Annotated[
+        str | None, typer.Option("--set", metavar="ID", help="Default: the newest for NAME.")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="The new claim's. Default: NAME.")] = None,
     pool: Annotated[str | None, typer.Option(help="Default: the one that it came from.")] = None,
     ttl: Ttl = None,
+    label: Labels = None,
     file: Files = None,
     inline: Inline = False,
     secret: Secrets = None,
@@ -278,13 +290,21 @@ def restore(
 ) -> None:
     """Claim a new sandbox on the volumes that were kept from one that has ended."""
     from sandkeeper.verbs import restore as verb
-    from sandkeeper.verbs.claim import render
+    from sandkeeper.verbs.claim import Wishes
     from sandkeeper.verbs.inputs import Inputs
 
     inputs = Inputs(file or [], secret or [], env or [], inline)
     with _connected(kubeconfig, context, namespace, timeout) as cluster:
-        made = verb.create(cluster, ended, pool, name, ttl, inputs)
-        _print(verb.wait(cluster, made, timeout) if wait else made, output, render)
+        if listing and output != ObjectFormat.bare:
+            _print(verb.listing(cluster, ended), output, verb.render_listing)
+        elif ended and not listing:
+            wishes = Wishes(name, ttl, label or [])
+            made = verb.create(cluster, ended, set_id, pool, wishes, inputs)
+            _print(verb.wait(cluster, made, timeout) if wait else made, output, verb.render)
+        else:
+            raise typer.BadParameter(
+                "give a NAME to restore, or --list with the format text or json"
+            )
 
 
 def doctor(

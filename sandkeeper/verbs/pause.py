@@ -15,7 +15,7 @@ _NOT_STOPPED = "the request is stored, but its pod has not stopped"
 def run(cluster: Cluster, reference: str, timeout: int, *, until_stopped: bool) -> Obj:
     found, wait = target.find_in_use(cluster, reference), Wait(cluster, timeout)
     stopping = _suspend(cluster, found)
-    if not stopping["spec"].get("volumeClaimTemplates"):
+    if found.sandbox and not found.sandbox["spec"].get("volumeClaimTemplates"):
         text.tell("warning: it has no volume of its own, so its files go with its pod")
     if not until_stopped:
         return cluster.reread(found.named)
@@ -32,19 +32,28 @@ def _suspend(cluster: Cluster, found: target.Target) -> Obj:
         raise Failure(f"{title} has no sandbox to pause; `sandkeeper explain {title}` says why")
     if found.sandbox:
         # With a rule's mark left on it, the next request or heartbeat would wake it.
-        metadata = {"uid": uid(found.sandbox), "annotations": {keys.PAUSED_BY: None}}
+        # With the claim's, the claim could.
+        marks = dict.fromkeys((keys.PAUSED_BY, keys.SUSPENDED_BY))
+        metadata = {"uid": uid(found.sandbox), "annotations": marks}
         with cluster.if_allowed("editing the Sandbox"):
             patch = {"metadata": metadata, "spec": {"operatingMode": "Suspended"}}
             return cluster.merge(found.sandbox, patch)
+    if found.claim:
+        with cluster.if_allowed("editing the claim"):
+            patch = {"metadata": {"uid": uid(found.claim)}, "spec": {"operatingMode": "Suspended"}}
+            return cluster.merge(found.claim, patch)
     raise Failure(
-        "you may not edit the Sandbox, and a claim cannot pause it; "
+        "you may edit neither the Sandbox nor its claim; "
         f"ask somebody who may to run `sandkeeper pause {title}`"
     )
 
 
-def has_stopped(sandbox: Obj) -> bool:
+def has_stopped(obj: Obj) -> bool:
     """Whether there is nothing more to wait for, which is also so if somebody has resumed it."""
-    return bool(readiness(sandbox) and is_true(sandbox, "Suspended")) or not is_suspended(sandbox)
+    ready = readiness(obj)
+    # A claim has no condition `Suspended`, but it repeats its Sandbox's message.
+    stopped = is_true(obj, "Suspended") or ready.get("message") == "Sandbox is suspended"
+    return bool(ready and stopped) or not is_suspended(obj)
 
 
 def _shows_suspension(obj: Obj) -> bool:

@@ -1,27 +1,62 @@
-"""`sandkeeper restore`: makes a claim on the volumes that were kept for a name."""
+"""`sandkeeper restore`: shows the sets of volumes that are kept, and makes a claim on one."""
 
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies import kept_volumes, keys
+from sandkeeper.policies import keys
+from sandkeeper.policies.claims.restore import KeptSet, sets_of
 from sandkeeper.policies.conditions import readiness
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.objects import Obj, compact, dig, name
 from sandkeeper.verbs import claim, target, text
 from sandkeeper.verbs.cluster import CLAIM, VOLUME, Cluster, Failure
 from sandkeeper.verbs.inputs import Inputs
 from sandkeeper.verbs.states import is_over, state
 from sandkeeper.verbs.waiting import Wait
 
+_COLUMNS = {
+    "name": keys.KEPT_NAME,
+    "pool": keys.KEPT_POOL,
+    "since": keys.KEPT_SINCE,
+    "ended": keys.KEPT_ENDED,
+    "until": keys.KEPT_UNTIL,
+}
+
+
+def _sets(cluster: Cluster, kept_name: str | None) -> list[KeptSet]:
+    return sets_of(cluster.all(VOLUME, labelSelector=keys.KEPT_FOR), kept_name)
+
+
+def listing(cluster: Cluster, reference: str | None) -> Obj:
+    rows = [
+        {"id": each.id, "volumes": list(map(name, each.volumes))}
+        | compact({column: each.mark(key) for column, key in _COLUMNS.items()})
+        for each in _sets(cluster, reference and target.parse(reference)[1])
+    ]
+    return {"sets": sorted(rows, key=lambda row: str(row.get("name")))}
+
+
+def render_listing(report: Obj) -> list[str]:
+    rows = [
+        [
+            *(each.get(column, "-") for column in ("name", "id", "pool", "since")),
+            each.get("until", "-") if "ended" in each else "in use",
+            ", ".join(each["volumes"]),
+        ]
+        for each in report["sets"]
+    ]
+    heading = ["NAME", "SET", "POOL", "SINCE", "KEPT UNTIL", "VOLUMES"]
+    return text.table(heading, rows) if rows else ["No volumes are kept."]
+
 
 def create(
     cluster: Cluster,
     reference: str,
+    set_id: str | None,
     pool: str | None,
-    called: str | None,
-    ttl: int | None,
+    wishes: claim.Wishes,
     inputs: Inputs,
 ) -> Obj:
     """The claim gets no `readyTimeoutSeconds`, so that a slow start does not undo the restore."""
     _, kept_name = target.parse(reference)
-    called = called or kept_name
+    called = wishes.name or kept_name
     if taken := cluster.find(CLAIM, called):
         ended = state(taken) == "Expired"
         fix = f"`sandkeeper release {called}` frees the name, or " if ended else ""
@@ -29,24 +64,32 @@ def create(
             f"{text.title(taken)} exists, and its state is {state(taken)}; "
             f"{fix}give the new claim another --name"
         )
-    wanted = claim.manifest(cluster, pool or _pool_of(cluster, kept_name), called, ttl)
-    wanted["spec"]["restoreFrom"] = kept_name
+    pool = pool or _pool_of(cluster, kept_name, set_id)
+    wanted = claim.manifest(cluster, pool, wishes._replace(name=called))
+    wanted["spec"] |= compact({"restoreFrom": kept_name, "restoreSet": set_id})
     return claim.store(cluster, wanted, inputs)
 
 
-def _pool_of(cluster: Cluster, kept_name: str) -> str:
+def _pool_of(cluster: Cluster, kept_name: str, set_id: str | None) -> str:
     with cluster.if_allowed("volumes"):
-        sets = kept_volumes.sets_of(cluster.all(VOLUME, labelSelector=keys.KEPT_FOR), kept_name)
+        sets = [each for each in _sets(cluster, kept_name) if set_id in (None, each.id)]
         if not sets:
-            listing = ["get", "pvc", "-n", cluster.namespace, "-l", keys.KEPT_FOR]
             raise Failure(
-                f'no volumes are kept for "{kept_name}" in namespace "{cluster.namespace}"; '
-                f"`{cluster.kubectl(*listing)}` lists what is kept"
+                f'no volumes are kept for "{kept_name}"{" in that set" if set_id else ""} in '
+                f'namespace "{cluster.namespace}"; `sandkeeper restore --list` shows what is kept'
             )
-        if pool := sets[0].pool:
+        # A set that is in use has no end, and the controller passes it over.
+        ended = (each for each in sets if each.mark(keys.KEPT_ENDED))
+        newest = next(ended, sets[0]) if cluster.find(CLAIM, kept_name) else sets[0]
+        if pool := newest.mark(keys.KEPT_POOL):
             return pool
         raise Failure(f'"{kept_name}" came from no pool; name the one to start from with --pool')
     raise Failure("you may not list PersistentVolumeClaims, so name the pool with --pool")
+
+
+def render(made: Obj) -> list[str]:
+    said = dig(made, "status", "restore", "message", default="")
+    return claim.render(made) + [f"  {sentence}." for sentence in said.split(". ") if said]
 
 
 def wait(cluster: Cluster, made: Obj, timeout: int) -> Obj:

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, pods
-from sandkeeper.policies.objects import Obj, condition, dig, is_true, uid
+from sandkeeper.policies.objects import Obj, annotations, condition, dig, is_deleting, is_true, uid
 from sandkeeper.policies.states import is_suspended, ready_reason
 from sandkeeper.policies.times import format_precise
 from sandkeeper.verbs import target, text
@@ -70,11 +71,15 @@ def _wait_for_new_run(wait: Wait, before: Obj) -> None:
 
 def _wake(cluster: Cluster, found: target.Target) -> Obj:
     """Return the object that was written."""
+    if found.claim and found.claim["spec"].get("operatingMode") == "Suspended":
+        found = replace(found, claim=_set_running(cluster, found.claim))
+        if found.claim and (not found.sandbox or keys.SUSPENDED_BY in annotations(found.sandbox)):
+            return found.claim
     if found.sandbox:
         with cluster.if_allowed(_EDITING):
             return _set_running(cluster, found.sandbox)
     if not (found.claim and dig(found.sandbox or found.claim, "status", "activity", "pausedBy")):
-        raise _not_allowed(found, "a claim wakes only what a rule has paused")
+        raise _not_allowed(found, "a claim resumes only what it or a rule has paused")
     return heartbeat(cluster, found.claim)
 
 
@@ -82,7 +87,7 @@ def _restart(cluster: Cluster, found: target.Target, wait: Wait) -> None:
     """Have the controller replace a pod that has ended. The Sandbox's volumes stay."""
     if sandbox := found.sandbox:
         pod = target.pod_of(cluster, sandbox)
-        if not is_suspended(sandbox) and pod:
+        if not is_suspended(sandbox) and pod and not is_deleting(pod):
             if not pods.is_finished(pod):
                 return  # the status is behind, and this newer pod may already be at work
             if ready_reason(sandbox) == "PodFailed":
@@ -93,22 +98,25 @@ def _restart(cluster: Cluster, found: target.Target, wait: Wait) -> None:
         with cluster.if_allowed(_EDITING), _suspended(cluster, sandbox) as stopping:
             wait.until(stopping, has_stopped, "the restart was not confirmed")
             return
-    raise _not_allowed(found, "a claim cannot restart a pod that has ended")
+    if not found.claim:
+        raise _not_allowed(found, "it has no claim")
+    with _suspended(cluster, found.claim) as stopping:
+        wait.until(stopping, has_stopped, "the restart was not confirmed")
 
 
 @contextmanager
-def _suspended(cluster: Cluster, sandbox: Obj) -> Iterator[Obj]:
-    """Suspend the Sandbox, and set it to Running again however the block ends.
+def _suspended(cluster: Cluster, obj: Obj) -> Iterator[Obj]:
+    """Suspend a Sandbox or a claim, and set it to Running again however the block ends.
 
     If the command is killed in between, the Sandbox stays suspended until the next `resume`.
     """
     # The version keeps us from suspending a Sandbox that somebody else has just restarted.
-    version = {"resourceVersion": sandbox["metadata"]["resourceVersion"]}
+    version = {"resourceVersion": obj["metadata"]["resourceVersion"]}
     patch = {"metadata": version, "spec": {"operatingMode": "Suspended"}}
     refused = False
     try:
         try:
-            stopping = cluster.merge(sandbox, patch)
+            stopping = cluster.merge(obj, patch)
         except ApiError as error:
             refused = not error.transient
             if error.status == 409:
@@ -117,12 +125,12 @@ def _suspended(cluster: Cluster, sandbox: Obj) -> Iterator[Obj]:
         yield stopping
     finally:
         if not refused:
-            _set_running(cluster, sandbox)
+            _set_running(cluster, obj)
 
 
-def _set_running(cluster: Cluster, sandbox: Obj) -> Obj:
-    patch = {"metadata": {"uid": uid(sandbox)}, "spec": {"operatingMode": "Running"}}
-    return cluster.merge(sandbox, patch)
+def _set_running(cluster: Cluster, obj: Obj) -> Obj:
+    patch = {"metadata": {"uid": uid(obj)}, "spec": {"operatingMode": "Running"}}
+    return cluster.merge(obj, patch)
 
 
 def _not_allowed(found: target.Target, limit: str) -> Failure:

@@ -1,7 +1,8 @@
 """Pods that are drained, fail, succeed or crash, and what the Sandbox and its claim then say."""
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, dig, is_deleting, name, uid
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import annotations, condition, dig, is_deleting, name, uid
 from tests.core.steps import (
     all_said,
     edit,
@@ -12,6 +13,7 @@ from tests.core.steps import (
     wait_message,
     wait_replacements,
 )
+from tests.support import clocks
 from tests.support.builders import pod_template, sandbox, steer, volume
 from tests.support.together import outcomes, together  # noqa: F401 (a fixture)
 
@@ -210,3 +212,67 @@ def test_a_sandbox_has_an_event_for_each_stage_of_its_life(api):
             "SandboxExpired",
         )
     ]
+
+
+@together
+def test_a_job_that_loses_its_pod_fails_and_runs_again_only_after_a_suspension(api, audit):
+    api.warm_pool(replicas=0, podTemplate=pod_template(restartPolicy="Never"))
+    api.claim()
+
+    evict(api, "claim")
+    failed = api.wait_reason("SandboxClaim", "claim", "PodFailed")
+    api.wait_gone("Pod", "claim")
+    clocks.edit(api, "Sandbox", "claim", service=True)
+
+    assert "`sandkeeper resume` runs it again" in said(failed)[2]
+    assert said(api.get("Sandbox", "claim")) == said(failed)
+    assert api.list("Pod") == []
+    assert said(suspend_and_resume(api, "claim"), "Finished") is None
+    assert len(pod_requests(audit, api, "create")) == 2
+
+
+@together
+def test_a_job_that_has_failed_runs_again_when_somebody_deletes_its_pod(api):
+    slow = steer(stop_seconds=1)
+    api.create(sandbox(podTemplate=pod_template(restartPolicy="Never", annotations=slow)))
+    api.wait_ready("Sandbox", "sandbox")
+    api.play_pod("sandbox", "Failed")
+    api.wait_reason("Sandbox", "sandbox", "PodFailed")
+
+    api.delete("Pod", "sandbox")
+
+    assert wait_replacements(api, "Sandbox", "sandbox", 1)["lastReason"] == "Failed"
+
+
+@together
+def test_a_heartbeat_brings_back_a_pod_that_its_node_stopped_but_not_a_job(api):
+    api.warm_pool(replicas=0)
+    api.claim()
+    api.create(sandbox("job", podTemplate=pod_template(restartPolicy="Never")))
+    api.wait_ready("Sandbox", "job")
+    for called in ("claim", "job"):
+        api.annotate("Sandbox", called, {keys.LAST_ACTIVITY: "before"})
+        api.set_status("Pod", called, EVICTED)
+        api.wait_reason("Sandbox", called, "PodFailed")
+        assert said(clocks.edit(api, "Sandbox", called, service=True))[1] == "PodFailed"
+
+        api.annotate("Sandbox", called, {keys.LAST_ACTIVITY: "after"})
+
+    assert wait_replacements(api, "SandboxClaim", "claim", 1)["lastReason"] == "Evicted"
+    assert said(clocks.edit(api, "Sandbox", "job", service=False))[1] == "PodFailed"
+
+
+@together
+def test_a_node_autoscaler_may_take_a_member_but_not_a_pod_in_use(api):
+    key = "karpenter.sh/do-not-disrupt"
+    api.warm_pool()
+    [member] = members(api)
+    assert key not in annotations(api.get("Pod", member))
+
+    api.claim()
+    willing = api.claim("willing", additionalPodMetadata={"annotations": {key: "false"}})
+    api.create(sandbox())
+
+    for called in (member, "sandbox"):
+        api.wait("Pod", called, lambda pod: annotations(pod).get(key) == "true")
+    assert annotations(api.get("Pod", name(willing)))[key] == "false"

@@ -63,7 +63,7 @@ def row(type, spec, **children):
             "False | PodTerminating | Pod is terminating",
         ),
         ({}, {"pod": pod(phase="Failed"), "service": {"a": 1}}, "False | PodFailed | Pod failed"),
-        ({}, {"error": ChildError("x", permanent=True)}, "False | InvalidConfiguration | x"),
+        ({}, {"error": ChildError.of_spec("x")}, "False | InvalidConfiguration | x"),
         (
             {},
             {"pod": pod(phase="Failed", going=True)},

@@ -8,9 +8,9 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.sandboxes.recreation import Backoff, after_failure, observed
 from sandkeeper.policies.sandboxes.replacements import (
     Loss,
+    lasting_end,
     loss_of,
     replacement_status,
-    stays_succeeded,
 )
 from sandkeeper.policies.times import format_time
 from tests.support.builders import sandbox
@@ -78,8 +78,9 @@ def test_only_a_pod_that_succeeded_before_its_deletion_has_done_its_work(version
         loss = loss_of(before, last, loss)
 
     assert loss.reason == reason
-    assert stays_succeeded(sandbox() | {"status": {"podUID": "a"}}, None, loss) is done
-    assert not stays_succeeded(sandbox() | {"status": {}}, None, loss)
+    ended = lasting_end(sandbox() | {"status": {"podUID": "a"}}, None, loss)
+    assert ended == ("Succeeded" if done else None)
+    assert not lasting_end(sandbox() | {"status": {}}, None, loss)
 
 
 def test_each_pod_that_had_started_is_counted_once_and_its_reason_outlasts_a_restart():

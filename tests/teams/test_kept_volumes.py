@@ -10,32 +10,12 @@ from sandkeeper.policies.objects import annotations, condition, is_true, labels,
 from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import parse_time
 from tests.support import roles
-from tests.support.builders import claim, pod, pod_template, pool, sandbox, volume
+from tests.support.builders import claim, pod, pod_template, sandbox, volume
 from tests.support.clocks import HOUR, edit, from_now, moment, status
 from tests.support.together import together
+from tests.teams.volumes import CLAIM, PVC, mounted, start, wait_clock
 
-CLAIM, PVC = "SandboxClaim", "PersistentVolumeClaim"
 TWO = [volume("data"), volume("home")]
-
-
-def mounted(api, box):
-    """The UID of each PVC that the Sandbox's pod has, by volume."""
-    volumes = api.get("Pod", name(box))["spec"]["volumes"]
-    return {
-        each["name"]: uid(api.get(PVC, each["persistentVolumeClaim"]["claimName"]))
-        for each in volumes
-        if "persistentVolumeClaim" in each
-    }
-
-
-def wait_clock(api, called):
-    pvc = api.wait(PVC, called, lambda it: keys.KEPT_UNTIL in annotations(it))
-    return parse_time(annotations(pvc)[keys.KEPT_UNTIL])
-
-
-def start(api, obj):
-    api.create(obj)
-    return api.wait_ready(obj["kind"], name(obj))
 
 
 @together
@@ -133,13 +113,9 @@ def test_a_restore_has_every_volume_and_keeps_them_though_the_template_has_chang
     api.delete(CLAIM, "work")
     changed = {"volumeClaimTemplates": TWO[:1], "keepVolumesSeconds": None}
     api.patch("SandboxTemplate", "template", {"spec": changed})
-    api.create(pool("other", replicas=0))
 
-    api.create(claim("elsewhere", pool="other", restoreFrom="work"))
-    refused = api.wait_reason(CLAIM, "elsewhere", "InvalidConfiguration")
     restored = api.claim("work", restoreFrom="work")
 
-    assert 'are from the pool "pool"' in condition(refused, "Ready")["message"]
     assert mounted(api, restored) == old
     assert restored["spec"]["keepVolumesSeconds"] == HOUR
 
@@ -192,7 +168,8 @@ def test_a_sandbox_that_comes_back_from_a_backup_has_its_volumes_again(api):
 
     assert mounted(api, back) == old
     assert keys.KEPT_UNTIL not in annotations(api.get(PVC, "data-sandbox"))
-    api.wait("Sandbox", "sandbox", lambda it: annotations(it)[keys.KEPT_FOR] == uid(back))
+    api.delete("Sandbox", "sandbox")
+    assert wait_clock(api, "data-sandbox") > time.time() + HOUR / 2
 
 
 @together
@@ -226,8 +203,9 @@ def test_a_backup_whose_volume_has_moved_on_says_so_and_gets_no_empty_one(api):
     old = mounted(api, saved)
     backup = sandbox(annotations=annotations(saved), **saved["spec"])
     api.delete("Sandbox", "sandbox")
-    second = start(api, backup)
-    api.delete("Sandbox", "sandbox")
+    api.warm_pool(0, volumeClaimTemplates=[volume()], keepVolumesSeconds=HOUR)
+    second = api.claim(restoreFrom="sandbox")
+    api.delete(CLAIM, "claim")
 
     api.create(backup)
     asks = f"annotate this Sandbox with {keys.KEPT_FOR}={uid(second)}"

@@ -4,15 +4,15 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.objects import annotations, dig, is_true, name, uid
 from sandkeeper.verbs import target
 from tests.support.builders import claim, sandbox, volume
+from tests.support.clocks import edit
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 
 
-def test_pause_stops_the_pod_and_keeps_the_volume(api, admin, student):
+def test_pause_stops_the_pod_and_keeps_the_volume(api, admin):
     api.warm_pool(replicas=0, volumeClaimTemplates=[volume()])
     api.claim()
     volumes = [uid(each) for each in api.list("PersistentVolumeClaim")]
 
-    assert "you may not edit the Sandbox" in student("pause", "claim", code=1).stderr
     done = admin("pause", "claim")
 
     assert done.stdout.startswith("sandboxclaim/claim is paused\n")
@@ -21,6 +21,32 @@ def test_pause_stops_the_pod_and_keeps_the_volume(api, admin, student):
     assert admin("pause", "claim").stdout == done.stdout
     assert is_true(admin.json("resume", "claim"), "Ready")
     assert [uid(each) for each in api.list("PersistentVolumeClaim")] == volumes != []
+
+
+def test_a_claims_author_pauses_and_resumes_but_cannot_undo_anothers_pause(api, admin, student):
+    api.warm_pool(replicas=0, volumeClaimTemplates=[volume()])
+    api.claim()
+
+    assert student("pause", "claim").stdout.startswith("sandboxclaim/claim is paused\n")
+    assert api.list("Pod") == []
+    assert is_true(student.json("resume", "claim"), "Ready")
+    student("pause", "claim")
+    assert is_true(admin.json("resume", "claim"), "Ready")
+
+    admin("pause", "claim")
+    assert "you may not edit the Sandbox" in student("resume", "claim", code=1).stderr
+    for mode in ("Suspended", "Running"):
+        edit(api, "SandboxClaim", "claim", operatingMode=mode)
+    assert api.get("Sandbox", "claim")["spec"]["operatingMode"] == "Suspended"
+
+
+def test_a_paused_claim_says_how_the_sdk_gets_it_back(api):
+    api.warm_pool(replicas=0, activityProbe=PROBE, activityRules=PAUSE)
+    api.claim()
+
+    make_idle(api, "claim")
+
+    api.wait("SandboxClaim", "claim", lambda it: "use get_sandbox" in str(it["status"]))
 
 
 def test_after_pause_no_heartbeat_wakes_what_a_rule_had_paused(api, admin, settle):

@@ -1,10 +1,10 @@
 """restore, and what release says of it."""
 
+import json
 import shlex
 
-from sandkeeper.policies import keys
 from sandkeeper.policies.objects import dig, is_true, labels, uid
-from tests.support.builders import claim, pod_template, sandbox, steer, volume
+from tests.support.builders import claim, pod_template, pool, sandbox, steer, volume
 
 KEEPS = {"volumeClaimTemplates": [volume()], "keepVolumesSeconds": 7 * 86400}
 CLAIM = "SandboxClaim"
@@ -59,6 +59,45 @@ def test_a_restore_that_is_slow_to_start_keeps_its_claim(api, admin):
 
     assert "The claim stays" in admin("restore", "claim", "--timeout=1", code=1).stderr
 
-    holder = uid(api.sandbox_of("claim"))
-    api.wait("PersistentVolumeClaim", "data-claim", lambda it: labels(it)[keys.KEPT_FOR] == holder)
+    api.wait("Pod", "claim", lambda it: '"claimName": "data-claim"' in json.dumps(it["spec"]))
     assert "readyTimeoutSeconds" not in api.get(CLAIM, "claim")["spec"]
+
+
+def test_every_set_of_a_name_can_be_seen_and_chosen(api, admin):
+    api.warm_pool(replicas=0, **KEEPS)
+    lives = []
+    for _ in range(2):
+        lives.append((uid(api.claim("thesis")), volumes_of(api, "thesis")))
+        api.delete(CLAIM, "thesis")
+        api.wait_list(
+            "PersistentVolumeClaim", lambda found: all("kept-until" in str(it) for it in found)
+        )
+    (first, files), (second, empty) = lives
+
+    listed = admin.json("restore", "--list", "thesis")["sets"]
+    table = admin("restore", "--list").stdout
+    newest = admin("restore", "thesis", "--name=newest").stdout
+    chosen = admin("restore", "thesis", f"--set={first}").stdout
+
+    assert [each["id"] for each in listed] == [second, first]
+    assert first in table and listed[0]["until"] in table
+    assert f"Restored the set {second}" in newest and "Other sets are kept" in newest
+    assert f"Restored the set {first}" in chosen and "Other sets" not in chosen
+    assert (volumes_of(api, "newest"), volumes_of(api, "thesis")) == (empty, files)
+    assert "in that set" in admin("restore", "thesis", "--set=x", "--name=x", code=1).stderr
+
+
+def test_a_restore_starts_from_the_pool_that_has_replaced_its_own(api, admin):
+    api.warm_pool(replicas=0, **KEEPS)
+    admin("claim", "pool", "--name=thesis", "--label=student=ada", "-l", "course=ml")
+    before = volumes_of(api, "thesis")
+    admin("release", "thesis")
+    api.delete("SandboxWarmPool", "pool")
+    api.create(pool("pool-v2", replicas=0))
+
+    assert "pool-v2" in admin("restore", "thesis", code=1).stderr
+    assert "KEY=VALUE" in admin("restore", "thesis", "--pool=pool-v2", "-l", "a b", code=1).stderr
+    admin("restore", "thesis", "--pool=pool-v2", "--label=course=nlp")
+
+    assert volumes_of(api, "thesis") == before
+    assert labels(api.get(CLAIM, "thesis")) == {"student": "ada", "course": "nlp"}
