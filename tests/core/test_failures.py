@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from structlog.testing import capture_logs
 
 from sandkeeper.cli.controller import settings_from
@@ -10,13 +11,30 @@ from sandkeeper.controller.sync import SyncState
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.kube.lease import Election
 from sandkeeper.kube.watch import Watch
-from tests.support.builders import sandbox
+from sandkeeper.policies.claims import binding
+from sandkeeper.policies.states import ready_reason
+from tests.support.builders import claim, sandbox
 
 
-def test_a_watch_that_raises_starts_the_whole_term_over(api, controller, cluster, monkeypatch):
+def serve_in_process(api, controller, cluster, steps):
+    """Run the steps against a controller that a test can plant a bug in. Return its log."""
     controller.stop()
     flags = [f"--kubeconfig={cluster.kubeconfig}", f"--watch-namespaces={api.namespace}"]
     settings, _ = settings_from(flags)
+
+    async def serve(logs):
+        leading = asyncio.create_task(main._manage(settings, Election(), SyncState(Election())))
+        await asyncio.to_thread(wait_for, lambda: "leading" in str(logs), "the first term")
+        await asyncio.to_thread(steps)
+        leading.cancel()
+        await asyncio.wait([leading])
+
+    with capture_logs() as logs:
+        asyncio.run(serve(logs))
+    return logs
+
+
+def test_a_watch_that_raises_starts_the_whole_term_over(api, controller, cluster, monkeypatch):
     apply, faults = Watch._apply, [RuntimeError("a bug")]
 
     def apply_or_raise(watch, event):
@@ -24,17 +42,43 @@ def test_a_watch_that_raises_starts_the_whole_term_over(api, controller, cluster
             raise faults.pop()
         apply(watch, event)
 
-    async def serve(logs):
-        leading = asyncio.create_task(main._manage(settings, Election(), SyncState(Election())))
-        await asyncio.to_thread(wait_for, lambda: "leading" in str(logs), "the first term")
-        await asyncio.to_thread(api.create, sandbox())
-        await asyncio.to_thread(api.wait_ready, "Sandbox", "sandbox")
-        leading.cancel()
-        await asyncio.wait([leading])
+    def steps():
+        api.create(sandbox())
+        api.wait_ready("Sandbox", "sandbox")
 
     monkeypatch.setattr(Watch, "_apply", apply_or_raise)
-    with capture_logs() as logs:
-        asyncio.run(serve(logs))
+    logs = serve_in_process(api, controller, cluster, steps)
 
     terms = [line["event"] for line in logs if line["event"] in ("leading", "starting over")]
     assert terms == ["leading", "starting over", "leading"]
+
+
+def test_the_text_of_an_unexpected_error_is_only_in_the_log(api, controller, cluster, monkeypatch):
+    def raises(*_):
+        raise KeyError("hunter2")
+
+    def steps():
+        api.create(claim())
+        api.wait_reason("SandboxClaim", "claim", "ReconcilerError")
+
+    api.warm_pool(replicas=0)
+    monkeypatch.setattr(binding, "cold_sandbox", raises)
+    logs = serve_in_process(api, controller, cluster, steps)
+
+    shown = str([api.get("SandboxClaim", "claim"), api.events("claim")])
+    assert "KeyError; see the controller's log" in shown
+    assert "hunter2" not in shown
+    assert any(line["event"] == "claim not served" and line.get("exc_info") for line in logs)
+
+
+@pytest.mark.parametrize(("resource", "code"), [("pods", 201), ("pods", 400), ("sandboxes", 422)])
+def test_a_reply_that_is_not_json_gives_no_final_reason(api, proxy, resource, code):
+    api.warm_pool(replicas=0)
+    fault = proxy.garble(code, verb="create", resource=resource)
+
+    with api.record("SandboxClaim") as claims, api.record("Sandbox") as sandboxes:
+        api.create(claim())
+        fault.wait_hit()
+        api.wait_ready("SandboxClaim", "claim")
+
+    assert "InvalidConfiguration" not in map(ready_reason, claims.states() + sandboxes.states())

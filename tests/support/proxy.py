@@ -73,6 +73,10 @@ class Proxy:
         """Answer with an error, and do not pass the request on."""
         return self._add("fail", wanted, times, code, retry_after)
 
+    def garble(self, code, *, times=1, **wanted):
+        """Answer with a page that is not JSON, as a load balancer might."""
+        return self._add("garble", wanted, times, code)
+
     def disconnect(self, *, times=None, **wanted):
         """Close the connection, and do not pass the request on."""
         return self._add("disconnect", wanted, times)
@@ -155,6 +159,8 @@ class Proxy:
                 code = request.code = fault.code
                 headers = {"Retry-After": str(fault.retry_after)} if code == 429 else {}
                 return web.json_response(_status(code), status=code, headers=headers)
+            if fault := self._hit("garble", request):
+                return web.Response(text="<html>", status=fault.code, content_type="text/html")
             if self._hit("disconnect", request):
                 return _hang_up(incoming)
             return await self._forward(incoming, body, request)
