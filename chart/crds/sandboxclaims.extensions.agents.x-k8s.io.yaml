@@ -228,7 +228,8 @@ spec:
                           type: string
                           maxLength: 253
                     mode:
-                      description: The file's permission bits, such as 0600 in YAML or 384 in JSON.
+                      description: The file's permission bits, such as 0600 in YAML or 384 in JSON. Defaults
+                        to 0644.
                       type: integer
                       minimum: 0
                       maximum: 511
@@ -508,7 +509,7 @@ spec:
                     format: int32
                     minimum: 0
                     maximum: 2147483647
-                    description: How often the container had restarted when the files were last seen.
+                    description: How often the container had restarted when it was last set up.
                   message:
                     description: Why the files are not written or not up to date, if something is in the
                       way.

@@ -572,8 +572,8 @@ spec:
                       starts warm. Defaults to false.
                     type: boolean
                   script:
-                    description: Runs once in each pod, when the files are there, and must be safe to
-                      run twice. Without a shebang, `sh` runs it.
+                    description: Runs when the files are there, in each new pod and after each restart
+                      of its container, and must be safe to run twice. Without a shebang, `sh` runs it.
                     type: string
                     maxLength: 16384
                   timeoutSeconds:
@@ -721,7 +721,7 @@ spec:
                     format: int32
                     minimum: 0
                     maximum: 2147483647
-                    description: How often the container had restarted when the files were last seen.
+                    description: How often the container had restarted when it was last set up.
                   message:
                     description: Why the files are not written or not up to date, if something is in the
                       way.

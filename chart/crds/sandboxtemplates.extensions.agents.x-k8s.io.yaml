@@ -780,8 +780,8 @@ spec:
                       starts warm. Defaults to false.
                     type: boolean
                   script:
-                    description: Runs once in each pod, when the files are there, and must be safe to
-                      run twice. Without a shebang, `sh` runs it.
+                    description: Runs when the files are there, in each new pod and after each restart
+                      of its container, and must be safe to run twice. Without a shebang, `sh` runs it.
                     type: string
                     maxLength: 16384
                   timeoutSeconds:

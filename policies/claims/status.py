@@ -22,6 +22,7 @@ from sandkeeper.policies.objects import (
     name,
     owner,
 )
+from sandkeeper.policies.sandboxes.setup_progress import shown_on_claim
 from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import format_time
 
@@ -93,7 +94,7 @@ def observed_ready(
         )
     if sandbox is None or is_deleting(sandbox):
         return not_ready("SandboxMissing", "Sandbox does not exist")
-    ready = claim_ready(sandbox, pod)
+    ready = shown_on_claim(claim_ready(sandbox, pod), claim)
     if awaits_setup(sandbox, pod):
         return not_ready("DependenciesNotReady", "Pod is not set up for the claim yet")
     # An early record can pair a new pod's setup with the status that a member had for its last pod.

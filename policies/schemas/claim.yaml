@@ -104,6 +104,8 @@ spec:
             type: integer
             minimum: 0
             maximum: 511
+            x-implied: "0644"
+            x-fix: write it in octal with a leading zero, such as 0600, or in JSON as 384
     volumeClaimTemplates:
       $ref: volumeClaimTemplates
       description: Volumes for the Sandbox, if the template allows them. They force a cold start.

@@ -332,8 +332,8 @@ claimSetup:
       x-implied: "false"
     script:
       description: >-
-        Runs once in each pod, when the files are there, and must be safe to run twice. Without a
-        shebang, `sh` runs it.
+        Runs when the files are there, in each new pod and after each restart of its container, and
+        must be safe to run twice. Without a shebang, `sh` runs it.
       type: string
       maxLength: 16384
       writeOnly: true
@@ -353,7 +353,7 @@ setupStatus:
     observedGeneration: {$ref: generation, description: The generation of the claim whose files that pod has.}
     version: {description: The claim's annotation `sandkeeper.io/files-version` when they were written., type: string}
     digest: {description: "A digest of the claim's `files` and `env`, but not of any Secret's content.", type: string}
-    restarts: {$ref: count, description: How often the container had restarted when the files were last seen.}
+    restarts: {$ref: count, description: How often the container had restarted when it was last set up.}
     message: {description: "Why the files are not written or not up to date, if something is in the way.", type: string}
 
 conditions:
