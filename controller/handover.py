@@ -1,9 +1,8 @@
 """Lets a standby lead with the caches that it has, once they hold all that the last leader knew."""
 
 import asyncio
-import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from sandkeeper.kube.resource import version_of
 from sandkeeper.kube.watch import Watch
@@ -11,9 +10,6 @@ from sandkeeper.policies.objects import namespace
 
 # A watch that has not caught up by then is slower than a new list.
 _CATCH_UP_SECONDS = 2
-# After a longer outage etcd may have been restored. Its versions then go backwards, and a cache
-# would ignore every change to an object of which it holds a later version.
-_OUTAGE_SECONDS = 10
 
 
 class Behind(Exception):
@@ -28,22 +24,6 @@ def cached_versions(watches: Sequence[Watch]) -> dict[str, int]:
             for scope in ((store, ""), (store, namespace(obj))):
                 newest[scope] = max(newest[scope], version_of(obj))
     return {watch.path: newest[watch.store, watch.namespace] for watch in watches}
-
-
-async def stand_by(watches: Sequence[Watch], takes_over: Callable[[], bool]) -> None:
-    """Wait to become the leader. Like a leader's, the caches do not outlive an outage."""
-    open_at = time.monotonic()
-    while True:
-        # A first list may take any time.
-        all_open = not any(watch.unsynced_since and watch.synced.is_set() for watch in watches)
-        leads, now = takes_over(), time.monotonic()
-        if (all_open or leads) and now - open_at > _OUTAGE_SECONDS:
-            raise Behind("they are from before an outage")
-        if all_open:
-            open_at = now
-        if leads:
-            return
-        await asyncio.sleep(0.02)
 
 
 async def catch_up(watches: Sequence[Watch], versions: dict[str, int] | None) -> None:

@@ -55,7 +55,7 @@ class Manager:
                         tasks.create_task(watch.run())
                     filled = tasks.create_task(self._fill(cluster))
                     if self._term is None:
-                        await handover.stand_by(cluster.watches, self._takes_over)
+                        await _until(self._takes_over)
                         await handover.catch_up(cluster.watches, self._election.incoming_note)
                     await self._lead(cluster, reconcilers, collector, filled)
             finally:

@@ -11,7 +11,7 @@ import urllib3
 from kubernetes.config import ConfigException
 
 from sandkeeper.kube.credentials import Credentials, Source
-from sandkeeper.kube.decoding import loads
+from sandkeeper.kube.decoding import decode_reply
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import Obj
 
@@ -65,7 +65,7 @@ class BlockingClient:
     ) -> Reply:
         """A PATCH sends a list as a JSON patch, and an object as a merge patch.
 
-        Raises ApiError only if no reply comes.
+        Raises ApiError only if no readable reply comes.
         """
         url = f"{path}?{urlencode(query)}" if query else path
         give_up = time.monotonic() + self.throttle_seconds
@@ -77,7 +77,7 @@ class BlockingClient:
             time.sleep(pause)
             reply = self._send(method, url, body, accept)
         is_json = "json" in reply.headers.get("Content-Type", "")
-        answer = loads(reply.data) if is_json else {"message": reply.reason}
+        answer = decode_reply(reply.data) if is_json else {"message": reply.reason}
         return Reply(reply.status, answer, reply.headers.getlist("Warning"))
 
     def _pause(self, method: str, reply: urllib3.BaseHTTPResponse) -> float | None:

@@ -3,7 +3,7 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 
@@ -13,6 +13,16 @@ log = structlog.get_logger()
 Listener = Callable[[Obj | None, Obj | None], None]  # the old version, the new one
 # Longer than a write's reply or a watch event can plausibly be overtaken by a deletion.
 _TOMBSTONE_SECONDS = 300
+
+
+class Mark(NamedTuple):
+    """What a cache knew when a list was requested.
+
+    The list is later than all of that, even if its versions are lower because etcd was restored.
+    """
+
+    newest_version: int
+    time: float
 
 
 class Index:
@@ -77,10 +87,19 @@ class Cache:
     def all(self) -> Collection[Obj]:
         return self._objects.values()
 
-    def put(self, obj: Obj) -> None:
-        key, version = key_of(obj), version_of(obj)
-        old = self._objects.get(key)
-        if version > (version_of(old) if old else self._tombstones.get(key, (0, 0))[0]):
+    def mark(self) -> Mark:
+        gone = [version for version, _ in self._tombstones.values()]
+        return Mark(max([0, *gone, *map(version_of, self.all())]), time.monotonic())
+
+    def put(self, obj: Obj, listed_after: Mark | None = None) -> None:
+        key = key_of(obj)
+        if old := self._objects.get(key):
+            held = version_of(old)
+            outdated = listed_after and held <= listed_after.newest_version and obj != old
+        else:
+            held, removed_at = self._tombstones.get(key, (0, 0))
+            outdated = listed_after and removed_at < listed_after.time
+        if outdated or version_of(obj) > held:
             self._objects[key] = obj
             self._changed(key, old, obj)
 
@@ -97,11 +116,14 @@ class Cache:
             del self._objects[key]
             self._changed(key, old, None)
 
-    def retain(self, listed: Iterable[Key], namespace: str, version: int) -> None:
+    def retain(self, listed: Iterable[Key], namespace: str, version: int, before: Mark) -> None:
         """Drop what a list of this version did not have. No namespace means all."""
         for key in self._objects.keys() - listed:
-            if not namespace or key[0] == namespace:
-                self.remove(key, version)
+            if namespace in ("", key[0]):
+                self.remove(key, max(version, before.newest_version))
+        for key, (held, removed_at) in list(self._tombstones.items()):
+            if namespace in ("", key[0]) and version < held <= before.newest_version:
+                self._tombstones[key] = version, removed_at  # etcd will use these versions again
 
     def _changed(self, key: Key, old: Obj | None, new: Obj | None) -> None:
         for index in self._indexes:

@@ -14,14 +14,13 @@ import orjson
 from prometheus_client import Counter
 
 from sandkeeper.kube import credentials, request_metrics
-from sandkeeper.kube.decoding import loads
+from sandkeeper.kube.decoding import decode_reply
 from sandkeeper.kube.errors import ApiError, api_error
 from sandkeeper.kube.fair import FairSemaphore
 from sandkeeper.kube.resource import Obj, namespace_in
 
 REQUESTS = Counter("rest_client_requests", "Requests to the API server", ["method", "code"])
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
-_NO_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 _ATTEMPTS = 4
 # After this long a failed request is not sent again, since the decision behind it has grown old.
 _RESEND_SECONDS = 5
@@ -135,7 +134,7 @@ class Client:
             self._date = date, time.time()
         if response.status >= 300:
             raise await self._refusal(response.status, reply, response.headers)
-        return loads(reply)
+        return decode_reply(reply)
 
     async def _keep_to_rate(self) -> None:
         now = time.monotonic()
@@ -165,11 +164,14 @@ class Client:
         }
 
     @asynccontextmanager
-    async def stream(self, path: str, params: Obj) -> AsyncIterator[aiohttp.StreamReader]:
-        """Open a watch. It takes no slot, and the caller sets its deadline."""
+    async def stream(
+        self, path: str, params: Obj, longest_silence: float
+    ) -> AsyncIterator[aiohttp.StreamReader]:
+        """Open a watch. It takes no slot."""
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=longest_silence)
         url, options = await self._target(path, {})
         try:
-            reply = await self._session.get(url, params=params, timeout=_NO_TIMEOUT, **options)
+            reply = await self._session.get(url, params=params, timeout=timeout, **options)
         except aiohttp.ClientHttpProxyError as error:
             raise _proxy_refusal(error) from None
         async with reply:

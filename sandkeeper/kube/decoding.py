@@ -12,6 +12,8 @@ from typing import Any
 
 import orjson
 
+from sandkeeper.kube.errors import ApiError
+
 # No field of Kubernetes' or of ours is half this deep.
 MAX_DEPTH = 100
 # Maps each byte to its change of depth, as a signed byte.
@@ -25,6 +27,14 @@ def loads(data: bytes) -> Any:
     except orjson.JSONDecodeError:
         # As floats, numbers of any length take linear time. Sizes and versions are far shorter.
         return json.loads(_shallow(data).decode(errors="replace"), parse_int=_number)
+
+
+def decode_reply(data: bytes) -> Any:
+    """A reply that is cut off, or that a proxy replaced, leaves the request's outcome unknown."""
+    try:
+        return loads(data)
+    except ValueError:
+        raise ApiError(0, "the API server's reply is not JSON") from None
 
 
 def _number(digits: str) -> int | float:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
-from sandkeeper.kube.cache import Cache
+from sandkeeper.kube.cache import Cache, Mark
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
 from sandkeeper.kube.resource import (
@@ -68,15 +68,16 @@ class Store(Cache):
         self.client, self.resource, self.label, self._trim = client, resource, label, trim
         self._status_first = status_first
 
-    def learn(self, obj: Obj) -> Obj:
+    def learn(self, obj: Obj, listed_after: Mark | None = None) -> Obj:
         # Each of our writes comes twice: as its reply, and on the watch.
-        if (known := self.get(key_of(obj))) and version_of(known) == version_of(obj):
+        known = None if listed_after else self.get(key_of(obj))
+        if known and version_of(known) == version_of(obj):
             return known
         obj = self._trim(obj)
         _share_common_strings(obj)
         obj["apiVersion"], obj["kind"] = self.resource.api_version, self.resource.kind
         if not self.label or self.label in obj["metadata"].get("labels", ()):
-            self.put(obj)
+            self.put(obj, listed_after)
         return obj
 
     async def read(self, key: Key) -> Obj | None:

@@ -1,34 +1,43 @@
 """Keeps a kind's cache current: a consistent LIST, then a watch, for ever."""
 
 import asyncio
-import math
 import random
 import time
 
 import aiohttp
 import structlog
 
-from sandkeeper.kube.decoding import loads
+from sandkeeper.kube.decoding import decode_reply
 from sandkeeper.kube.errors import ApiError, NotFound
 from sandkeeper.kube.resource import Obj, key_of, version_of
 from sandkeeper.kube.store import Store
 
 log = structlog.get_logger()
 _PAGE, _SMALLEST_PAGE = 500, 10
-# The server ends each watch after this long, so one that outlasts it by `_SLACK` is dead.
-_WATCH_SECONDS = 20
-_SLACK = 5
+# The server ends each watch after this long. Its periodic bookmarks are a minute apart and are not
+# promised, so that end is the only news that a quiet cluster is sure to give.
+_WATCH_SECONDS = 10
+_SILENT_SECONDS = 25  # a watch that brings nothing for this long is dead
+_STALE_SECONDS = 30
+_UNSERVED_SECONDS = 600  # an upgrade of the cluster may bring an optional kind
 
 
 class Watch:
     def __init__(
-        self, store: Store, namespace: str = "", *, name: str = "", stale_after: float = math.inf
+        self,
+        store: Store,
+        namespace: str = "",
+        *,
+        name: str = "",
+        stale_after: float = _STALE_SECONDS,
+        optional: bool = False,
     ) -> None:
         """With `name`, only the objects of that name are watched.
 
         After `stale_after` seconds without news, only a complete list makes it current again.
+        An `optional` kind that the cluster does not serve counts as having no objects.
         """
-        self._stale_after = stale_after
+        self._stale_after, self._optional = stale_after, optional
         self.store, self.namespace = store, namespace
         self.path = store.resource.path(namespace)
         self._filter = {"labelSelector": store.label} if store.label else {}
@@ -40,7 +49,7 @@ class Watch:
         self.interrupted_at = time.time()
         # Since when it has had neither a list nor an open watch, on the monotonic clock.
         self.unsynced_since: float | None = time.monotonic()
-        # When it last knew that it had missed nothing, on the monotonic clock.
+        # Its last news, on the monotonic clock: a list, an event, a bookmark or a clean end.
         self._heard_at = 0.0
         self._page_size = _PAGE
 
@@ -50,7 +59,8 @@ class Watch:
 
     def has_reached(self, version: int) -> bool:
         """Whether it is open, and has brought every change up to this version."""
-        return self.unsynced_since is None and int(self._version or 0) >= version
+        follows = self.unsynced_since is None and (self.is_current or self._optional)
+        return follows and int(self._version or 0) >= version
 
     async def run(self) -> None:
         failures = 0
@@ -61,27 +71,34 @@ class Watch:
                 await self._follow()
                 failures = 0
             except (ApiError, aiohttp.ClientError, TimeoutError) as error:
+                if self._optional and isinstance(error, NotFound):
+                    self.unsynced_since = None
+                    self.synced.set()
+                    await asyncio.sleep(_UNSERVED_SECONDS)
+                    continue
                 self.interrupted_at = time.time()
                 self.unsynced_since = self.unsynced_since or time.monotonic()
                 pause = min(0.1 * 2**failures, 2) * random.uniform(0.5, 1)
                 if isinstance(error, ApiError):
                     pause = max(pause, error.retry_after)
-                    if error.status in (410, 504):
-                        self._version = ""
+                # etcd may have been restored meanwhile. The server would then accept a watch from
+                # a version that it has not reached, and send nothing.
+                if not (isinstance(error, ApiError) and error.status == 429):
+                    self._version = ""
                 hint = "; install the chart's CRDs" if isinstance(error, NotFound) else ""
                 log.warning("watch interrupted", path=self.path, error=f"{error!r}{hint}")
                 await asyncio.sleep(pause)
                 failures = min(failures + 1, 10)
 
     async def _list(self) -> None:
-        listed, params = set(), self._filter.copy()
+        listed, params, before = set(), self._filter.copy(), self.store.mark()
         while True:
             page = await self._page(params)
-            listed |= {key_of(self.store.learn(obj)) for obj in page["items"]}
+            listed |= {key_of(self.store.learn(obj, before)) for obj in page["items"]}
             if not (more := page["metadata"].get("continue")):
                 break
             params["continue"] = more
-        self.store.retain(listed, self.namespace, version_of(page))
+        self.store.retain(listed, self.namespace, version_of(page), before)
         self._version = page["metadata"]["resourceVersion"]
         self.interrupted_at, self._heard_at = time.time(), time.monotonic()
         self.synced.set()
@@ -105,21 +122,10 @@ class Watch:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": _WATCH_SECONDS,
         }
-        async with (
-            asyncio.timeout(_WATCH_SECONDS + _SLACK),
-            self.store.client.stream(self.path, params) as stream,
-        ):
-            self.unsynced_since, heard_before = None, self._heard_at
-            self._hear()
-            try:
-                await self._read(stream)
-            except aiohttp.ClientError:
-                self._hear()  # unlike silence, a cut shows at once
-                raise
-            except ApiError:
-                self._heard_at = heard_before  # the server refuses a watch after it has opened it
-                raise
-            self._hear()
+        async with self.store.client.stream(self.path, params, _SILENT_SECONDS) as stream:
+            self.unsynced_since = None
+            await self._read(stream)
+        self._hear()
 
     def _hear(self) -> None:
         if self.is_current:
@@ -128,9 +134,11 @@ class Watch:
     async def _read(self, stream: aiohttp.StreamReader) -> None:
         unfinished: list[bytes] = []
         async for chunk in stream.iter_any():
+            if not self.is_current:
+                return  # this process stood still, so what has waited for it may be of any age
             *lines, rest = chunk.split(b"\n")
             for line in lines:
-                self._apply(loads(b"".join([*unfinished, line])))
+                self._apply(decode_reply(b"".join([*unfinished, line])))
                 unfinished.clear()
             unfinished.append(rest)
 
@@ -138,6 +146,7 @@ class Watch:
         obj = event["object"]
         if event["type"] == "ERROR":
             raise ApiError(obj.get("code", 0), obj.get("message", ""))
+        self._hear()
         self._version = obj["metadata"]["resourceVersion"]
         if event["type"] == "DELETED":
             self.store.remove(key_of(obj), version_of(obj))

@@ -73,26 +73,13 @@ def test_a_note_from_before_the_last_transition_is_not_believed(api, proxy, cont
     assert "annotations" not in leases.get("Lease", LEASE)["metadata"]
 
 
-def test_a_standbys_caches_do_not_outlive_an_outage(api, proxy, controller, leader):
-    """If etcd was restored meanwhile, they would ignore an extension that has a lower version."""
-    with proxy.fail(503, verb="watch", resource="sandboxclaims"):
+def test_a_standby_lists_anew_after_an_outage(api, proxy, controller, leader):
+    """If etcd was restored meanwhile, it would ignore an extension that has a lower version."""
+    with proxy.fail(503, verb="watch", resource="sandboxclaims", times=1):
         proxy.close_watches("sandboxclaims")
-        wait_for(lambda: controller.metric("sandkeeper_unsynced_seconds") > 10.5, "the outage")
-        assert controller.logged("filling the caches anew") == []
-
-    wait_for(lambda: proxy.requests(verb="list", resource="sandboxes"), "a list of another kind")
-    assert "outage" in controller.logged("filling the caches anew")[0]["cause"]
-
-
-def test_a_slow_first_list_is_no_outage(api, proxy, controller, leader):
-    controller.stop()
-    with proxy.hold(verb="watch", resource="pods") as watch:
-        with proxy.hold(verb="list", resource="pods"):
-            controller.start(wait=False)
-            wait_for(lambda: proxy.requests(verb="list", resource="pods"), "its list")
-            wait_for(lambda: controller.metric("sandkeeper_unsynced_seconds") > 10.5, "a long list")
-        watch.wait_hit()
+        wait_for(lambda: proxy.requests(verb="list", resource="sandboxclaims"), "a list")
     leader.stop()
     controller.wait_leading()
 
-    assert controller.logged("filling the caches anew") == []
+    api.warm_pool()
+    assert name(api.claim("claim")).startswith("pool-")

@@ -47,12 +47,53 @@ def test_the_newest_word_holds(steps, left, changes):
 
 def test_a_list_drops_what_it_lacks_unless_that_is_newer_or_elsewhere():
     cache = Cache()
-    for each in (obj(1, "listed"), obj(2, "gone"), obj(9, "newer"), obj(3, "other", "elsewhere")):
+    for each in (obj(1, "listed"), obj(2, "gone"), obj(3, "other", "elsewhere")):
         cache.put(each)
+    before = cache.mark()
+    cache.put(obj(9, "newer"))
 
-    cache.retain({("n", "listed")}, "n", 5)
+    cache.retain({("n", "listed")}, "n", 5, before)
 
     assert sorted(map(version_of, cache.all())) == [1, 3, 9]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "meanwhile", "listed", "later", "left"),
+    [
+        pytest.param([90], [], 4, [], 4, id="an-edit-is-undone"),
+        pytest.param([90], [], None, [], None, id="a-creation-is-undone"),
+        pytest.param([-90], [], 4, [], 4, id="a-deletion-is-undone"),
+        pytest.param([90], [], None, [6], 6, id="a-lost-name-is-used-again"),
+        pytest.param([-90], [], 4, [-6, 7], 7, id="a-lost-deletion-is-forgotten"),
+        pytest.param([90], [-90], None, [6], 6, id="a-read-finds-it-gone-first"),
+        pytest.param([4], [6], 4, [], 6, id="a-write-during-the-list-stays"),
+        pytest.param([4], [-4], 4, [], None, id="a-deletion-during-the-list-stays"),
+        pytest.param([-3], [], None, [2], None, id="a-late-reply-revives-nothing"),
+    ],
+)
+def test_a_list_replaces_what_was_known_before_it(earlier, meanwhile, listed, later, left):
+    cache = Cache()
+    play(cache, earlier)
+    before = cache.mark()
+    play(cache, meanwhile)
+
+    if listed:
+        cache.put(obj(listed), before)
+    cache.retain([KEY] if listed else [], "", 5, before)
+    play(cache, later)
+
+    assert cache.get(KEY) == (left and obj(left))
+
+
+def test_a_list_tells_listeners_only_of_differences_even_under_the_same_version():
+    cache, heard = Cache(), []
+    cache.put(obj(1))
+    cache.listeners.append(lambda old, new: heard.append(new))
+
+    for listed in (obj(1), obj(1, spec="other")):
+        cache.put(listed, cache.mark())
+
+    assert heard == [obj(1, spec="other")]
 
 
 def test_a_listener_that_raises_stops_neither_the_cache_nor_other_listeners():

@@ -2,7 +2,8 @@
 
 import pytest
 
-from sandkeeper.kube.decoding import loads
+from sandkeeper.kube.decoding import decode_reply, loads
+from sandkeeper.kube.errors import ApiError
 
 DEEP = b'{"a":[' * 5000 + b"]}" * 5000
 
@@ -23,3 +24,11 @@ def test_the_rest_of_a_list_is_read_whole(odd):
 def test_what_is_not_json_is_refused(broken):
     with pytest.raises(ValueError, match=r"."):
         loads(broken)
+
+
+@pytest.mark.parametrize("reply", [b"", b"<html>", b'{"kind": "Po', DEEP[:9000]])
+def test_a_reply_that_is_not_json_may_be_asked_for_again(reply):
+    with pytest.raises(ApiError) as raised:
+        decode_reply(reply)
+
+    assert raised.value.transient

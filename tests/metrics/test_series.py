@@ -77,7 +77,7 @@ def test_series_go_at_the_second_sweep_after_their_object(cached, kinds, label, 
     assert served(collector, label, value) == before
 
     for kind in kinds:
-        getattr(cached, kind).retain([], "", 2)
+        getattr(cached, kind).retain([], "", 2, Cache().mark())
     collector.sweep()
     assert served(collector, label, value)
     collector.sweep()
@@ -87,7 +87,7 @@ def test_series_go_at_the_second_sweep_after_their_object(cached, kinds, label, 
 
 def test_a_series_that_still_counts_outlives_its_object(cached):
     collector = MetricsCollector(cached)
-    cached.sandbox_policies.retain([], "", 2)
+    cached.sandbox_policies.retain([], "", 2, Cache().mark())
 
     for _ in range(3):
         expire()
