@@ -20,7 +20,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      # Root, because the real-node tests make their own namespaces and cgroups.
+      # Root, because the real-node tests make their own namespaces and cgroups. The script installs
+      # the packages that they need, such as containerd, iptables, nftables, ipset and conntrack.
       - run: sudo env "PATH=$PATH" CI=true bash .ci/run
 
   publish:

@@ -1,17 +1,22 @@
-"""Kubernetes, etcd and Helm from conda-forge, fetched on first use into the user's cache."""
+"""Kubernetes, Helm and other programs, fetched or built on first use into the user's cache."""
 
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from sandkeeper.dev.errors import DevError
+from sandkeeper.dev.progress import say
 from sandkeeper.dev.waiting import locked
 
 KUBERNETES_VERSION = "1.34.3"
 NGINX = "nginx=1.31"
+# This version has known flaws, so it is only for a cluster that nothing outside can reach.
+KUBE_ROUTER = "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0"
 
 
 def cache_folder() -> Path:
@@ -55,17 +60,64 @@ def wrk() -> Path:
     return _fetch("wrk", ["wrk"]) / "wrk"
 
 
+def coredns() -> Path:
+    """Return the path of the real nodes' name server."""
+    return _fetch("CoreDNS", ["coredns"]) / "coredns"
+
+
+def kube_router() -> Path:
+    """Return the path of what enforces NetworkPolicies on real nodes. conda-forge has no build."""
+    folder = _cached("kube-router", [KUBE_ROUTER], lambda prefix: _build(KUBE_ROUTER, prefix))
+    return folder / "kube-router"
+
+
 def _fetch(title: str, specs: list[str]) -> Path:
+    return _cached(title, specs, lambda prefix: _install(title, specs, prefix))
+
+
+def _cached(title: str, specs: list[str], make: Callable[[Path], None]) -> Path:
     prefix = cache_folder() / f"tools-{hashlib.sha256(' '.join(specs).encode()).hexdigest()[:12]}"
     complete = prefix / ".complete"
     if not complete.exists():
         prefix.parent.mkdir(parents=True, exist_ok=True)
-        with locked(prefix.with_suffix(".lock"), f"downloading {title}"):
+        with locked(prefix.with_suffix(".lock"), f"installing {title}"):
             if not complete.exists():
                 shutil.rmtree(prefix, ignore_errors=True)  # left by an interrupted download
-                _install(title, specs, prefix)
+                make(prefix)
                 complete.touch()
     return prefix / "bin"
+
+
+def _build(package: str, prefix: Path) -> None:
+    """Build a Go program. Only the program is kept, and the user's own Go folders are not used."""
+    go = _fetch("Go", ["go-nocgo=1.26"]) / "go"
+    say(f"Building {package} (first use only; a few minutes)")
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = os.environ | {
+            "CGO_ENABLED": "0",
+            "GOBIN": str(prefix / "bin"),
+            "GOCACHE": f"{scratch}/cache",
+            "GOFLAGS": "-modcacherw",
+            "GOGC": "400",
+            "GOMODCACHE": f"{scratch}/modules",
+            "GOPATH": scratch,
+            "GOROOT": "",
+            "GOTOOLCHAIN": "local",
+            "GOVCS": "*:off",
+            "XDG_CONFIG_HOME": scratch,  # where the telemetry setting is stored
+        }
+        # With no optimisation or debug data, it compiles in much less time.
+        quickly = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"]
+        for words in (["telemetry", "off"], ["install", *quickly, package]):
+            done = subprocess.run(
+                [go, *words], env=environment, capture_output=True, text=True, check=False
+            )
+            if done.returncode:
+                complaints = "\n".join(done.stderr.splitlines()[-20:])
+                raise DevError(
+                    f"could not build {package}:\n{complaints}\n"
+                    "Check the network and the free disk space. GOPROXY names another module proxy."
+                )
 
 
 def _install(title: str, specs: list[str], prefix: Path) -> None:

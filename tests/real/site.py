@@ -1,10 +1,11 @@
 """The real cluster as its administrator sees it: kubectl, helm, sandkeeper and one values file."""
 
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from sandkeeper import paths
-from sandkeeper.dev import binaries
+from sandkeeper.dev import binaries, real
 from sandkeeper.dev.real import release
 from sandkeeper.policies.objects import dig, is_deleting, is_true, name, namespace, uid
 from tests.support import builders
@@ -95,13 +96,26 @@ class Site:
         """Install values.yaml with that Helm into an empty cluster, unless that has been done."""
         if self._installed_by != major:
             self.wipe()
-            self.helm(major, "install", "--wait", f"--values={VALUES}")
+            self.install(major)
             self._installed_by = major
+
+    def install(self, major):
+        self.helm(major, "install", "--wait", f"--values={VALUES}")
+        release.wait_admitting(self.api)
 
     def change_install(self, *options):
         """Upgrade to other values. The next `first_install` then starts afresh."""
         major, self._installed_by = self._installed_by, None
         self.helm(major, "upgrade", "--wait", f"--values={VALUES}", *options)
+
+    @contextmanager
+    def unenforced(self):
+        """Meanwhile the cluster stores NetworkPolicies and ignores them, as EKS does by default."""
+        real.enforce(self.cluster.folder, on=False)
+        try:
+            yield
+        finally:
+            real.enforce(self.cluster.folder, on=True)
 
     def wipe(self):
         self._installed_by = None

@@ -211,7 +211,7 @@ def test_uninstall_and_reinstall_touch_no_claimed_pod(site, major):
     assert footprint(site.agents, pod) == untouched
     assert site.agents.find("NetworkPolicy", "home-network-policy")
 
-    site.helm(major, "install", "--wait", f"--values={VALUES}")
+    site.install(major)
 
     assert name(site.agents.claim("after-reinstall", pool="home")) != pod
     assert name(site.agents.sandbox_of("kept")) == pod

@@ -10,7 +10,8 @@ import pytest
 from sandkeeper import paths
 from sandkeeper.dev import binaries, real
 from sandkeeper.dev.errors import DevError
-from sandkeeper.dev.real import images
+from sandkeeper.dev.real import cluster, images
+from sandkeeper.dev.real.machine import run
 from tests.real.site import pod_template
 from tests.support import builders
 
@@ -38,13 +39,40 @@ def test_the_image_has_the_nginx_that_the_tests_use_and_its_fetcher_is_the_locke
     assert {binaries.NGINX, rattler} <= set((root / "Dockerfile").read_text().split('"'))
 
 
-def test_the_host_has_none_of_the_clusters_routes_or_mounts(site):
+def test_the_host_has_none_of_the_clusters_routes_rules_or_mounts(site):
     routes = json.loads(subprocess.check_output(["ip", "-json", "route", "show", "table", "all"]))
 
-    assert not {route["dst"] for route in routes} & {"10.200.0.0/24", "10.244.1.0/24", "10.96.0.1"}
+    assert not {route["dst"] for route in routes} & {
+        "10.200.0.0/24",
+        "10.244.1.0/24",
+        "10.96.0.0/16",
+    }
+    firewall = run("nft", "list", "ruleset") + run("ipset", "list", "-name")
+    assert not re.search("kube-proxy|KUBE-", firewall)
     mounts = Path("/proc/self/mounts").read_text()
     assert str(images.store()) not in mounts
     assert "/proc/sys/kernel/panic" not in mounts
+
+
+def test_the_cluster_has_no_way_out(site):
+    """Sandboxes may be given public name servers, and their queries must go nowhere."""
+    pid = (cluster.state(site.cluster.folder) / "pid").read_text().split()[0]
+
+    def hub(*words):
+        return json.loads(run("nsenter", f"--target={pid}", "--net", "ip", "-json", *words))
+
+    assert {link["ifname"] for link in hub("link", "show", "up")} == {
+        "lo",
+        "hub",
+        "node-1",
+        "node-2",
+    }
+    assert {route["dst"] for route in hub("route")} == {
+        "10.96.0.0/16",
+        "10.200.0.0/24",
+        "10.244.1.0/24",
+        "10.244.2.0/24",
+    }
 
 
 @pytest.mark.parametrize("nodes", [0, 10])

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from sandkeeper.dev.real import release
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import annotations, dig, is_deleting, is_true, labels, name, uid
 from tests.real import old_world
@@ -97,6 +98,7 @@ def test_the_move_and_the_way_back_restart_no_pod(site, tmp_path):
     api.create(builders.sandbox("overdue", **overdue))
     shared_lease = f"--set=controller.leaderElectionNamespace={stand_in.NAMESPACE}"
     site.helm(4, "install", "--wait", "--skip-crds", shared_lease)
+    release.wait_admitting(api)
     assert_sandkeeper_stands_by(site, old, api)
     stop_old_controller(old)
 

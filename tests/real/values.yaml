@@ -6,6 +6,7 @@ gateway:
   enabled: true
   auth: none
   replicas: 1
+  peers: [{ipBlock: {cidr: 10.200.0.1/32}}]  # the relay from loopback
 
 prePuller:
   enabled: true

@@ -5,10 +5,10 @@ from pathlib import Path
 from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.progress import say
 from sandkeeper.dev.real import cluster, images, release
-from sandkeeper.dev.real.cluster import down, gateway_url, running
+from sandkeeper.dev.real.cluster import down, enforce, gateway_url, running
 from sandkeeper.dev.real.machine import unavailable
 
-__all__ = ["down", "gateway_url", "running", "unavailable", "up"]
+__all__ = ["down", "enforce", "gateway_url", "running", "unavailable", "up"]
 
 
 def up(folder: Path, nodes: int = 2, operator: bool = True) -> Path:

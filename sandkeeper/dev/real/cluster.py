@@ -14,6 +14,8 @@ from sandkeeper.dev.progress import say
 from sandkeeper.dev.real.machine import CNI_PLUGINS, run, search_path
 
 SCRIPT = Path(__file__).parent / "scripts" / "cluster.sh"
+# The address from which the API server and the relays connect to pods.
+HUB = "10.200.0.1"
 # Node N has the address 10.200.0.1N.
 MAX_NODES = 9
 # A cluster's folder must not be under these. Each node mounts an empty folder over them, which
@@ -33,7 +35,8 @@ def boot(folder: Path, nodes: int) -> Path:
         raise DevError(f"--nodes: {nodes} real nodes are not possible; choose 1 to {MAX_NODES}")
     if any(folder.resolve().is_relative_to(hidden) for hidden in HIDDEN_FROM_NODES):
         raise DevError(f"nodes cannot see {folder}; avoid /run, /var/lib and /var/log")
-    path = f"{binaries.kubernetes()}{os.pathsep}{search_path()}"
+    tools = binaries.kubernetes(), binaries.coredns().parent, binaries.kube_router().parent
+    path = os.pathsep.join([*map(str, tools), search_path()])
     say(f"Starting the control plane and {nodes} real node(s)")
     with socket.create_server(_ANY_PORT) as api, socket.create_server(_ANY_PORT) as gateway:
         descriptors = [api.fileno(), gateway.fileno()]
@@ -49,6 +52,11 @@ def gateway_url(folder: Path) -> str:
 
 def load(folder: Path, archive: Path) -> None:
     _script(folder, "load", str(archive))
+
+
+def enforce(folder: Path, on: bool) -> None:
+    """Start or stop enforcing NetworkPolicies. A new cluster enforces them."""
+    _script(folder, "enforce", "on" if on else "off")
 
 
 def running(folder: Path) -> bool:

@@ -13,9 +13,13 @@ CNI_PLUGINS = Path("/usr/lib/cni")
 PACKAGE_OF = {
     "buildah": "buildah",
     "busybox": "busybox-static",
+    "conntrack": "conntrack",
     "containerd": "containerd",
     "ip": "iproute2",
+    "ipset": "ipset",
+    "iptables": "iptables",
     "mmdebstrap": "mmdebstrap",
+    "nft": "nftables",
     "openssl": "openssl",
     "runc": "runc",
     "unshare": "util-linux",

@@ -1,6 +1,7 @@
 # The life of a cluster in private Linux namespaces. cluster.py calls this, with CLUSTER_DIR set:
 #   up NODES FD FD         boot, and serve the API and the gateway on those listening sockets
 #   load ARCHIVE           import an image on every node
+#   enforce on|off         start or stop enforcing NetworkPolicies
 #   running                succeed if the cluster is up
 #   down                   end it, and remove all but its logs
 set -euo pipefail
@@ -46,6 +47,21 @@ load() {
     imports+=($!)
   done
   for import in "${imports[@]}"; do wait "$import"; done
+}
+
+enforce() {
+  local n
+  running || die "no cluster is running in $CLUSTER_DIR"
+  if [[ $1 == on ]]; then rm -f "$STATE/unenforced"; else touch "$STATE/unenforced"; fi
+  for n in $(seq "$(<"$STATE/nodes")"); do
+    local mark=$STATE/node-$n/enforcing
+    if [[ $1 == on ]]; then
+      wait_for "node-$n's enforcer to start" test -s "$mark"
+    elif [[ -f $mark ]]; then
+      in_node "node-$n" bash -c 'kill "$0"' "$(<"$mark")"
+      wait_for "node-$n's enforcer to stop" test ! -f "$mark"
+    fi
+  done
 }
 
 down() {

@@ -1,6 +1,7 @@
-# Process 1 of node number $1: its own network, mounts and cgroups, then containerd and the kubelet.
+# Process 1 of node number $1: its own network, mounts and cgroups, then its daemons.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
+source "$(dirname "$0")/network.sh"
 source "$(dirname "$0")/storage.sh"
 N=$1 NODE=node-$1 ADDRESS=10.200.0.1$1 ZONES=(zone-a zone-b zone-c)
 cd "$STATE/$NODE"
@@ -29,7 +30,11 @@ touch started # the control plane now plugs in eth0
 wait_for eth0 ip link set eth0 up
 ip link set lo up
 ip address add "$ADDRESS/24" dev eth0
-ip route add default via 10.200.0.1 # other nodes' pods are reached through the hub
+ip route add default via 10.200.0.1
+# Go straight to other nodes' pods, so that the hub's firewall never sees half of a connection.
+for n in $(seq "$(<"$STATE/nodes")"); do
+  ((n == N)) || ip route add "10.244.$n.0/24" via "10.200.0.1$n"
+done
 echo "$NODE" >/proc/sys/kernel/hostname
 
 # The kubelet sets these machine-wide sysctls if their values differ from what it expects. Mount
@@ -66,6 +71,8 @@ cgroupDriver: cgroupfs
 featureGates: {KubeletInUserNamespace: true} # works without CAP_SYS_RESOURCE
 failSwapOn: false
 makeIPTablesUtilChains: false
+clusterDNS: [$DNS_ADDRESS]
+clusterDomain: cluster.local
 resolvConf: "" # the host's resolver is out of reach
 volumePluginDir: /run/flexvolume
 imageGCHighThresholdPercent: 100 # a collected image could not be pulled again
@@ -76,4 +83,11 @@ daemon "$NODE-containerd" containerd --config=containerd.toml
 wait_for containerd test -S /run/containerd/containerd.sock
 daemon "$NODE-kubelet" kubelet --config=kubelet.yaml --kubeconfig="$STATE/$NODE.conf" \
   --node-ip="$ADDRESS" --oom-score-adj=0 --node-labels="topology.kubernetes.io/zone=${ZONES[(N - 1) % 3]}"
+
+wait_for "$NODE" node_registered "$NODE"
+start_kube_proxy "$NODE-kube-proxy" "$NODE"
+daemon "$NODE-kube-router" bash "$(dirname "$0")/enforcer.sh" "$NODE"
+wait_for kube-proxy serves_dns
+wait_for kube-router test -s enforcing
+touch networked
 wait

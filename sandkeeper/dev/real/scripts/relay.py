@@ -1,13 +1,12 @@
-"""Carry connections from the caller's loopback into the cluster: relay.py FD HOSTS PORT.
+"""Carry connections from the caller's loopback into the cluster: relay.py FD HOST PORT.
 
-HOSTS is a pipe. Its latest line lists the addresses among which new connections are shared.
+HOST is a pipe. Its latest line is the address that new connections go to.
 
 A socket stays in the network namespace where it was made. So this process, inside the cluster's,
 can accept on a listener from outside, and the host needs no route or device.
 """
 
 import asyncio
-import random
 import socket
 import sys
 import threading
@@ -31,7 +30,7 @@ def follow(pipe: Path, hosts: list[str]) -> None:
 async def serve(listener: socket.socket, hosts: list[str], port: int) -> None:
     async def relay(from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         with closing(to_client), suppress(OSError, IndexError):  # IndexError: there is no host
-            from_server, to_server = await asyncio.open_connection(random.choice(hosts), port)
+            from_server, to_server = await asyncio.open_connection(hosts[0], port)
             await asyncio.gather(copy(from_client, to_server), copy(from_server, to_client))
 
     server = await asyncio.start_server(relay, sock=listener, backlog=1024)
