@@ -40,12 +40,14 @@ def shutting_out(source: Source, template: Obj, network_policies: Iterable[Obj])
 
 def _admits(policy: Obj, source: Source) -> bool:
     return any(
-        not rule.get("from") or any(_is(peer, namespace(policy), source) for peer in rule["from"])
+        not rule.get("from")
+        or any(is_peer(peer, namespace(policy), source) for peer in rule["from"])
         for rule in policy["spec"].get("ingress", ())
     )
 
 
-def _is(peer: Obj, home: str, source: Source) -> bool:
+def is_peer(peer: Obj, home: str, source: Source) -> bool:
+    """Whether a NetworkPolicy's peer, in the namespace `home`, covers the source."""
     if "ipBlock" in peer:
         return any(_covers(peer["ipBlock"], address) for address in source.addresses)
     if "namespaceSelector" in peer:
