@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.sandboxes.setup_progress import FAILED
 from sandkeeper.verbs import text
 
 # Each key is a reason of Kubernetes', as it appears in a Sandbox's status.
@@ -45,7 +46,7 @@ def remedies(report: Obj, sandbox: Obj | None) -> Iterator[str]:
     yield from (remedy for reason, remedy in _REMEDIES.items() if reason in causes)
     if report["podReplacements"] and not dig(sandbox, "spec", "volumeClaimTemplates"):
         yield _VOLUME
-    if report["reason"] == "SetupFailed":
+    if report["message"].startswith(FAILED):
         yield from (_SETUP, _SCRIPT) if "the script" in report["message"] else (_SETUP,)
     again = f"`sandkeeper resume {report['object']} -n {report['namespace']}`"
     if report["reason"] == "PodFailed":
