@@ -13,7 +13,7 @@ from sandkeeper.controller.trim import (
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.events import Events
 from sandkeeper.kube.recent import Recent
-from sandkeeper.kube.resource import Resource
+from sandkeeper.kube.resource import Key, Resource
 from sandkeeper.kube.scheduler import Scheduler
 from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
@@ -32,6 +32,7 @@ from sandkeeper.policies.objects import (
     owns,
     uid,
 )
+from sandkeeper.policies.pools import isolation, network_policy
 from sandkeeper.policies.pools.template import TemplateRevision
 from sandkeeper.policies.states import ready_reason
 
@@ -49,6 +50,8 @@ NODES = Resource("v1", "Node", "nodes", namespaced=False)
 NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 SECRETS = Resource("v1", "Secret", "secrets")
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+SERVICE_CIDRS = Resource("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", namespaced=False)
+ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 
 
 class CachedCluster:
@@ -69,6 +72,8 @@ class CachedCluster:
         self.volumes = Store(client, VOLUMES, trim=trim_volume)
         self.network_policies = Store(client, NETWORK_POLICIES, label=keys.TEMPLATE_REF_HASH)
         self.nodes = Store(client, NODES, trim=trim_node)
+        self.service_ranges = Store(client, SERVICE_CIDRS)
+        self.api_endpoints = Store(client, ENDPOINT_SLICES)
         self.sandbox_policies = Store(client, POLICIES, trim=with_edit_times)
         self.namespaces = Store(client, NAMESPACES, trim=with_edit_times)
 
@@ -79,6 +84,7 @@ class CachedCluster:
         self.sandboxes_by_owner = self.sandboxes.index(_owner_uid)
         self.sandboxes_by_namespace = self.sandboxes.index(namespace)
         self.sandboxes_by_hash = self.sandboxes.index(hashed_name)
+        self.sandboxes_by_template = self.sandboxes.index(origin_key)
         self.claimed_by_node = self.sandboxes.index(adoption.occupied_node)
         self.orphans_by_pool_hash = self.sandboxes.index(_pool_hash_if_orphan)
         self.unbound_claims_by_pool = self.claims.index(_pool_if_unbound)
@@ -97,6 +103,11 @@ class CachedCluster:
         self.watches += [
             Watch(store) for store in (self.nodes, self.sandbox_policies, self.namespaces)
         ]
+        if settings.extensions:
+            self.watches += [
+                Watch(self.service_ranges, optional=True),  # since Kubernetes 1.33
+                Watch(self.api_endpoints, "default", name="kubernetes"),
+            ]
         self._heartbeat_watches = [
             w for w in self.watches if w.store in (self.sandboxes, self.claims)
         ]
@@ -104,6 +115,7 @@ class CachedCluster:
         # The UIDs of Sandboxes whose pod was stopped at a deadline that could not delete them.
         self.stopped: set[str] = set()
         self.announced = Recent()  # the deadlines that have been met
+        self.policy_writes: dict[Key, isolation.Write] = {}  # by template
         self._revisions: dict[str, TemplateRevision] = {}
         self.templates.listeners.append(self._forget_revision)
 
@@ -122,6 +134,17 @@ class CachedCluster:
 
     def template_of(self, pool: Obj) -> Obj | None:
         return self.templates.get(template_key(pool))
+
+    def isolation_obstacle(self, key: Key, sandbox: Obj | None = None) -> isolation.Obstacle | None:
+        """Why the sandboxes of the template with this key may not start."""
+        policy = self.network_policies.get((key[0], network_policy.name_for(key[1])))
+        template, write = self.templates.get(key), self.policy_writes.get(key)
+        return isolation.obstacle(key[1], template, policy, write, sandbox)
+
+    def pod_obstacle(self, sandbox: Obj) -> isolation.Obstacle | None:
+        """The same for a Sandbox that exists. Without extensions no policy is managed."""
+        key = origin_key(sandbox) if self.settings.extensions else None
+        return self.isolation_obstacle(key, sandbox) if key else None
 
     def revision(self, template: Obj) -> TemplateRevision:
         known = self._revisions.get(uid(template))
@@ -146,6 +169,12 @@ class CachedCluster:
 
 def template_key(pool: Obj) -> tuple[str, str]:
     return namespace(pool), pool["spec"]["sandboxTemplateRef"]["name"]
+
+
+def origin_key(sandbox: Obj | None) -> Key | None:
+    """The key of the template that the Sandbox was made from."""
+    made_from = isolation.template_name(sandbox)
+    return (namespace(sandbox), made_from) if sandbox and made_from else None
 
 
 def pool_key(claim: Obj) -> tuple[str, str]:

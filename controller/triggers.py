@@ -25,9 +25,12 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.kube.scheduler import Priority
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
+from sandkeeper.policies.concurrency import REASON as QUEUED
 from sandkeeper.policies.conditions import unexpected
 from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
+from sandkeeper.policies.pools import isolation
 from sandkeeper.policies.size import is_wide
+from sandkeeper.policies.states import ready_reason
 
 # After this many of the objects that a new leader finds, other work gets a turn on the event loop.
 _CHUNK = 50
@@ -76,6 +79,8 @@ class Reconcilers:
         self._claims.early_setup = self.sandboxes.setups.early_record
         self.sandboxes.setups.wake_claim = self._claims.queue.add
         self._available.on_available = self._member_available
+        self._binder.on_demand = self._pools.member_wanted
+        self._templates.on_checked = self._isolation_checked
         self._available.on_release = self._wake_sandbox
         cluster.sandboxes.listeners.append(self._templates.sandbox_changed)
         _listen(cluster.sandboxes, self._sandbox_changed)
@@ -144,6 +149,17 @@ class Reconcilers:
         self._pools.queue.add(key)
         _wake_each(self._claims.queue, self._cluster.unbound_claims_by_pool[key])
 
+    def _isolation_checked(self, template: Key) -> None:
+        """Wake all that may be waiting for the template's NetworkPolicy."""
+        cluster = self._cluster
+        for sandbox in cluster.sandboxes_by_template[template]:
+            if ready_reason(sandbox) in (None, isolation.REASON):
+                self._wake_sandbox(key_of(sandbox))
+        for pool in cluster.pools_by_template[template]:
+            self._pools.wake_soon(key_of(pool))
+            unbound = cluster.unbound_claims_by_pool[key_of(pool)]
+            _wake_each(self._claims.queue, (c for c in unbound if ready_reason(c) != QUEUED))
+
     def _member_available(self, pool_uid: str) -> None:
         if key := self._binder.next_waiting(pool_uid):
             self._claims.queue.add(key)
@@ -168,7 +184,6 @@ class Reconcilers:
         self._claims.queue.add(key_of(claim))
         if new and old is None and "status" not in new:
             self._binder.attempt(new)  # notes when we first saw it
-            self._pools.claim_arrived(new)
         for sandbox in self._cluster.sandboxes_by_owner[uid(claim)]:
             self._wake_sandbox(key_of(sandbox))
 

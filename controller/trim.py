@@ -53,8 +53,9 @@ def trim_node(node: Obj) -> Obj:
     conditions = dig(node, "status", "conditions", default=())
     return {
         "metadata": _only(node["metadata"], "name", "uid", "resourceVersion"),
-        "spec": _only(node.get("spec", {}), "unschedulable", "taints"),
-        "status": {"conditions": [c for c in conditions if c["type"] == "Ready"]},
+        "spec": _only(node.get("spec", {}), "unschedulable", "taints", "podCIDRs"),
+        "status": _only(node.get("status", {}), "addresses")
+        | {"conditions": [c for c in conditions if c["type"] == "Ready"]},
     }
 
 

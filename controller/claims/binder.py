@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 import structlog
@@ -35,10 +35,12 @@ from sandkeeper.policies.pools.references import is_name
 from sandkeeper.policies.times import format_precise
 
 log = structlog.get_logger()
+# A claim that comes with its template waits this long for the NetworkPolicy before it says so.
+_QUIET_SECONDS = 2
 
 
 class Wait(Exception):
-    """Members are about to get their IPs. Nothing has been written."""
+    """Members are about to get their IPs, or their NetworkPolicy. Nothing has been written."""
 
     def __init__(self, until: float) -> None:
         self.until = until
@@ -61,6 +63,7 @@ class Attempt:
     member: Obj | None = None
     cold_reason: str | None = None
     waits_for: str | None = None  # a pool's UID
+    is_demand: bool = False  # its pool has counted it
 
 
 class Binder:
@@ -70,6 +73,7 @@ class Binder:
         self._cluster, self._available = cluster, available
         self.label_domains: tuple[str, ...] = ()
         self._concurrency, self.restores = concurrency, Restores(cluster)
+        self.on_demand: Callable[[Obj], None] = lambda pool: None
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
 
@@ -119,12 +123,19 @@ class Binder:
         template = self._cluster.template_of(pool)
         if claim["spec"].get("files") or inputs.takes_env_as_file(template):
             files.check(claim, self._template(pool))
+        if barred := self._cluster.isolation_obstacle(template_key(pool)):
+            if barred.brief and time.time() < attempt.seen_at + _QUIET_SECONDS:
+                raise Wait(attempt.seen_at + _QUIET_SECONDS)
+            raise Refusal(barred.reason, barred.message)
         if limit := self._concurrency.ask(claim):
             self._check_servable(claim, pool)
             raise Queued(limit)
         if reason := inputs.forces_cold_start(claim, template):
             attempt.cold_reason = reason
             return
+        if not attempt.is_demand:
+            attempt.is_demand = True
+            self.on_demand(pool)
         cluster, coming = self._cluster, False
         member = cluster.sandboxes.get((namespace(claim), inputs.named_sandbox(claim)))
         if not (member and self._available.is_available(pool, member)):

@@ -73,9 +73,12 @@ class AvailableMembers:
 
     def _under_strategy(self, pool: Obj, member: Candidate) -> Candidate | None:
         sandbox = self._cluster.sandboxes.get((namespace(pool), member.name))
+        # The member's own template counts here: the pool may point at another by now.
+        if sandbox is None or self._cluster.pod_obstacle(sandbox):
+            return None
         template = self._cluster.template_of(pool)
         revision = self._cluster.revision(template) if template else None
-        return adoption.under_strategy(member, sandbox, pool, revision) if sandbox else None
+        return adoption.under_strategy(member, sandbox, pool, revision)
 
     def _node(self, name: str) -> adoption.Node:
         node = self._cluster.nodes.get(("", name))
@@ -88,6 +91,7 @@ class AvailableMembers:
             origin = (
                 labels(sandbox).get(keys.TEMPLATE_HASH),
                 annotations(sandbox).get(keys.TEMPLATE_REF),
+                keys.ISOLATED in annotations(sandbox),
             )
             group = member._replace(created=0, name=""), origin
             bisect.insort(self._groups.setdefault(pool_uid, {}).setdefault(group, []), member)

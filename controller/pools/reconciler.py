@@ -4,9 +4,9 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from sandkeeper.controller.cluster import CachedCluster, hashed_name, pool_key
+from sandkeeper.controller.cluster import CachedCluster, hashed_name, template_key
 from sandkeeper.controller.pools.giving_way import GivingWay
 from sandkeeper.controller.pools.members import Members
 from sandkeeper.controller.pools.waiters import QuotaWaiters
@@ -24,7 +24,7 @@ from sandkeeper.policies.objects import (
     uid,
 )
 from sandkeeper.policies.pools import autoscaling, schedule, status
-from sandkeeper.policies.pools.member import degraded_by_error
+from sandkeeper.policies.pools.member import Member, degraded, degraded_by_error
 from sandkeeper.policies.pools.plan import Plan, grace_period, is_orphaned_member, plan
 from sandkeeper.policies.pools.template import new_member
 from sandkeeper.policies.setup import pool_if_just_adopted
@@ -71,9 +71,9 @@ class PoolReconciler:
             "pool", self._reconcile, cluster.scheduler, cluster.settings.pool_workers
         )
 
-    def claim_arrived(self, claim: Obj) -> None:
-        pool = self._cluster.pools.get(pool_key(claim))
-        if pool and "autoscaling" in pool["spec"]:
+    def member_wanted(self, pool: Obj) -> None:
+        """Call once for each claim, when nothing else keeps it from taking a member."""
+        if "autoscaling" in pool["spec"]:
             self._demand_of(pool).record(pool, time.time())
             self.wake_soon(key_of(pool))
 
@@ -130,8 +130,9 @@ class PoolReconciler:
         template, state = cluster.template_of(pool), self._state(uid(pool))
         size, resize_at = self._size(pool, state, now)
         yielding = self._giving_way.yielding(pool, template)
+        barred = cluster.isolation_obstacle(template_key(pool))
 
-        inputs = pool["spec"], dig(template, "metadata", "resourceVersion"), size, yielding
+        inputs = pool["spec"], dig(template, "metadata", "resourceVersion"), size, yielding, barred
         unfinished = state.plan.create or state.plan.delete
         resumed = unfinished and inputs == state.planned_for and now < state.planned_until
         state.planned_for = None  # after a failed write, only a new plan knows what is left
@@ -139,6 +140,8 @@ class PoolReconciler:
         try:
             if not resumed:
                 await self._plan(pool, template, size, state, yielding=bool(yielding))
+            if barred:
+                state.plan.create = 0
             wake_at = await self._write_batch(pool, template, state)
             state.planned_for = inputs
         except ApiError as error:
@@ -148,6 +151,8 @@ class PoolReconciler:
         if resumed and not problem:
             return earliest(wake_at, resize_at, state.planned_until)
         shown = problem if template else status.missing_template(pool)
+        if template and barred and not barred.brief:
+            shown = degraded(barred.reason, barred.message)
         await self._report(pool, size, state, shown, yielding)
         if problem:
             raise Retry(resize_at)
@@ -156,14 +161,22 @@ class PoolReconciler:
     async def _plan(
         self, pool: Obj, template: Obj | None, size: int, state: _State, *, yielding: bool
     ) -> None:
+        cluster = self._cluster
         if template:
             await self._adopt_orphans(pool, template)
-        members, now = await state.members.read(self._cluster, pool), time.time()
-        grace = grace_period(pool, template, self._cluster.settings.stuck_after)
+        members, now = await state.members.read(cluster, pool), time.time()
+        if template and not cluster.isolation_obstacle(key_of(template)):
+            members = [self._checked(member) for member in members]
+        grace = grace_period(pool, template, cluster.settings.stuck_after)
         backoff = state.plan.backoff
         state.plan = plan(pool, size, members, grace, now, backoff=backoff, yielding=yielding)
         large = len(members) >= _LARGE
         state.planned_until = now + len(members) * _SECONDS_PER_MEMBER if large else 0
+
+    def _checked(self, member: Member) -> Member:
+        """A member of the pool's former template is of no use if that template is not isolated."""
+        barred = member.outdated and self._cluster.pod_obstacle(member.sandbox)
+        return replace(member, unusable=True) if barred and not barred.brief else member
 
     async def _write_batch(self, pool: Obj, template: Obj | None, state: _State) -> float | None:
         """Carry out the next few writes of the plan. Return when to go on."""

@@ -4,114 +4,170 @@ Besides the template, the policy has its namespace as an owner. That keeps the g
 off it when the template goes, and we delete it when the last Sandbox made from it has gone too.
 """
 
-from collections import Counter
+from collections.abc import Callable
 
-from sandkeeper.controller.cluster import CachedCluster, hashed_name
-from sandkeeper.kube.errors import ApiError, Conflict
+from sandkeeper.controller.cluster import CachedCluster, hashed_name, origin_key
+from sandkeeper.kube.errors import ApiError, Conflict, NotFound
 from sandkeeper.kube.queue import Queue, Retry
-from sandkeeper.kube.resource import Key
+from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    dig,
-    is_deleting,
-    labels,
-    namespace,
-    owner_reference,
-    owns,
-)
-from sandkeeper.policies.pools import network_policy
-from sandkeeper.policies.pools.references import is_name
+from sandkeeper.policies.conditions import blames_object
+from sandkeeper.policies.lifetime.limits import pod_labels
+from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, owner_reference, owns
+from sandkeeper.policies.pools import isolation, network_policy, ranges
 from sandkeeper.policies.pools.template import is_managed
+
+# In the queue, this key stands for the cluster's own address ranges.
+_RANGES = "", ""
+# A change of those rewrites every default policy, so with more templates more changes are gathered.
+_RANGES_SECONDS, _SECONDS_PER_TEMPLATE = 2, 0.05
+# Finding the ports of the probes reads each of the template's Sandboxes.
+_PORTS_SECONDS, _SECONDS_PER_SANDBOX = 0.1, 0.002
+_NAME_IS_TAKEN = "another NetworkPolicy has that name; remove or rename it"
 
 
 class TemplateReconciler:
     def __init__(self, cluster: CachedCluster) -> None:
         self._cluster = cluster
-        # By template, how many of its Sandboxes are probed on each port (None: on no port).
-        self._ports: dict[Key, Counter[int | str | None]] = {}
+        self._addressed = cluster.nodes, cluster.service_ranges, cluster.api_endpoints
+        self._ranges: tuple[str, ...] | None = None
+        # Called with a template's key whenever its sandboxes may have become free to start, or not.
+        self.on_checked: Callable[[Key], None] = lambda key: None
         workers = cluster.settings.template_workers
         self.queue = Queue("template", self._reconcile, cluster.scheduler, workers)
+        for store in self._addressed:
+            store.listeners.append(self._addresses_changed)
 
     def sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
-        before, after = _use(old), _use(new)
-        if before == after:
+        """A Sandbox may need a port opened, or be the last to need a port or the whole policy."""
+        if _probed_by(old) == _probed_by(new):
             return
-        for use, step in ((after, 1), (before, -1)):
-            if use:
-                key, port = use
-                ports = self._ports.setdefault(key, Counter())
-                ports[port] += step
-                if ports[port] == max(step, 0):  # its first use, or its last
-                    self.queue.add(key)
-                if not ports[port]:
-                    del ports[port]
-                if not ports:
-                    del self._ports[key]
+        cluster = self._cluster
+        for key in filter(None, {origin_key(old), origin_key(new)}):
+            template, home = cluster.templates.get(key), cluster.namespaces.get(("", key[0]))
+            size = len(cluster.sandboxes_by_template[key])
+            if template and home and not is_deleting(template):
+                ports = network_policy.ProbePorts(home, cluster.sandbox_policies.all())
+                used = {ports.of(sandbox) for sandbox in (old, new) if sandbox}
+                if used - {None, ports.of(template)}:
+                    self.queue.gather(key, _PORTS_SECONDS + size * _SECONDS_PER_SANDBOX)
+            elif not size:
+                self.queue.add(key)
+
+    def _addresses_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if self._ranges is not None and ranges.public_ranges(old) != ranges.public_ranges(new):
+            size = len(self._cluster.templates.all())
+            self.queue.gather(_RANGES, _RANGES_SECONDS + size * _SECONDS_PER_TEMPLATE)
+
+    def _own_ranges(self) -> tuple[str, ...]:
+        if self._ranges is None:
+            self._ranges = ranges.cluster_ranges(o for s in self._addressed for o in s.all())
+        return self._ranges
 
     async def _reconcile(self, key: Key) -> None:
+        if key == _RANGES:
+            before, self._ranges = self._ranges, None
+            for template in self._cluster.templates.all() if self._own_ranges() != before else ():
+                if is_managed(template) and "networkPolicy" not in template["spec"]:
+                    self.queue.add(key_of(template))
+            return
+        try:
+            await self._reconcile_template(key)
+        finally:
+            self.on_checked(key)
+
+    async def _reconcile_template(self, key: Key) -> None:
         cluster = self._cluster
         template, home = cluster.templates.get(key), cluster.namespaces.get(("", key[0]))
+        if template is None or is_deleting(template) or not is_managed(template):
+            cluster.policy_writes.pop(key, None)
         if home is None or is_deleting(home):
             return
-        policy_key = key[0], f"{key[1]}-network-policy"
-        policy = cluster.network_policies.get(policy_key)
         if template is None or is_deleting(template):
-            if policy and network_policy.is_ours(policy, home) and key not in self._ports:
+            policy = cluster.network_policies.get(_policy_key(key))
+            unused = not cluster.sandboxes_by_template[key]
+            if policy and unused and network_policy.is_ours(policy, home):
                 await self._retire(key, policy)
             return
 
-        label = {keys.TEMPLATE_REF_HASH: keys.name_hash(key[1])}
-        if not label.items() <= labels(template).items():
-            template = await cluster.templates.set_metadata(template, {"labels": label})
-        policy = policy or await cluster.network_policies.read(policy_key)
-        foreign = policy and not (owns(template, policy) or network_policy.is_ours(policy, home))
-        if not is_managed(template):
-            if policy and not foreign:
+        if is_managed(template):
+            await self._isolate(template, home)
+        else:
+            policy = await self._find(key)
+            if policy and not _is_foreign(policy, template, home):
                 await cluster.templates.require_unchanged(template)
                 await cluster.network_policies.delete(policy)
-            return
-        if foreign:
-            message = (
-                f'NetworkPolicy "{policy_key[1]}" is not this template\'s, so it is left alone'
-            )
-            cluster.events.record(template, "NetworkPolicyNotOwned", message, warning=True)
-            raise Retry(None)  # we watch only policies with our label, so would miss its deletion
+        if not _label(key).items() <= labels(template).items():
+            await cluster.templates.set_metadata(template, {"labels": _label(key)})
+
+    async def _find(self, key: Key) -> Obj | None:
+        policies = self._cluster.network_policies
+        return policies.get(_policy_key(key)) or await policies.read(_policy_key(key))
+
+    async def _isolate(self, template: Obj, home: Obj) -> None:
+        """Store the policy, and record how that went: no pod of the template starts until it is."""
+        cluster, key = self._cluster, key_of(template)
+        write = isolation.write_of(template, cluster.policy_writes.get(key))
         try:
-            await self._ensure(key, template, home, policy)
+            policy = await self._find(key)
+            if policy and _is_foreign(policy, template, home):
+                cluster.policy_writes[key] = isolation.Write(write.rules, error=_NAME_IS_TAKEN)
+                message = f'NetworkPolicy "{_policy_key(key)[1]}" is not this template\'s'
+                cluster.events.record(
+                    template,
+                    "NetworkPolicyNotOwned",
+                    f"{message}, so it is left alone, and no sandbox starts",
+                    warning=True,
+                )
+                raise Retry(None)  # we watch only policies with our label, so would miss its end
+            wanted = self._wanted(template, home, policy)
+            # The watch can bring the new version before the reply does.
+            cluster.policy_writes[key] = write._replace(specs=(*write.specs, wanted["spec"]))
+            stored = await self._store(template, policy, wanted)
+        except (Conflict, NotFound):
+            cluster.policy_writes[key] = write
+            raise
         except ApiError as error:
+            # After an outage, the policy that stood before is as good as it was.
+            specs = () if error.refused else write.specs
+            invalid = blames_object(error.status, str(error))
+            cluster.policy_writes[key] = isolation.Write(write.rules, specs, str(error), invalid)
             if error.refused:
-                # A template has no status, and its pods run whether or not they are isolated.
                 cluster.events.record(template, "NetworkPolicyRefused", str(error), warning=True)
             raise
+        error_text = "a finalizer holds up its deletion" if is_deleting(stored) else ""
+        cluster.policy_writes[key] = isolation.Write(write.rules, (stored["spec"],), error_text)
 
-    async def _ensure(self, key: Key, template: Obj, home: Obj, policy: Obj | None) -> None:
-        cluster = self._cluster
+    def _wanted(self, template: Obj, home: Obj, policy: Obj | None) -> Obj:
+        cluster, key = self._cluster, key_of(template)
         twins = cluster.templates_by_hash[hashed_name(template)]
         narrowed = dig(policy, "spec", "podSelector", "matchLabels", keys.TEMPLATE_ID)
-        policies = cluster.sandbox_policies.all()
-        ports = network_policy.probe_ports(template, self._ports.get(key, ()), home, policies)
+        ports = network_policy.ProbePorts(home, cluster.sandbox_policies.all())
         spec = network_policy.spec(
             template,
-            ports,
+            set(filter(None, map(ports.of, (template, *cluster.sandboxes_by_template[key])))),
             own_namespace=cluster.settings.namespace,
             router_namespace=cluster.settings.router_namespace,
             collides=len(twins) > 1 or bool(narrowed),
-            blocked=cluster.settings.blocked_cidrs,
+            blocked=(*cluster.settings.blocked_cidrs, *self._own_ranges()),
             instance=cluster.settings.instance,
         )
         metadata = dig(policy, "metadata", default={}) | {
-            "name": f"{key[1]}-network-policy",
+            "name": _policy_key(key)[1],
             "namespace": key[0],
-            "labels": labels(policy) | {keys.TEMPLATE_REF_HASH: keys.name_hash(key[1])},
+            "labels": labels(policy) | _label(key),
             "ownerReferences": [owner_reference(template), owner_reference(home, controller=False)],
         }
-        wanted = {"metadata": metadata, "spec": spec}
+        return {"metadata": metadata, "spec": spec}
+
+    async def _store(self, template: Obj, policy: Obj | None, wanted: Obj) -> Obj:
+        policies = self._cluster.network_policies
         if policy:
-            await cluster.network_policies.update(policy, policy | wanted)
-        elif not owns(template, await cluster.network_policies.create(wanted)):
+            return await policies.update(policy, policy | wanted)
+        created = await policies.create(wanted)
+        if not owns(template, created):
             raise Conflict(409, "somebody else has just made a NetworkPolicy of that name")
+        return created
 
     async def _retire(self, key: Key, policy: Obj) -> None:
         """Pods outlive their Sandboxes by their grace period, and stay isolated until they end."""
@@ -124,9 +180,20 @@ class TemplateReconciler:
         await cluster.network_policies.delete(policy)
 
 
-def _use(sandbox: Obj | None) -> tuple[Key, int | str | None] | None:
-    """The template that the Sandbox was made from, and the port on which it is probed."""
-    template_name = annotations(sandbox).get(keys.TEMPLATE_REF, "")
-    if sandbox is None or not is_name(template_name):
+def _policy_key(key: Key) -> Key:
+    return key[0], network_policy.name_for(key[1])
+
+
+def _label(key: Key) -> dict[str, str]:
+    return {keys.TEMPLATE_REF_HASH: keys.name_hash(key[1])}
+
+
+def _is_foreign(policy: Obj, template: Obj, home: Obj) -> bool:
+    return not (owns(template, policy) or network_policy.is_ours(policy, home))
+
+
+def _probed_by(sandbox: Obj | None) -> object:
+    """All that decides which policy's port the Sandbox needs."""
+    if sandbox is None:
         return None
-    return (namespace(sandbox), template_name), network_policy.probed_port(sandbox)
+    return origin_key(sandbox), sandbox["spec"].get("activityProbe"), pod_labels(sandbox)

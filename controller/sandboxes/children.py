@@ -24,6 +24,7 @@ from sandkeeper.policies.objects import (
     owns,
     uid,
 )
+from sandkeeper.policies.pools import isolation
 from sandkeeper.policies.sandboxes import recreation
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
 from sandkeeper.policies.sandboxes.replacements import lasting_end, restarts_on_use
@@ -116,6 +117,8 @@ async def _run_pod(
         if backoff and backoff.not_before > time.time():
             found.recreate_at = backoff.not_before
             return
+        if barred := cluster.pod_obstacle(sandbox):
+            raise ChildError(barred.message, isolation.REASON)  # never final: its spec is sound
     pod = (
         found.pod
         or await pod_child.find(cluster, sandbox, live=False)

@@ -18,6 +18,7 @@ from sandkeeper.policies.objects import (
     owner_reference,
     uid,
 )
+from sandkeeper.policies.pools.pod_labels import claim_marks, claimed_pod_labels
 from sandkeeper.policies.pools.template import new_sandbox
 from sandkeeper.policies.states import is_suspended, was_ready
 from sandkeeper.policies.times import created, format_time
@@ -45,13 +46,13 @@ def cold_sandbox(claim: Obj, template: Obj, now: float) -> Obj:
 def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
     """Return the Sandbox as the claim's, with the template's metadata, TTL, probe and rules."""
     given = template["spec"]
-    marks = claim_marks(claim, labels(sandbox).get(keys.TEMPLATE_REF_HASH))
+    template_hash = labels(sandbox).get(keys.TEMPLATE_REF_HASH)
+    marks = claim_marks(claim, template_hash)
     base = {
-        part: dig(given, "podTemplate", "metadata", part, default={})
-        | dig(given, "claimedPodMetadata", part, default={})
-        for part in _PARTS
+        "labels": claimed_pod_labels(template, template_hash=template_hash) | marks,
+        "annotations": annotations(given["podTemplate"])
+        | dig(given, "claimedPodMetadata", "annotations", default={}),
     }
-    base["labels"] |= marks
     pod_metadata, added = _with_claim_metadata(base, claim)
     lifetime = _ttl_from_claim_on(given.get("ttl", {}))
     seconds = dig(lifetime, "seconds")
@@ -86,17 +87,6 @@ def bound(sandbox: Obj, claim: Obj, template: Obj, now: float) -> Obj:
     spec = _without(sandbox["spec"], [*renewed, "claimSetup"]) | compact(renewed)
     spec |= {} if claim_setup is None else {"claimSetup": claim_setup}  # `{}` is a setup too
     return sandbox | {"metadata": metadata, "spec": spec}
-
-
-def claim_marks(claim: Obj, template_hash: str | None) -> dict[str, str]:
-    """The labels that binding gives a Sandbox and its pod."""
-    return compact(
-        {
-            keys.CLAIM_UID: uid(claim),
-            keys.TEMPLATE_REF_HASH: template_hash,
-            keys.CREATED_BY: labels(claim).get(keys.CREATED_BY),
-        }
-    )
 
 
 def _ttl_from_claim_on(lifetime: Obj) -> Obj | None:

@@ -27,7 +27,7 @@ class Member:
     ready: bool
     outdated: bool = False
     lifetime: int | None = None  # a policy's maxSeconds
-    lacks_setup: bool = False
+    unusable: bool = False  # no claim may have it
 
     @property
     def finished(self) -> bool:
@@ -69,7 +69,7 @@ def worth(member: Member) -> tuple[bool, bool, float, str]:
 
 def replacement_time(member: Member, grace: float, backoff: Backoff) -> float:
     """When the pool replaces the member. `grace` is infinite if nothing could replace it."""
-    if member.lacks_setup:
+    if member.unusable:
         return 0
     too_old = created(member.sandbox) + member.lifetime if member.lifetime else math.inf
     if member.ready or grace == math.inf:

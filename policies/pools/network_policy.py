@@ -6,26 +6,30 @@ from sandkeeper.policies import instances, keys
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.lifetime.limits import matching_policies, pod_labels
 from sandkeeper.policies.objects import Obj, compact, dig, labels, name, owner, uid
+from sandkeeper.policies.pools.pod_labels import claimed_pod_labels
+from sandkeeper.policies.pools.ranges import NOT_PUBLIC
+from sandkeeper.policies.selectors import matches
 
-_PROBED_BY_POLICY = ""  # stands for the port of a Sandbox with no probe of its own
-# The ranges that are not part of the internet, and in which clusters put pods, nodes or services.
-_NOT_PUBLIC = (
-    "10.0.0.0/8",
-    "172.16.0.0/12",
-    "192.168.0.0/16",
-    "169.254.0.0/16",  # link-local, which has the clouds' metadata services
-    "100.64.0.0/10",  # carrier-grade NAT
-    "198.18.0.0/15",  # benchmarking
-    "192.0.0.0/24",  # protocol assignments
-    "192.0.2.0/24",  # this and the next two are for documentation
-    "198.51.100.0/24",
-    "203.0.113.0/24",
-    "240.0.0.0/4",  # reserved
-    "fc00::/7",
-    "fe80::/10",
-    "fec0::/10",  # site-local
-    "2001:db8::/32",  # documentation
-)
+SUFFIX = "-network-policy"
+_BOTH_WAYS = ["Ingress", "Egress"]
+
+
+def name_for(template_name: str) -> str:
+    return template_name + SUFFIX
+
+
+def _selector(template_name: str, *, collides: bool) -> Obj:
+    wanted = {keys.TEMPLATE_REF_HASH: keys.name_hash(template_name)}
+    if collides:
+        wanted[keys.TEMPLATE_ID] = keys.template_id(template_name)
+    return {"matchLabels": wanted}
+
+
+def isolates(policy: Obj, template_name: str) -> bool:
+    """Whether the policy applies to the template's pods in both directions, whatever its rules."""
+    selectors = (_selector(template_name, collides=collides) for collides in (False, True))
+    given = policy["spec"]
+    return given.get("podSelector") in selectors and set(given["policyTypes"]) == {*_BOTH_WAYS}
 
 
 def _peer(namespace: str, pod_labels: dict[str, str]) -> Obj:
@@ -65,13 +69,10 @@ def spec(
             "app.kubernetes.io/component": "controller",
         }
         ingress.append({"from": [_peer(own_namespace, controller)], "ports": ports})
-    selector = {keys.TEMPLATE_REF_HASH: keys.name_hash(name(template))}
-    if collides:
-        selector[keys.TEMPLATE_ID] = keys.template_id(name(template))
     return compact(
         {
-            "podSelector": {"matchLabels": selector},
-            "policyTypes": ["Ingress", "Egress"],
+            "podSelector": _selector(name(template), collides=collides),
+            "policyTypes": _BOTH_WAYS,
             "ingress": [_as_stored(rule) for rule in ingress],
             "egress": [_as_stored(rule) for rule in given.get("egress", ())],
         }
@@ -79,7 +80,7 @@ def spec(
 
 
 def _internet(blocked: Collection[str]) -> list[Obj]:
-    closed = dict.fromkeys((*_NOT_PUBLIC, *blocked))
+    closed = dict.fromkeys((*NOT_PUBLIC, *blocked))
     return [
         {"ipBlock": {"cidr": whole, "except": [c for c in closed if (":" in c) == (":" in whole)]}}
         for whole in ("0.0.0.0/0", "::/0")
@@ -87,23 +88,26 @@ def _internet(blocked: Collection[str]) -> list[Obj]:
     ]
 
 
-def probed_port(obj: Obj) -> int | str | None:
-    """The port on which a Sandbox, or those of a template, are probed; None if on no port."""
-    probe = obj["spec"].get("activityProbe")
-    return rules.probe_port(probe) if probe else _PROBED_BY_POLICY
+class ProbePorts:
+    """The ports on which the controller probes the Sandboxes of one namespace."""
 
+    def __init__(self, home: Obj, policies: Iterable[Obj]) -> None:
+        self._home = labels(home)
+        lenders = (policy for policy in policies if "activityProbe" in policy["spec"])
+        self._lenders = [
+            policy
+            for policy in lenders
+            if matches(
+                {"matchNamespace": dig(policy, "spec", "match", "matchNamespace")}, self._home, {}
+            )
+        ]
 
-def probe_ports(
-    template: Obj, in_use: Iterable[int | str | None], home: Obj, policies: Iterable[Obj]
-) -> set[int | str]:
-    """The ports to open to the controller. `in_use` has `probed_port` of the existing Sandboxes."""
-    ports = {probed_port(template), *in_use}
-    if _PROBED_BY_POLICY in ports:
-        claimed = dig(template, "spec", "claimedPodMetadata", "labels", default={})
-        matching = matching_policies(policies, labels(home), pod_labels(template) | claimed)
-        if probe := rules.chosen_probe({}, matching)[0]:
-            ports.add(rules.probe_port(probe))
-    return {port for port in ports if port}
+    def of(self, obj: Obj) -> int | str | None:
+        """A Sandbox's port, or for a template that of a claim which adds no label."""
+        of_pod = pod_labels(obj) if obj["kind"] == "Sandbox" else claimed_pod_labels(obj)
+        matching = matching_policies(self._lenders, self._home, of_pod)
+        probe = rules.chosen_probe(obj["spec"], matching)[0]
+        return rules.probe_port(probe) if probe else None
 
 
 def is_ours(policy: Obj, home: Obj) -> bool:

@@ -64,7 +64,8 @@ def new_sandbox(template: Obj, sandbox_name: str, launch_type: str) -> Obj:
                 keys.LAUNCH_TYPE: launch_type,
                 keys.TEMPLATE_REF_HASH: keys.name_hash(name(template)),
             },
-            "annotations": {keys.TEMPLATE_REF: name(template), keys.POD_NAME: sandbox_name},
+            "annotations": {keys.TEMPLATE_REF: name(template), keys.POD_NAME: sandbox_name}
+            | ({keys.ISOLATED: "true"} if is_managed(template) else {}),
         },
         "spec": {key: spec[key] for key in _COPIED if key in spec}
         | {"podTemplate": {"spec": secure_pod_spec(template)}},

@@ -52,7 +52,8 @@ def _template_labels(sandbox: Obj) -> dict[str, str]:
         return {}
     return compact(
         {
-            keys.TEMPLATE_REF_HASH: labels(sandbox).get(keys.TEMPLATE_REF_HASH),
+            keys.TEMPLATE_REF_HASH: labels(sandbox).get(keys.TEMPLATE_REF_HASH)
+            or (template and keys.name_hash(template)),
             keys.TEMPLATE_ID: template and keys.template_id(template),
         }
     )

@@ -200,6 +200,7 @@ def test_flags_change_what_the_controller_does(api, new_namespace, cluster, cont
         "nodes",
         "namespaces",
         "sandboxpolicies",
+        "servicecidrs",
     }
 
 
