@@ -44,8 +44,8 @@ def test_a_right_that_the_controller_lacks_is_named(api, proxy):
         api.create_all([claim("secret", files=TOKEN), claim("exec")])
 
         for called, value in (("secret", "readSecrets"), ("exec", "podExec")):
-            found = wait_saying(api, called, f"controller.rbac.{value}")
-            assert condition(found, "Ready")["reason"] == "SetupFailed"
+            wait_saying(api, called, f"controller.rbac.{value}")
+            assert condition(api.sandbox_of(called), "Ready")["reason"] == "SetupFailed"
 
 
 def crash_after_setup(api, controller, proxy):
