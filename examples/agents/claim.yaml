@@ -14,4 +14,4 @@ spec:
     - {name: REPO, value: "https://example.com/customer/app.git"}
   files:
     - {path: settings.json, value: '{"model": "small"}'}
-    - {path: token, secretKeyRef: {name: conversation-42, key: token}}
+    - {path: token, secretKeyRef: {name: conversation-42, key: token}, mode: 0600}

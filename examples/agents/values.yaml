@@ -41,8 +41,15 @@ pools:
         script: |
           #!/bin/sh
           set -e
-          . /run/claim/env
-          [ -d /project/.git ] || git clone -- "$REPO" /project
+          . "$SANDKEEPER_CLAIM_DIR/env"
+          # A clone gets its name only when it is whole, and later runs leave it alone.
+          clone=clone-$(echo "$REPO" | git hash-object --stdin)
+          if [ ! -d "$clone" ]; then
+            rm -rf .partial
+            git clone -- "$REPO" .partial
+            mv .partial "$clone"
+          fi
+          ln -sfn "$clone" repo
       # Only claimed pods get this, so Karpenter may still consolidate nodes that hold only members.
       claimedPodMetadata:
         annotations:
@@ -82,6 +89,7 @@ pools:
           containers:
             - name: agent
               image: registry.example.com/you/agent:1.4.0
+              workingDir: /project
               volumeMounts:
                 - {name: project, mountPath: /project}
               ports:

@@ -56,9 +56,15 @@ pools:
               name: jupyter
               image: registry.example.com/you/notebook:2026-autumn
               env:
-                - name: JUPYTER_TOKEN
+                - name: TOKEN_PREFIX
                   valueFrom:
                     secretKeyRef: {name: jupyter, key: token}
+                - name: POD_UID
+                  valueFrom:
+                    fieldRef: {fieldPath: metadata.uid}
+                # Each pod has its own token. The prefix keeps it from those who can only read pods.
+                - name: JUPYTER_TOKEN
+                  value: $(TOKEN_PREFIX)-$(POD_UID)
               ports:
                 - {name: http, containerPort: 8888}
               # /api needs no token, and Jupyter does not count it as activity.

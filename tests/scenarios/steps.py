@@ -1,5 +1,10 @@
 """Reading the files in examples/, and what several of the stories look at."""
 
+import re
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import yaml
 
 from sandkeeper.dev.operator import NAMESPACE
@@ -21,6 +26,20 @@ def example(path, namespaces=None):
         return moved.get(value, value)
 
     return move(list(yaml.safe_load_all((EXAMPLES / path).read_bytes())))
+
+
+def run_printed(page, words, kubectl, namespaces):
+    """Run the page's block of commands that has these words, in the test's namespaces."""
+    blocks = re.findall(r"```sh\n(.*?)```", (EXAMPLES.parent / page).read_text(), re.DOTALL)
+    [block] = (each for each in blocks if words in each)
+    with TemporaryDirectory() as root:
+        shutil.copytree(EXAMPLES, Path(root, "examples"))
+        for old, client in namespaces.items():
+            block = block.replace(f"--namespace {old}", f"--namespace {client.namespace}")
+            for file in Path(root, page).parent.glob("*.yaml"):
+                text = file.read_text()
+                file.write_text(text.replace(f"namespace: {old}", f"namespace: {client.namespace}"))
+        return kubectl.in_script("kubectl", block, cwd=root).stdout
 
 
 def named(claim, called, pool=None, **spec):

@@ -28,6 +28,7 @@ from tests.scenarios.steps import (
     example,
     named,
     probed_ports,
+    run_printed,
     serve,
     wait_saying,
 )
@@ -82,7 +83,7 @@ def policy():
     return policy
 
 
-def jupyter(*kernels, token=TOKEN):
+def jupyter(token, *kernels):
     """A server whose tab was closed six hours ago, with a kernel in each of these states."""
 
     def answer(request):
@@ -99,6 +100,7 @@ class Notebook:
     def __init__(self, api, sandbox):
         self.api, self.name = api, name(sandbox)
         self.pod = api.get("Pod", self.name)
+        self.token = f"{TOKEN}-{uid(self.pod)}"
 
     def wait(self, until):
         return self.api.wait("Sandbox", self.name, until)
@@ -125,19 +127,20 @@ def notebooks(campus, two_gpus, values, policy, release, workloads):
     wait_judged(campus["cs101"], "SandboxPolicy", "campus")
     claim, *rights = example("jupyter/student.yaml", campus)
     campus["cs101"].create_all(rights)
-    wrong = jupyter(token="another")
-    servers = {
-        ("cs101", "python"): {"ada": jupyter(), "rebel": jupyter(), "lost": wrong, "astray": wrong},
-        ("stats200", "statistics"): {"thesis": jupyter()},
-        ("vision-lab", "gpu"): {"training": jupyter("busy"), "forgotten": jupyter()},
+    students = {
+        ("cs101", "python"): ["ada", "rebel", "lost", "astray"],
+        ("stats200", "statistics"): ["thesis"],
+        ("vision-lab", "gpu"): ["training", "forgotten"],
     }
     found = {}
-    for (where, pool), answers in servers.items():
+    for (where, pool), names in students.items():
         api = campus[where]
         like = claim | {"metadata": {"namespace": api.namespace}}
-        for student, sandbox in serve(api, [named(like, each, pool) for each in answers]).items():
-            workloads.run(sandbox, 8888, answers[student])
+        for student, sandbox in serve(api, [named(like, each, pool) for each in names]).items():
             found[student] = Notebook(api, sandbox)
+            # Two servers want a classmate's token, which must not be the one that they are sent.
+            token = found["ada" if student in ("lost", "astray") else student].token
+            workloads.run(sandbox, 8888, jupyter(token, *["busy"] * (student == "training")))
     return found
 
 
@@ -146,6 +149,9 @@ def test_a_term(api, campus, values, policy, notebooks, kubectl, controller, add
     lab.create(named(example("jupyter/student.yaml", {"cs101": lab})[0], "queued", "gpu"))
     own_rule = {"activityRules": [{"effect": {"pauseSandbox": False}}]}
     course.patch("Sandbox", notebooks["rebel"].name, {"spec": own_rule})
+
+    printed = run_printed("examples/jupyter/README.md", "$prefix", kubectl, {"cs101": course})
+    assert printed == f"{notebooks['ada'].token}\n"
 
     # During the week of Audit.
     a_misplaced_catch_all_is_refused(api, policy)

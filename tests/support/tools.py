@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 
 import yaml
@@ -37,3 +38,8 @@ class Tool:
         )
         assert not check or done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
         return done
+
+    def in_script(self, called, script, cwd=None):
+        """Run a shell script in which the word `called` runs this tool."""
+        function = f'{called}() {{ {shlex.join(map(str, self._command))} "$@"; }}'
+        return Tool("sh", "-ec", env=self._env)(f"{function}\n{script}", cwd=cwd)
