@@ -816,6 +816,10 @@ spec:
                       format: date-time
                       description: When a term other than `maxSeconds` last got tighter, which began a
                         grace for those terms.
+                    pauseGraceStartTime:
+                      type: string
+                      format: date-time
+                      description: When the grace period for the policy's pauses began.
                     audit:
                       description: Whether the policy only audits.
                       type: boolean
@@ -899,6 +903,48 @@ spec:
                       busy:
                         description: Whether the sandbox was at work at that moment.
                         type: boolean
+                  probe:
+                    description: A digest of the probe in use. With another probe, every rule starts a
+                      new period.
+                    type: string
+                  appliedRules:
+                    description: The deciding rules of its spec and of each policy, kept so that a tighter
+                      one is noticed.
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    items:
+                      type: object
+                      properties:
+                        source:
+                          description: '`Spec`, or `Policy/` and a name.'
+                          type: string
+                        audit:
+                          description: Whether they only report.
+                          type: boolean
+                        startTime:
+                          type: string
+                          format: date-time
+                          description: When they were added or tightened. Their idle time starts no earlier.
+                        pauseSandbox:
+                          description: The rule that pauses it.
+                          type: object
+                          properties:
+                            secondsSinceActive:
+                              description: Its idle time.
+                              type: integer
+                            minRunningSeconds:
+                              description: Its least running time.
+                              type: integer
+                        deleteSandbox:
+                          description: The rule that deletes it.
+                          type: object
+                          properties:
+                            secondsSinceActive:
+                              description: Its idle time.
+                              type: integer
+                            minRunningSeconds:
+                              description: Its least running time.
+                              type: integer
                   rules:
                     description: The deciding rule for each effect.
                     type: object

@@ -84,16 +84,16 @@ def warnings(before: Obj, after: Obj, timeline: Timeline) -> Iterator[tuple[str,
     if (fault := dig(after, "status", "activity", "message")) and changed("activity", "message"):
         yield "InvalidActivityRules", fault
 
-    known = {t["uid"]: _grace_start(t) for t in dig(before, "status", "policies", default=())}
+    known = {t["uid"]: _grace_starts(t) for t in dig(before, "status", "policies", default=())}
     for terms in dig(after, "status", "policies", default=()):
         source = f"Policy/{terms['name']}"
-        dates = [d.at for d in timeline.deadlines if (d.source, d.action) == (source, "Delete")]
-        if dates and _grace_start(terms) not in (None, known.get(terms["uid"])):
-            yield (
-                "PolicyGrace",
-                f"{source} now applies, and may delete it from {format_time(min(dates))}",
-            )
+        for action, start in _grace_starts(terms).items():
+            dates = [d.at for d in timeline.deadlines if (d.source, d.action) == (source, action)]
+            if dates and start not in (None, dig(known, terms["uid"], action)):
+                effect = f"may {action.lower()} it from {format_time(min(dates))}"
+                yield "PolicyGrace", f"{source} now applies, and {effect}"
 
 
-def _grace_start(terms: Obj) -> str | None:
-    return terms.get("tightenedTime") or terms.get("graceStartTime")
+def _grace_starts(terms: Obj) -> Obj:
+    deletions = terms.get("tightenedTime") or terms.get("graceStartTime")
+    return {"Delete": deletions, "Pause": terms.get("pauseGraceStartTime")}

@@ -413,6 +413,12 @@ ruleDeadline:
     source: {description: "`Spec` or `Policy/<name>`.", type: string}
     rule: {description: The rule's index in that list., type: integer}
     audit: {description: Whether it comes from a policy in Audit mode and so does nothing., type: boolean}
+appliedRule:
+  description: A rule's times.
+  type: object
+  properties:
+    secondsSinceActive: {description: Its idle time., type: integer}
+    minRunningSeconds: {description: Its least running time., type: integer}
 ruleDeadlines:
   description: The deciding rule for each effect.
   type: object

@@ -103,6 +103,7 @@ status:
           tightenedTime:
             $ref: time
             description: When a term other than `maxSeconds` last got tighter, which began a grace for those terms.
+          pauseGraceStartTime: {$ref: time, description: When the grace period for the policy's pauses began.}
           audit: {description: Whether the policy only audits., type: boolean}
           lendsProbe: {description: Whether the policy offers it a probe., type: boolean}
           defaultSeconds: {description: The default TTL that applies to it., type: integer}
@@ -136,4 +137,17 @@ status:
             message: {description: "What went wrong, or why no rule may act on this probe yet. It holds no part of the reply.", type: string}
             podUID: {description: The pod that was probed., type: string}
             busy: {description: Whether the sandbox was at work at that moment., type: boolean}
+        probe: {description: "A digest of the probe in use. With another probe, every rule starts a new period.", type: string}
+        appliedRules:
+          description: The deciding rules of its spec and of each policy, kept so that a tighter one is noticed.
+          type: array
+          x-kubernetes-list-type: atomic
+          items:
+            type: object
+            properties:
+              source: {description: "`Spec`, or `Policy/` and a name.", type: string}
+              audit: {description: Whether they only report., type: boolean}
+              startTime: {$ref: time, description: "When they were added or tightened. Their idle time starts no earlier."}
+              pauseSandbox: {$ref: appliedRule, description: The rule that pauses it.}
+              deleteSandbox: {$ref: appliedRule, description: The rule that deletes it.}
         rules: {$ref: ruleDeadlines}
