@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
+from urllib.parse import quote
 
 import orjson
 from yarl import URL
@@ -78,8 +79,8 @@ class JupyterServer:
 
     def _url(self, part: str) -> URL:
         # Without the query, Jupyter counts the probe itself as activity.
-        path = f"{self._base.path.rstrip('/')}/api/{part}"
-        return self._base.with_path(path).with_query(no_track_activity=1)
+        path = f"{self._base.raw_path.rstrip('/')}/api/{quote(part)}"
+        return self._base.with_path(path, encoded=True).with_query(no_track_activity=1)
 
 
 def _kernel_info_request(question: str) -> bytes:

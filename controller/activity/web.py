@@ -1,6 +1,8 @@
 """The `http` and `jupyter` probes. They reach only the IP of a Pod that the Sandbox owns."""
 
+import re
 import time
+from urllib.parse import quote
 
 from yarl import URL
 
@@ -25,12 +27,17 @@ async def ask(reader: PodReader, probe: Obj, sandbox: Obj, pod: Obj) -> ProbeRep
     root, client = URL.build(scheme="http", host=addresses[0], port=port), PodClient()
 
     if "http" in probe:
-        path, _, query = probe["http"].get("path", "/").partition("?")
-        body = await client.get(root.with_path(path, encoded=False).with_query(query))
+        body = await client.get(_at(root, probe["http"].get("path", "/")))
         return replies.http_reply(body, probe["http"], time.time())
 
     if variable := probe["jupyter"].get("tokenEnv"):
         client.headers["Authorization"] = f"token {await reader.token(sandbox, pod, variable)}"
-    base = root.with_path(probe["jupyter"].get("basePath", "/"))
+    base = _at(root, probe["jupyter"].get("basePath", "/"))
     server = JupyterServer(client, base, kernel_wait=rules.probe_timeout(probe) / 2)
     return await server.probe(lambda reply: is_decisive(sandbox, reply, time.time()))
+
+
+def _at(root: URL, target: str) -> URL:
+    """Encode only what is not encoded yet. Servers tell `%40` from `@`, so neither is changed."""
+    encoded = quote(re.sub("%(?![0-9a-fA-F]{2})", "%25", target), safe="%/?:@!$&'()*+,;=")
+    return URL(f"{root}/{encoded.removeprefix('/')}", encoded=True)
