@@ -261,6 +261,28 @@ def test_the_pre_puller_shares_a_pod_between_pools_on_the_same_nodes():
     }
 
 
+def test_the_pre_puller_pulls_as_eagerly_as_the_pools_do():
+    wishes = {
+        "fresh": ["Always", "IfNotPresent"],
+        "loaded": ["Never"],
+        "mixed": ["IfNotPresent", "Never"],
+        "usual": [None, "Never"],
+    }
+    pools = {
+        f"{image}-{index}": pool_values({"image": image, "container": container})
+        for image, policies in wishes.items()
+        for index, policy in enumerate(policies)
+        for container in [policy and {"imagePullPolicy": policy}]
+    }
+
+    [puller] = of_kind(render({"pools": pools, "prePuller": {"enabled": True}}), "DaemonSet")
+
+    containers = puller["spec"]["template"]["spec"]["containers"]
+    assert {each["image"]: each.get("imagePullPolicy") for each in containers} == {
+        image: policies[0] for image, policies in wishes.items()
+    }
+
+
 def test_balloons_can_do_without_the_spread_that_karpenter_would_enforce():
     values = everything() | balloons(spreadOverZones=False)
 

@@ -34,7 +34,12 @@ Pending.
 {{- $id := toJson $where | sha256sum | trunc 8 }}
 {{- $group := get $groups $id | default (set $where "images" dict) }}
 {{- range concat ($spec.initContainers | default list) $spec.containers }}
-{{- $_ := set $group.images .image true }}
+{{- /* Where pools differ, the most eager policy wins. With none, the image's tag decides. */}}
+{{- $eagerness := dict "Never" 1 "IfNotPresent" 2 "" 3 "Always" 4 }}
+{{- $policy := .imagePullPolicy | default "" }}
+{{- if or (not (hasKey $group.images .image)) (gt (int (get $eagerness $policy)) (int (get $eagerness (get $group.images .image)))) }}
+{{- $_ := set $group.images .image $policy }}
+{{- end }}
 {{- end }}
 {{- $_ := set $groups $id $group }}
 {{- end }}
@@ -85,6 +90,9 @@ spec:
         {{- range $index, $image := keys .images | sortAlpha }}
         - name: image-{{ $index }}
           image: {{ toJson $image }}
+          {{- with get $group.images $image }}
+          imagePullPolicy: {{ toJson . }}
+          {{- end }}
           command: [/sandkeeper-tools/sleep, "2147483647"]
           {{- include "sandkeeper.prePuller.container" $ | nindent 10 }}
         {{- end }}
