@@ -1,5 +1,6 @@
 """A pool's minimum size by the clock. It follows from the time alone, so a restart changes none."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
+from cronsim.cronsim import Field
 
 from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_time
@@ -17,6 +19,15 @@ DEFAULT_LEAD = 300
 # Long enough for 29 February. It bounds the search for a date that never comes.
 HORIZON_YEARS = 5
 _DAY = 86400
+# The values that each field of a line goes through before it starts again.
+CYCLES = {
+    Field.MINUTE: range(60),
+    Field.HOUR: range(24),
+    Field.DAY: range(1, 32),
+    Field.MONTH: range(1, 13),
+    Field.DOW: range(7),
+}
+_RANGE = re.compile(r"(\w+)-(\w+)(?:/([1-9][0-9]*))?")
 
 
 class Unreadable(ValueError):
@@ -142,9 +153,24 @@ def _matches(line: str, after: datetime) -> Iterator[datetime]:
     if (count := len(line.split())) != 5:
         raise Unreadable("cron", f"has {count} field{'' if count == 1 else 's'} instead of 5")
     try:
-        return _BoundedSearch(line, after)
+        return _BoundedSearch(" ".join(map(_in_debians_words, CYCLES, line.split())), after)
     except CronSimError as error:
         raise Unreadable("cron", f"has a {str(error).lower()}") from None
+
+
+def _in_debians_words(field: Field, text: str) -> str:
+    """The library knows neither `?` for any day, nor a range that wraps, such as `22-2`."""
+    if text == "?" and field in (Field.DAY, Field.DOW):
+        return "*"
+    cycle, terms = CYCLES[field], []
+    for term in text.upper().split(","):
+        span = _RANGE.fullmatch(term)
+        if span and (first := field.int(span[1])) > (last := field.int(span[2])):
+            values = range(first, last + len(cycle) + 1, int(span[3] or 1))
+            terms += [str(cycle[(value - cycle.start) % len(cycle)]) for value in values]
+        else:
+            terms.append(term)
+    return ",".join(terms)
 
 
 class _BoundedSearch(CronSim):

@@ -203,7 +203,10 @@ def test_a_restart_does_not_take_a_windows_size_for_demand(desired, kept):
         (window(NEVER), "cron", "matches no time in the next 5 years"),
         (window(timeZone="Berlin"), "timeZone", "did you mean Europe/Berlin?"),
         (window(timeZone="America/NewYork"), "timeZone", "did you mean America/New_York?"),
-        (window(timeZone="GMT+2"), "timeZone", "write an IANA name"),
+        *(
+            (window(timeZone=zone), "timeZone", "known time zone; write an IANA name")
+            for zone in ("GMT+2", "CEST", "Asia/Mumbai", "est", "East")
+        ),
         (window(timeZone="localtime"), "timeZone", "is not a known time zone"),
         (window(replicas=51), "replicas", "or set maxReplicas to 51 or more"),
         (window(replicas="many"), "replicas", "is not a whole number"),
@@ -235,6 +238,50 @@ def test_what_is_refused_and_what_only_warns(windows, refused, warned):
 
     assert fields(verdict.faults) == [f"spec.schedule{each}" for each in refused]
     assert fields(verdict.warnings) == [f"spec.schedule{each}" for each in warned]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (window("0 9 1-7 * 1"), "opens on those days of the month and also on those of the week"),
+        (window("*/90 * * * *"), '"*/90" starts again each hour'),
+        (window("*/45 9-17 * * *"), '"*/45" starts again each hour'),
+        (window("0 0-23/36 * * *"), '"0-23/36" starts again each day'),
+        (window("0 9 */14 * *"), '"*/14" starts again each month'),
+        (window("0 9 * * 1/2"), '"1/2" starts again each week'),
+        (window(timeZone="EST"), "has no summer time"),
+        (window(timeZone="Etc/GMT+2"), "is UTC-02:00"),
+        *((window(line), None) for line in ("*/15 */6 * */3 *", "0 9-17/5 * * 1#1", "0 9 1 * ?")),
+        *((window(timeZone=zone), None) for zone in ("UTC", "CET", "Asia/Kolkata")),
+    ],
+)
+def test_a_window_that_opens_at_other_times_than_it_seems_to_warns(given, words):
+    verdict = judge(pool(schedule=[given]), template())
+
+    assert [words in line for line in lines(verdict.warnings)] == [True] * bool(words)
+    assert verdict.faults == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("0 9 * * SAT-SUN", "0 9 * * 6,0"),
+        ("0 9 * * fri-mon", "0 9 * * 5,6,0,1"),
+        ("0 9 * * 7-2", "0 9 * * 0,1,2"),
+        ("0 22-2 * * *", "0 22,23,0,1,2 * * *"),
+        ("0 12,21-3/2 * * *", "0 12,21,23,1,3 * * *"),
+        ("0 9 30-2 NOV-FEB *", "0 9 30,31,1,2 11,12,1,2 *"),
+        ("0 9 ? * MON-FRI", "0 9 * * 1-5"),
+        ("0 9 15 * ?", "0 9 15 * *"),
+    ],
+)
+def test_a_range_may_wrap_and_a_question_mark_is_any_day(typed, meant):
+    def starts(line):
+        now = at("2027-01-04T12:00:00")
+        return [now := schedule.next_opening(window(line), now).start for _ in range(20)]
+
+    assert judge(pool(schedule=[window(typed)])).faults == []
+    assert starts(typed) == starts(meant)
 
 
 def test_max_replicas_cannot_be_lowered_below_a_window():
