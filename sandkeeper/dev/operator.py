@@ -35,6 +35,8 @@ SUPPORT_KINDS = (
     "FlowSchema",
     "ConfigMap",
     "Secret",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
 )
 _WEBHOOK_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 _WEBHOOK_TRIAL = {

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -16,10 +17,12 @@ from sandkeeper.policies.objects import name
 from tests.chart.rendering import EVERYTHING, NAMESPACE, everything, of_kind, render
 from tests.support.builders import claim, sandbox
 from tests.support.tools import Tool
+from tests.takeover import old_crds
 
 pytestmark = pytest.mark.xdist_group("chart-install")
 
 POOLS = "sandboxwarmpools.extensions.agents.x-k8s.io"
+POLICIES = "sandboxpolicies.sandkeeper.io"
 AUTOSCALING = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/autoscaling"
 RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
 
@@ -66,7 +69,7 @@ def test_a_release_from_first_install_to_reinstall(bare, major):
     api = bare.api.within("agents")
     # One at a time: deleting the collection would leave their objects in etcd.
     for each in api.list("CustomResourceDefinition"):
-        api.delete("CustomResourceDefinition", name(each))
+        old_crds.delete(api, name(each))
     api.wait_list("CustomResourceDefinition", lambda found: not found)
 
     installed = helm("install", *release, "--no-hooks")
@@ -75,6 +78,7 @@ def test_a_release_from_first_install_to_reinstall(bare, major):
     assert api.get("SandboxPolicy", "ceiling")["spec"]["ttl"] == {"maxSeconds": 31536000}
     wait_for(lambda: is_refused(api, sandbox()), "the webhook's entries to apply")
     api.create(claim())
+    wait_for(lambda: not may_delete(api, POLICIES), "the guard of the CRDs to apply")
 
     make_the_crds_older(api)
     with_hook(bare, helm, "upgrade", *release, "--set=pools.python.autoscaling.maxReplicas=30")
@@ -89,8 +93,9 @@ def test_a_release_from_first_install_to_reinstall(bare, major):
 
     # As agent-sandbox leaves them: without our fields, and without our own kind.
     make_the_crds_older(api)
-    api.delete("CustomResourceDefinition", "sandboxpolicies.sandkeeper.io")
-    api.wait_gone("CustomResourceDefinition", "sandboxpolicies.sandkeeper.io")
+    wait_for(lambda: may_delete(api, POLICIES), "the guard of the CRDs to go")
+    api.delete("CustomResourceDefinition", POLICIES)
+    api.wait_gone("CustomResourceDefinition", POLICIES)
     with_hook(bare, helm, "install", *release, *over_existing_crds)
 
     assert api.get("SandboxWarmPool", "python")["spec"]["autoscaling"] == {"maxReplicas": 20}
@@ -100,6 +105,12 @@ def test_a_release_from_first_install_to_reinstall(bare, major):
 
 def make_the_crds_older(api):
     api.patch("CustomResourceDefinition", POOLS, [{"op": "remove", "path": AUTOSCALING}])
+
+
+def may_delete(api, crd):
+    with suppress(ApiError):
+        return api.send("DELETE", api.path("CustomResourceDefinition", crd), dryRun="All")
+    return False
 
 
 def is_refused(api, obj):

@@ -133,8 +133,14 @@ def remove_all(api):
     """Delete every CRD. One whose webhook is gone would wait for ever to read its objects."""
     for found in api.list(CRD):
         api.patch(CRD, name(found), {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
-        api.delete(CRD, name(found))  # deleting the collection would leave the objects in etcd
+        delete(api, name(found))  # deleting the collection would leave the objects in etcd
     api.wait_list(CRD, lambda found: not found)
+
+
+def delete(api, called):
+    """The chart's guard outlasts an uninstall by a second or so."""
+    api.annotate(CRD, called, {"sandkeeper.io/allow-deletion": "true"})
+    api.delete(CRD, called)
 
 
 def old_path(api, kind, object_name=""):
