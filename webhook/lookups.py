@@ -21,7 +21,12 @@ from sandkeeper.webhook.client import OutlineClient
 from sandkeeper.webhook.dry_run import check_pod
 from sandkeeper.webhook.sharing import SharedCalls
 
-_CORE = {"Namespace": "namespaces", "ConfigMap": "configmaps"}
+_FOREIGN = {
+    "ConfigMap": ("/api/v1", "configmaps"),
+    "Namespace": ("/api/v1", "namespaces"),
+    "PersistentVolumeClaim": ("/api/v1", "persistentvolumeclaims"),
+    "VolumeSnapshot": ("/apis/snapshot.storage.k8s.io/v1", "volumesnapshots"),
+}
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
@@ -91,7 +96,12 @@ class ClusterLookups:
     def restore_refusal(self, namespace: str, name: str) -> str | None:
         claims = {"group": definition("SandboxClaim")["group"], "resource": "sandboxclaims"}
         action = claims | {"verb": "restore", "namespace": namespace, "name": name}
-        return self._refusal(action, "restore", f"the volumes of {show(name)}")
+        whose = show(name) if name else "every sandbox"
+        return self._refusal(action, "restore", f"the volumes of {whose}")
+
+    def may_create_volumes(self, namespace: str) -> bool:
+        action = {"verb": "create", "resource": "persistentvolumeclaims", "namespace": namespace}
+        return not self._refusal(action, "create", "PVCs")
 
     def _refusal(self, action: Obj, verb: str, what: str) -> str | None:
         user = {key: self._user.get(key) for key in ("uid", "groups", "extra")}
@@ -127,6 +137,7 @@ class ClusterLookups:
 
 def _collection(kind: str, namespace: str) -> str:
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    if kind in _CORE:
-        return f"/api/v1{scope}/{_CORE[kind]}"
+    if kind in _FOREIGN:
+        prefix, plural = _FOREIGN[kind]
+        return f"{prefix}{scope}/{plural}"
     return f"/apis/{api_version(kind)}{scope}/{definition(kind)['names']['plural']}"

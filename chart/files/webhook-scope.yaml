@@ -46,30 +46,41 @@ rules:
   resources:
   - sandboxpolicies
 matchCondition: '(request.kind.kind != ''SandboxClaim'' || object.?spec.?ttl.hasValue() || object.?spec.?restoreFrom.hasValue()
-  || (oldObject != null && (oldObject.?spec.?ttl.hasValue() || oldObject.?spec.?restoreFrom.hasValue()))
-  || type(object.?spec.?readyTimeoutSeconds.orValue(1)) != int || object.?spec.?readyTimeoutSeconds.orValue(1)
-  < 1 || object.?spec.?readyTimeoutSeconds.orValue(1) > 315360000 || size(object.?metadata.?annotations.orValue({}))
-  > 200 || object.?metadata.?annotations.orValue({}).exists(k, !(k in ["agents.x-k8s.io/client-first-requested-at",
-  "sandkeeper.io/files-version", "agents.x-k8s.io/controller-first-observed-at", "agents.x-k8s.io/claim-first-ready-at",
-  "sandkeeper.io/last-activity", "agents.x-k8s.io/pod-name", "agents.x-k8s.io/sandbox-name", "agents.x-k8s.io/webhook-first-observed-at",
-  "agents.x-k8s.io/migration-shadow", "agents.x-k8s.io/storage-migrated-at"]) && k.matches(''(?i)^(extensions[.])?agents?[.](x-)?k8s[.]io/|^sandkeeper([.][a-z]+)?/|(^|/)(extend-by|no-ttl-apply)$'')))
+  || object.?spec.?restoreSet.hasValue() || (oldObject != null && (oldObject.?spec.?ttl.hasValue() ||
+  oldObject.?spec.?restoreFrom.hasValue() || oldObject.?spec.?restoreSet.hasValue())) || type(object.?spec.?readyTimeoutSeconds.orValue(1))
+  != int || object.?spec.?readyTimeoutSeconds.orValue(1) < 1 || object.?spec.?readyTimeoutSeconds.orValue(1)
+  > 315360000 || size(object.?metadata.?annotations.orValue({})) > 200 || object.?metadata.?annotations.orValue({}).exists(k,
+  !(k in ["agents.x-k8s.io/client-first-requested-at", "sandkeeper.io/files-version", "agents.x-k8s.io/controller-first-observed-at",
+  "agents.x-k8s.io/claim-first-ready-at", "sandkeeper.io/last-activity", "agents.x-k8s.io/pod-name", "agents.x-k8s.io/sandbox-name",
+  "agents.x-k8s.io/webhook-first-observed-at", "agents.x-k8s.io/migration-shadow", "agents.x-k8s.io/storage-migrated-at"])
+  && k.matches(''(?i)^(extensions[.])?agents?[.](x-)?k8s[.]io/|^sandkeeper([.][a-z]+)?/|(^|/)(extend-by|no-ttl-apply)$''))
+  || (object.?spec.?volumeClaimTemplates.hasValue() && type(object.spec.volumeClaimTemplates) == list
+  && (size(object.spec.volumeClaimTemplates) > 200 || object.spec.volumeClaimTemplates.exists(v, v.?spec.?dataSource.hasValue()
+  || v.?spec.?dataSourceRef.hasValue() || v.?spec.?volumeName.hasValue() || v.?spec.?selector.hasValue()))))
   && (oldObject == null || object.?spec != oldObject.?spec || (object.metadata.?annotations != oldObject.metadata.?annotations
   && (size(object.?metadata.?annotations.orValue({})) > 200 || object.?metadata.?annotations.orValue({}).exists(k,
   !(k in ["agents.x-k8s.io/client-first-requested-at", "sandkeeper.io/files-version", "agents.x-k8s.io/controller-first-observed-at",
   "agents.x-k8s.io/claim-first-ready-at", "sandkeeper.io/last-activity", "agents.x-k8s.io/pod-name", "agents.x-k8s.io/sandbox-name",
   "agents.x-k8s.io/webhook-first-observed-at", "agents.x-k8s.io/migration-shadow", "agents.x-k8s.io/storage-migrated-at"])
   && k.matches(''(?i)^(extensions[.])?agents?[.](x-)?k8s[.]io/|^sandkeeper([.][a-z]+)?/|(^|/)(extend-by|no-ttl-apply)$'')
-  && object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]) || size(oldObject.?metadata.?annotations.orValue({}))
+  && object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k] && (k != ''agents.x-k8s.io/extend-by''
+  || !(request.kind.kind in [''Sandbox'', ''SandboxClaim'']))) || size(oldObject.?metadata.?annotations.orValue({}))
   > 200 || oldObject.?metadata.?annotations.orValue({}).exists(k, !(k in ["agents.x-k8s.io/client-first-requested-at",
   "sandkeeper.io/files-version", "agents.x-k8s.io/controller-first-observed-at", "agents.x-k8s.io/claim-first-ready-at",
   "sandkeeper.io/last-activity", "agents.x-k8s.io/pod-name", "agents.x-k8s.io/sandbox-name", "agents.x-k8s.io/webhook-first-observed-at",
   "agents.x-k8s.io/migration-shadow", "agents.x-k8s.io/storage-migrated-at"]) && k.matches(''(?i)^(extensions[.])?agents?[.](x-)?k8s[.]io/|^sandkeeper([.][a-z]+)?/|(^|/)(extend-by|no-ttl-apply)$'')
-  && object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]))) || (request.kind.kind
-  == ''Sandbox'' && object.metadata.?annotations[?''agents.x-k8s.io/pod-name''].orValue(request.name)
-  != request.name && (object.metadata.?annotations[?''agents.x-k8s.io/pod-name''] != oldObject.metadata.?annotations[?''agents.x-k8s.io/pod-name'']
+  && object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k] && (k != ''agents.x-k8s.io/extend-by''
+  || !(request.kind.kind in [''Sandbox'', ''SandboxClaim'']))))) || (request.kind.kind == ''Sandbox''
+  && object.metadata.?annotations[?''agents.x-k8s.io/pod-name''].orValue(request.name) != request.name
+  && (object.metadata.?annotations[?''agents.x-k8s.io/pod-name''] != oldObject.metadata.?annotations[?''agents.x-k8s.io/pod-name'']
   ? object.?spec.?activityProbe.?podExec.hasValue() || object.metadata.?ownerReferences.orValue([]).exists(r,
   r.?controller.orValue(false) && r.kind in ["SandboxWarmPool", "SandboxClaim"] && r.apiVersion.matches(''^[^/]*agents[.]x-k8s[.]io(/|$)''))
   : !(object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences) && object.metadata.?ownerReferences.orValue([]).exists(r,
   r.?controller.orValue(false) && r.kind in ["SandboxWarmPool", "SandboxClaim"] && r.apiVersion.matches(''^[^/]*agents[.]x-k8s[.]io(/|$)''))
   && !oldObject.metadata.?ownerReferences.orValue([]).exists(r, r.?controller.orValue(false) && r.kind
-  in ["SandboxWarmPool", "SandboxClaim"] && r.apiVersion.matches(''^[^/]*agents[.]x-k8s[.]io(/|$)'')))))'
+  in ["SandboxWarmPool", "SandboxClaim"] && r.apiVersion.matches(''^[^/]*agents[.]x-k8s[.]io(/|$)''))))
+  || (oldObject.metadata.?annotations[?''agents.x-k8s.io/extend-by''].hasValue() && object.metadata.?annotations[?''agents.x-k8s.io/extend-by''].hasValue()
+  && (object.metadata.?annotations[?''agents.x-k8s.io/extend-by''] != oldObject.metadata.?annotations[?''agents.x-k8s.io/extend-by'']
+  || object == oldObject)))'
+extensionCondition: oldObject != null && object.metadata.?annotations[?'agents.x-k8s.io/extend-by'].hasValue()
+  && !oldObject.metadata.?annotations[?'agents.x-k8s.io/extend-by'].hasValue()

@@ -11,6 +11,7 @@ from sandkeeper.policies.times import read_time
 from sandkeeper.policies.violation import Violation
 
 _FOR_PEOPLE = (keys.EXTEND_BY, keys.NO_TTL, keys.LAST_ACTIVITY)
+_HINTED = (*_FOR_PEOPLE, keys.FILES_VERSION, keys.EMPTY_VOLUME)
 KNOWN = {value for name, value in vars(keys).items() if name.isupper()} | {*UNCHECKED_ANNOTATIONS}
 _CLOCK_SKEW = 60
 
@@ -20,7 +21,7 @@ def annotation_field(key: str) -> str:
 
 
 def spelling(request: Request) -> Findings:
-    by_name = {key.partition("/")[2]: key for key in (*_FOR_PEOPLE, keys.FILES_VERSION)}
+    by_name = {key.partition("/")[2]: key for key in _HINTED}
     for key in annotations(request.obj):
         if key not in KNOWN and re.search(LOOKS_LIKE_OURS, key):
             meant = closest(key.rpartition("/")[2], by_name, cutoff=0.6)
@@ -44,6 +45,9 @@ def placement(request: Request) -> Findings:
                 level = Violation if key == keys.EXTEND_BY else Caution
                 fix = "it works only as an annotation of a Sandbox or a SandboxClaim"
                 yield level(field_name([*path, key]), "does nothing here", fix)
+    if request.kind != "Sandbox" and keys.EMPTY_VOLUME in annotations(request.obj):
+        fix = "it works only as an annotation of a Sandbox"
+        yield Caution(annotation_field(keys.EMPTY_VOLUME), "does nothing here", fix)
 
 
 def values(request: Request) -> Findings:
@@ -51,6 +55,13 @@ def values(request: Request) -> Findings:
     if given.get(keys.NO_TTL, "true").strip().lower() not in ("true", "false"):
         problem = f'{show(given[keys.NO_TTL])} is not "true" or "false"'
         yield Violation(annotation_field(keys.NO_TTL), problem, 'write "true" to stop the timer')
+    if request.kind == "Sandbox" and keys.EMPTY_VOLUME in given:
+        entries = request.spec.get("volumeClaimTemplates", ())
+        named = given[keys.EMPTY_VOLUME].replace(",", " ").split()
+        if not named or set(named) - {dig(entry, "metadata", "name") for entry in entries}:
+            problem = f"{show(given[keys.EMPTY_VOLUME])} is not one of its volumes"
+            fix = "give the entry's name in volumeClaimTemplates, not the PVC's"
+            yield Caution(annotation_field(keys.EMPTY_VOLUME), problem, fix)
     # A policy's limits count from this time, so a time in the future would lift them.
     if (read_time(given.get(keys.CLAIMED_AT)) or 0) > request.now + _CLOCK_SKEW:
         problem = f"{show(given[keys.CLAIMED_AT])} is in the future"

@@ -1,9 +1,8 @@
 """An object's own TTL, edits to it, and extensions."""
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission.annotations import annotation_field
-from sandkeeper.policies.admission.request import Caution, Findings, Hazard, Request, show
+from sandkeeper.policies.admission.request import Caution, Findings, Hazard, Request, Write, show
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import Obj, annotations, dig, owner
 from sandkeeper.policies.times import format_time, read_time
@@ -12,10 +11,6 @@ from sandkeeper.policies.violation import Violation
 EXTEND_BY_FIELD = annotation_field(keys.EXTEND_BY)
 _LIFECYCLE_TIMERS = ("shutdownTime", "ttlSecondsAfterFinished")
 _NAMED_VOLUMES = 5
-TO_KEEP_DATA = (
-    "to keep the data, mount a PersistentVolumeClaim that you made yourself, or set "
-    "keepVolumesSeconds on the template or Sandbox"
-)
 
 
 def template_deadline(request: Request) -> Findings:
@@ -70,20 +65,22 @@ def past_expiry(request: Request) -> Findings:
 
 
 def volumes_at_stake(request: Request) -> Findings:
-    fields = ["spec.ttl"] if has_timer(request.obj) else []
+    """agent-sandbox's deadlines delete volumes. Ours keep them, unless they are told not to."""
     # A claim's expiry deletes its Sandbox under every shutdownPolicy, `Retain` included.
     lifecycle = request.spec.get("lifecycle", {})
-    fields += [f"spec.lifecycle.{key}" for key in _LIFECYCLE_TIMERS if key in lifecycle]
+    fields = [f"spec.lifecycle.{key}" for key in _LIFECYCLE_TIMERS if key in lifecycle]
     if "shutdownTime" in request.spec and request.spec.get("shutdownPolicy") == "Delete":
         fields.append("spec.shutdownTime")
-    fields += [
-        f"spec.activityRules[{index}].effect.{rules.DELETE}"
-        for index, rule in enumerate(request.spec.get("activityRules", ()))
-        if rule["effect"].get(rules.DELETE)
-    ]
-    if fields and (volumes := volume_list(request)) and not keeps_volumes(request):
+    is_claim = request.kind == "SandboxClaim"
+    timed_claim = is_claim and has_timer(request.obj)
+    template = request.template() if is_claim and (fields or timed_claim) else None
+    kept = dig(template or request.obj, "spec", "keepVolumesSeconds")
+    if timed_claim and kept == 0:
+        fields.insert(0, "spec.ttl")
+    if fields and not kept and (volumes := _volume_list(request.obj, template)):
+        fix = f"to keep them, set keepVolumesSeconds on the {'template' if is_claim else 'Sandbox'}"
         for field in fields:
-            yield Hazard(field, f"will delete the volumes too ({volumes})", TO_KEEP_DATA)
+            yield Hazard(field, f"will delete the volumes too ({volumes})", fix)
 
 
 def finish_timer(request: Request) -> Findings:
@@ -125,6 +122,16 @@ def extension(request: Request) -> Findings:
         yield Hazard(EXTEND_BY_FIELD, problem, "extend the claim")
 
 
+def second_extension(write: Write) -> Findings:
+    """The annotation holds one request. To write the same one again is to change nothing at all."""
+    path = "metadata", "annotations", keys.EXTEND_BY
+    waiting, asked = dig(write.old, *path), dig(write.obj, *path)
+    is_timed = write.kind in ("Sandbox", "SandboxClaim")
+    if is_timed and waiting and asked is not None and (asked != waiting or write.obj == write.old):
+        problem = f"{show(waiting)} is still waiting for the controller, and one would be lost"
+        yield Violation(EXTEND_BY_FIELD, problem, "try again once that has gone, or remove it")
+
+
 def extension_target(request: Request) -> float | None:
     """The deadline that this write's `extend-by` asks for, if it has one that can be applied."""
     if _new_extension(request) is None:
@@ -141,14 +148,7 @@ def has_timer(obj: Obj) -> bool:
     return (counts or "shutdownAt" in given) and not ttl.opted_out(obj)
 
 
-def keeps_volumes(request: Request) -> bool:
-    source = request.template() if request.kind == "SandboxClaim" else request.obj
-    return bool(dig(source, "spec", "keepVolumesSeconds"))
-
-
-def volume_list(request: Request) -> str:
-    """The names of the volumes that are deleted with the Sandbox."""
-    sources = [request.obj, request.template() if request.kind == "SandboxClaim" else None]
+def _volume_list(*sources: Obj | None) -> str:
     names = {
         show(dig(volume, "metadata", "name", default=""))
         for source in sources

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission import lifetime
-from sandkeeper.policies.admission.request import Caution, Findings, Hazard, Request, Unknown, show
+from sandkeeper.policies.admission.request import Caution, Findings, Request, Unknown, show
 from sandkeeper.policies.concurrency import limit_faults
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.lifetime.limits import PolicyLimit, is_audit, pod_labels
 from sandkeeper.policies.objects import Obj, dig, labels, name
+from sandkeeper.policies.pools.pod_labels import claimed_pod_labels
 from sandkeeper.policies.selectors import matches
 from sandkeeper.policies.times import format_time, read_time
 from sandkeeper.policies.violation import Violation
@@ -59,16 +59,6 @@ def extension(request: Request) -> Findings:
             yield from _beyond(request, policy, target, lifetime.EXTEND_BY_FIELD)
 
 
-def volumes_at_stake(request: Request) -> Findings:
-    if not request.spec.get("volumeClaimTemplates"):
-        return
-    for policy in holding(request):
-        deletes = not is_audit(policy) and _deletes(request, policy)
-        if deletes and not lifetime.keeps_volumes(request):
-            problem = f"policy {show(name(policy))} deletes Sandboxes here, and these volumes too"
-            yield Hazard("spec.volumeClaimTemplates", problem, lifetime.TO_KEEP_DATA)
-
-
 def policy_itself(request: Request) -> Findings:
     default, most = (dig(request.spec, "ttl", key) for key in ("defaultSeconds", "maxSeconds"))
     if default and most and default > most:
@@ -110,17 +100,6 @@ def _by_mode(policy: Obj, fault: Violation) -> Violation:
     return fault
 
 
-def _deletes(request: Request, policy: Obj) -> bool:
-    spec = policy["spec"]
-    takes_default = not request.spec.get("ttl") and not ttl.opted_out(request.obj)
-    if dig(spec, "ttl", "maxSeconds") or (takes_default and dig(spec, "ttl", "defaultSeconds")):
-        return True
-    listed = spec.get("activityRules", [])
-    wanted = {key for rule in listed for key in _keys(rule.get("match"), "matchNamespace")}
-    of_namespace, of_pod = _namespace_labels(request, wanted), _pod_labels(request) or {}
-    return rules.deciding_rule(listed, rules.DELETE, of_namespace, of_pod) is not None
-
-
 def _keys(match: Obj | None, part: str) -> set[str]:
     """The label keys that one of the two selectors reads."""
     selector = dig(match, part, "selector", default={})
@@ -147,6 +126,4 @@ def _pod_labels(request: Request) -> dict[str, str] | None:
     template = request.template() if request.kind == "SandboxClaim" else request.obj
     if template is None:
         return None
-    on_claim = dig(template, "spec", "claimedPodMetadata", "labels", default={})
-    of_claim = dig(request.spec, "additionalPodMetadata", "labels", default={})
-    return pod_labels(template) | on_claim | of_claim
+    return claimed_pod_labels(template, request.obj if request.kind == "SandboxClaim" else None)

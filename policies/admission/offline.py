@@ -68,6 +68,9 @@ class Manifests:
     def restore_refusal(self, namespace: str, name: str) -> str | None:
         raise Unknown("the right to restore")
 
+    def may_create_volumes(self, namespace: str) -> bool:
+        return False
+
     def pause(self) -> None:
         """Nothing else is waiting."""
 

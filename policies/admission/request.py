@@ -65,7 +65,10 @@ class Lookups(Protocol):
         """Why the author may not exec in the namespace's pods ("": in all), or None if they may."""
 
     def restore_refusal(self, namespace: str, name: str) -> str | None:
-        """Why the author may not restore the volumes kept for that name, or None if they may."""
+        """Why the author may not restore the volumes of that name ("": of all), or None."""
+
+    def may_create_volumes(self, namespace: str) -> bool:
+        """Whether the author is known to have the right to create PVCs."""
 
     def pause(self) -> None:
         """Called often during a review, so that a long review can let other reviews run."""

@@ -1,38 +1,176 @@
-"""`restoreFrom`, which reads the files that somebody's sandbox left behind."""
+"""Which writes need the right to restore: all that read the files of somebody's sandbox.
 
+The controller makes PVCs and pods with its own rights, so Kubernetes never asks whether the author
+may read their sources. Like `exec_right`, this reads the objects exactly as they were sent.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.admission.annotations import annotation_field
 from sandkeeper.policies.admission.request import (
     Caution,
     Findings,
     Lookups,
     Request,
+    Unknown,
     Write,
     is_object_name,
     show,
 )
-from sandkeeper.policies.objects import dig
+from sandkeeper.policies.admission.scope import SOURCE_FIELDS
+from sandkeeper.policies.kept_volumes import recorded_names
+from sandkeeper.policies.objects import Obj, annotations, dig, labels, name, owner, owns
+from sandkeeper.policies.size import Unread
+from sandkeeper.policies.states import is_member
+from sandkeeper.policies.times import created
 from sandkeeper.policies.violation import Violation
 
-_FIELD = "spec.restoreFrom"
+PVC, SNAPSHOT = "PersistentVolumeClaim", "VolumeSnapshot"
+_GROUPS = {PVC: "", SNAPSHOT: "snapshot.storage.k8s.io"}
+
+
+class Source(NamedTuple):
+    """Where a volume's files come from. With no name, it could be any object."""
+
+    kind: str = ""
+    name: str = ""
+    group: str = ""
+    namespace: str = ""
 
 
 def faults(write: Write, lookups: Lookups) -> Findings:
-    """This guards a privilege, so like `exec_right` it reads the objects as they were sent."""
-    wanted, stored = (dig(obj, "spec", "restoreFrom") for obj in (write.obj, write.old))
-    if write.kind != "SandboxClaim" or wanted == stored:
-        return
-    if write.old is not None:
-        yield Violation(_FIELD, "cannot be changed", "make a new claim")
-    elif not (isinstance(wanted, str) and is_object_name(wanted)):
-        fix = "give the name of the claim or the bare Sandbox that ended"
-        yield Violation(_FIELD, f"{show(wanted)} is not a name", fix)
-    elif refusal := lookups.restore_refusal(write.namespace, wanted):
-        fix = f"get the verb restore on sandboxclaims/{wanted}, which sandkeeper-restorer has"
-        yield Violation(_FIELD, refusal, fix)
+    if write.kind == "SandboxClaim":
+        yield from _restore(write, lookups)
+    for source, field in _new_sources(write).items():
+        lookups.pause()
+        yield from _reading(field, source, write.namespace, lookups)
 
 
 def nothing_to_keep(request: Request) -> Findings:
     spec = request.spec
     from_claims = spec.get("volumeClaimTemplatesPolicy", "Disallowed") != "Disallowed"
-    if "keepVolumesSeconds" in spec and not spec.get("volumeClaimTemplates") and not from_claims:
+    if spec.get("keepVolumesSeconds") and not spec.get("volumeClaimTemplates") and not from_claims:
         fix = "add volumeClaimTemplates; files that are not on a volume go with the pod"
         yield Caution("spec.keepVolumesSeconds", "has no volume to keep", fix)
+
+
+def _restore(write: Write, lookups: Lookups) -> Findings:
+    if write.old is not None:
+        for key in ("restoreFrom", "restoreSet"):
+            if dig(write.obj, "spec", key) != dig(write.old, "spec", key):
+                yield Violation(f"spec.{key}", "cannot be changed", "make a new claim")
+        return
+    wanted = dig(write.obj, "spec", "restoreFrom")
+    fix = "give the name of the claim or the bare Sandbox that ended"
+    if wanted is None:
+        if dig(write.obj, "spec", "restoreSet") is not None:
+            yield Violation("spec.restoreSet", "needs spec.restoreFrom", fix)
+    elif not (isinstance(wanted, str) and is_object_name(wanted)):
+        yield Violation("spec.restoreFrom", f"{show(wanted)} is not a name", fix)
+    elif refusal := lookups.restore_refusal(write.namespace, wanted):
+        yield Violation("spec.restoreFrom", refusal, _get_the_right(wanted))
+
+
+def _reading(field: str, source: Source, namespace: str, lookups: Lookups) -> Findings:
+    whose = None
+    if source.namespace in ("", namespace):
+        with suppress(Unknown):
+            whose = _whose(source, namespace, lookups)
+    if whose and (refusal := lookups.restore_refusal(namespace, whose)):
+        yield Violation(field, f"reads a sandbox's files, and {refusal}", _get_the_right(whose))
+    # Whoever may make PVCs can copy any volume to one of their own, and gains nothing here.
+    if whose is None and not lookups.may_create_volumes(namespace):
+        # No claim can have this name, so the right to it is the right to this source alone.
+        called = source.name and f"{source.kind}/{source.name}"
+        if refusal := lookups.restore_refusal(source.namespace or namespace, called):
+            fix = f"name a PVC that exists, or {_get_the_right(called)}"
+            yield Violation(field, f"could hold any sandbox's files, and {refusal}", fix)
+
+
+def _get_the_right(called: str) -> str:
+    which = f"the name {show(called)}" if called else "every name"
+    return f"get the verb restore on sandboxclaims for {which}, which sandkeeper-restorer has"
+
+
+def _whose(source: Source, namespace: str, lookups: Lookups) -> str | None:
+    """The name that the files are restored by; "" if they are no sandbox's; None if we cannot tell.
+
+    A source that does not exist may become anybody's, since a PVC waits for its source.
+    """
+
+    def find(kind: str, called: Any) -> Obj | None:
+        is_name = isinstance(called, str) and is_object_name(called)
+        return lookups.find(kind, called, namespace) if is_name else None
+
+    if _GROUPS.get(source.kind) != source.group or not (found := find(source.kind, source.name)):
+        return None
+    pvc: Obj | None = found
+    if source.kind == SNAPSHOT:
+        pvc = find(PVC, dig(found, "spec", "source", "persistentVolumeClaimName"))
+    if pvc is None or created(pvc) > created(found):  # the snapshot is of an earlier namesake
+        return None
+    if reference := owner(pvc, "Sandbox"):
+        sandbox = find("Sandbox", reference["name"])
+        if sandbox is None or not owns(sandbox, pvc) or is_member(sandbox):
+            return None
+        return dig(owner(sandbox, "SandboxClaim"), "name") or name(sandbox)
+    if kept_name := annotations(pvc).get(keys.KEPT_NAME):
+        return kept_name
+    # An orphan, one that a Sandbox may adopt, or an ephemeral volume of what may be a sandbox.
+    marked = labels(pvc).keys() & {keys.NAME_HASH, keys.ADOPTABLE, keys.KEPT_FOR}
+    return None if marked or dig(owner(pvc), "kind") == "Pod" else ""
+
+
+def _new_sources(write: Write) -> dict[Source, str]:
+    """Each source that the write adds, with a field that names it."""
+    earlier = {repr(value) for _, value, _ in _sources(write.old)}
+    found = {
+        source: field for field, value, source in _sources(write.obj) if repr(value) not in earlier
+    }
+    if write.kind == "Sandbox" and _record(write.obj) != _record(write.old):
+        # An object with other types here is about to be refused for those.
+        with suppress(KeyError, TypeError):
+            for pvc in recorded_names(write.obj).values():
+                found[Source(PVC, pvc)] = annotation_field(keys.VOLUMES)
+    return found
+
+
+def _record(sandbox: Obj | None) -> list[object]:
+    """The annotations by which a Sandbox takes over PVCs that were kept for another."""
+    given = dig(sandbox, "metadata", "annotations")
+    return [dig(given, key) for key in (keys.VOLUMES, keys.KEPT_FOR, keys.RESTORES)]
+
+
+def _sources(obj: Obj | None) -> Iterator[tuple[str, object, Source]]:
+    """The field, what to compare with an earlier version of the object, and the source."""
+    spec = dig(obj, "spec")
+    for key in ("volumeClaimTemplates", "podTemplate"):
+        if isinstance(part := dig(spec, key), Unread):
+            yield f"spec.{key}", part, Source()
+    for index, entry in _listed(dig(spec, "volumeClaimTemplates")):
+        yield from _of_pvc(f"spec.volumeClaimTemplates[{index}].spec", dig(entry, "spec"))
+    for index, volume in _listed(dig(spec, "podTemplate", "spec", "volumes")):
+        field = f"spec.podTemplate.spec.volumes[{index}]"
+        if called := dig(volume, "persistentVolumeClaim", "claimName"):
+            yield f"{field}.persistentVolumeClaim", ("mount", called), Source(PVC, str(called))
+        inline = dig(volume, "ephemeral", "volumeClaimTemplate", "spec")
+        yield from _of_pvc(f"{field}.ephemeral.volumeClaimTemplate.spec", inline)
+
+
+def _of_pvc(field: str, spec: Any) -> Iterator[tuple[str, object, Source]]:
+    for key in SOURCE_FIELDS:
+        if given := dig(spec, key):
+            source = Source()
+            if key == "volumeName":
+                source = Source("PersistentVolume", str(given))
+            elif key != "selector":
+                parts = ("kind", "name", "apiGroup", "namespace")
+                source = Source(*(str(dig(given, part, default="")) for part in parts))
+            yield f"{field}.{key}", (key, given), source
+
+
+def _listed(value: Any) -> Iterator[tuple[int, Any]]:
+    return enumerate(value if isinstance(value, list) else ())

@@ -43,7 +43,6 @@ _TTL = (
     lifetime.ignored_fields,
     lifetime.volumes_at_stake,
     limits.requested_lifetime,
-    limits.volumes_at_stake,
     names.volume_names,
     pods.volume_count,
 )
@@ -109,6 +108,7 @@ def validate(write: Write, lookups: Lookups, now: float, *, strict: bool = False
     _apply((*_IN_CRD.get(write.kind, ()), *_CHECKS[write.kind]), request, misshapen, verdict)
     for guard in (exec_right.faults, restore.faults):
         verdict.faults[:0] = _collect(guard(write, lookups), lookups, verdict.unchecked)
+    verdict.faults += lifetime.second_extension(write)
     return verdict
 
 

@@ -32,9 +32,14 @@ UNCHECKED_ANNOTATIONS = (
 )
 # When one of these owns a Sandbox, the controller copies the template's probe to that Sandbox.
 LENDING_OWNERS = ("SandboxWarmPool", "SandboxClaim")
-# Looking through more keys than this could exceed the API server's budget for one condition. Every
-# update of the object would then be refused, even the removal of a finalizer.
-_MAX_SEARCHED_ANNOTATIONS = 200
+# The fields of a PVC's spec by which it can start with files that exist.
+SOURCE_FIELDS = ("dataSource", "dataSourceRef", "volumeName", "selector")
+# Looking through more entries than this could exceed the API server's budget for one condition.
+# Every update of the object would then be refused, even the removal of a finalizer.
+_MAX_SEARCHED = 200
+_EXTENSION, _OLD_EXTENSION = (
+    f"{x}.metadata.?annotations[?'{keys.EXTEND_BY}']" for x in ("object", "oldObject")
+)
 
 
 def rules() -> list[Obj]:
@@ -57,13 +62,17 @@ def match_condition() -> str:
     after one that is false.
     """
     timeout = "object.?spec.?readyTimeoutSeconds.orValue(1)"
-    differs = "object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]"
+    differs = (
+        "object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k] && "
+        f"(k != '{keys.EXTEND_BY}' || !(request.kind.kind in ['Sandbox', 'SandboxClaim']))"
+    )
     not_a_plain_claim = [
         "request.kind.kind != 'SandboxClaim'",
         _has_checked_field("object"),
         f"(oldObject != null && ({_has_checked_field('oldObject')}))",
         f"type({timeout}) != int || {timeout} < 1 || {timeout} > {MAX_SECONDS}",
         _has_checked_annotation("object"),
+        _has_volume_source(),
     ]
     changes_what_is_checked = [
         "oldObject == null",
@@ -72,12 +81,32 @@ def match_condition() -> str:
         f"({_has_checked_annotation('object', differs)} || "
         f"{_has_checked_annotation('oldObject', differs)}))",
         _takes_another_pod(),
+        f"({_OLD_EXTENSION}.hasValue() && {_EXTENSION}.hasValue() && "
+        f"({_EXTENSION} != {_OLD_EXTENSION} || object == oldObject))",
     ]
     return f"({' || '.join(not_a_plain_claim)}) && ({' || '.join(changes_what_is_checked)})"
 
 
+def extension_condition() -> str:
+    """True for an update that asks for more time, which `match_condition` alone would let pass.
+
+    The controller enforces the limits, so an outage of the webhook need not cost anybody a sandbox.
+    """
+    return f"oldObject != null && {_EXTENSION}.hasValue() && !{_OLD_EXTENSION}.hasValue()"
+
+
 def _has_checked_field(subject: str) -> str:
-    return f"{subject}.?spec.?ttl.hasValue() || {subject}.?spec.?restoreFrom.hasValue()"
+    fields = ("ttl", "restoreFrom", "restoreSet")
+    return " || ".join(f"{subject}.?spec.?{field}.hasValue()" for field in fields)
+
+
+def _has_volume_source() -> str:
+    given = "object.spec.volumeClaimTemplates"
+    has_source = " || ".join(f"v.?spec.?{field}.hasValue()" for field in SOURCE_FIELDS)
+    return (
+        f"(object.?spec.?volumeClaimTemplates.hasValue() && type({given}) == list && "
+        f"(size({given}) > {_MAX_SEARCHED} || {given}.exists(v, {has_source})))"
+    )
 
 
 def _has_checked_annotation(subject: str, *also: str) -> str:
@@ -87,7 +116,7 @@ def _has_checked_annotation(subject: str, *also: str) -> str:
         f"k.matches('{LOOKS_LIKE_OURS}')",
         *also,
     )
-    return f"size({given}) > {_MAX_SEARCHED_ANNOTATIONS} || {given}.exists(k, {' && '.join(tests)})"
+    return f"size({given}) > {_MAX_SEARCHED} || {given}.exists(k, {' && '.join(tests)})"
 
 
 def _takes_another_pod() -> str:

@@ -1,13 +1,17 @@
 """`sandkeeper extend`. It asks by annotation, so that the webhook and the controller decide."""
 
+from itertools import filterfalse
+
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies import keys
+from sandkeeper.policies import conditions, keys
 from sandkeeper.policies.objects import Obj, annotations, dig
 from sandkeeper.policies.times import read_time
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
 from sandkeeper.verbs.upcoming import upcoming_actions
 from sandkeeper.verbs.waiting import Wait, why_unanswered
+
+_MIRROR_SECONDS = 2  # for a claim's status to follow its Sandbox's
 
 
 def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
@@ -29,7 +33,10 @@ def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
     for each in others:
         if not each.audit and (read_time(each.time) or 0) < (read_time(_deadline(extended)) or 0):
             text.tell(f"warning: it may still {each.verb} {text.relative(each.time)}: {each.why}")
-    return extended
+    # With the webhook down, only the status shows that a policy has cut the extension short.
+    seen = wait.until(extended, conditions.readiness, "the deadline has moved")
+    versions = Wait(cluster, _MIRROR_SECONDS).versions(seen)
+    return next(filterfalse(_is_cut_short, versions), None) or cluster.reread(seen)
 
 
 def _ask(cluster: Cluster, named: Obj, seconds: int, wait: Wait) -> Obj:
@@ -51,5 +58,14 @@ def _deadline(obj: Obj) -> str:
     return dig(obj, "spec", "ttl", "shutdownAt", default="")
 
 
+def _is_cut_short(obj: Obj) -> bool:
+    expiry = read_time(dig(obj, "status", "expiryTime"))
+    return expiry is not None and expiry < (read_time(_deadline(obj)) or 0)
+
+
 def render(obj: Obj) -> list[str]:
-    return [f"{text.title(obj)} extended: it now expires {text.when(_deadline(obj))}"]
+    limit, expiry = "", _deadline(obj)
+    if _is_cut_short(obj):
+        limit = f" only as far as {dig(obj, 'status', 'ttl', 'source')} allows"
+        expiry = obj["status"]["expiryTime"]
+    return [f"{text.title(obj)} extended{limit}: it now expires {text.when(expiry)}"]

@@ -151,16 +151,10 @@ WARNED = [
     case("empty-ttl", sandbox(ttl={}), "sets no timer"),
     case("past-deadline", sandbox(ttl={"shutdownAt": later(0)}), "is in the past"),
     case("past-shutdown-time", claim(lifecycle={"shutdownTime": later(-1)}), "in the past", *POOL),
-    case("volumes-and-ttl", sandbox(ttl={"seconds": 5}, volumeClaimTemplates=[volume()]),
-         'spec.ttl: will delete the volumes too ("data")'),
-    case("the-templates-volumes", claim(ttl={"seconds": 5}), "will delete the volumes",
-         pool(), template(volumeClaimTemplates=[volume()])),
-    case("volumes-and-rule", ruled(rule(deleteSandbox=True), volumeClaimTemplates=[volume()]),
-         "deleteSandbox: will delete the volumes"),
-    case("volumes-and-policy", sandbox(volumeClaimTemplates=[volume()]), '"campus" deletes',
-         CAMPUS),
-    case("volumes-and-a-policys-rule", sandbox(volumeClaimTemplates=[volume()]), '"policy" deletes',
-         policy(activityRules=[rule(deleteSandbox=True)])),
+    case("template-keeps-no-volumes", claim(ttl={"seconds": 5}),
+         'spec.ttl: will delete the volumes too ("data")',
+         pool(), template(volumeClaimTemplates=[volume()], keepVolumesSeconds=0)),
+    case("nothing-to-keep", sandbox(keepVolumesSeconds=5), "has no volume to keep"),
     *(case(f"volumes-and-{way}", claim(lifecycle={"shutdownTime": later(9), "shutdownPolicy": way}),
            'spec.lifecycle.shutdownTime: will delete the volumes too ("data")',
            pool(), template(volumeClaimTemplates=[volume()])) for way in ("Retain", "Delete")),
@@ -190,7 +184,13 @@ WARNED = [
           ("extend-by", keys.EXTEND_BY),
           ("sandkeeper.io/no-ttl-apply", keys.NO_TTL),
           ("sandkeeper.io/last_activity", keys.LAST_ACTIVITY),
+          ("sandkeeper.io/empty-volumes", keys.EMPTY_VOLUME),
       ]),
+    case("empty-volume-on-a-claim", claim(annotations={keys.EMPTY_VOLUME: "data"}),
+         "only as an annotation of a Sandbox", *POOL),
+    case("empty-volume-by-its-pvc",
+         sandbox(annotations={keys.EMPTY_VOLUME: "data-sandbox"}, volumeClaimTemplates=[volume()]),
+         "is not one of its volumes"),
     case("opt-out-as-label", sandbox(labels={keys.NO_TTL: "true"}), "does nothing here"),
     case("extend-in-a-manifest", extended("1H"), "extends again each time"),
     case("audit", sandbox(ttl={"seconds": 2}), "once it is enforced",
@@ -236,6 +236,22 @@ CLEAN = [
     case("grace", pool(readinessGracePeriodSeconds=61), None, SLOW),
     case("expiry-keeps-a-sandboxs-volumes",
          sandbox(shutdownTime=later(9), volumeClaimTemplates=[volume()]), None),
+    case("ttl-keeps-volumes", sandbox(ttl={"seconds": 5}, volumeClaimTemplates=[volume()]), None),
+    case("ttl-keeps-the-templates-volumes", claim(ttl={"seconds": 5}), None,
+         pool(), template(volumeClaimTemplates=[volume()])),
+    case("rule-keeps-volumes", ruled(rule(deleteSandbox=True), volumeClaimTemplates=[volume()]),
+         None),
+    case("policy-keeps-volumes", sandbox(volumeClaimTemplates=[volume()]), None, CAMPUS),
+    case("volumes-deleted-on-purpose",
+         template(ttl={"seconds": 5}, volumeClaimTemplates=[volume()], keepVolumesSeconds=0), None),
+    case("expiry-with-kept-volumes", claim(lifecycle={"shutdownTime": later(9)}), None,
+         pool(), template(volumeClaimTemplates=[volume()], keepVolumesSeconds=5)),
+    case("keeps-nothing", sandbox(keepVolumesSeconds=0), None),
+    case("empty-volume",
+         sandbox(annotations={keys.EMPTY_VOLUME: "data"}, volumeClaimTemplates=[volume()]), None),
+    case("paused-claim", claim(operatingMode="Suspended"), None, *POOL),
+    case("may-be-disrupted",
+         claim(additionalPodMetadata={"annotations": {keys.DO_NOT_DISRUPT: "false"}}), None, *POOL),
     case("job", claim(lifecycle=AFTER_FINISH), None,
          pool(), template(podTemplate=pod_template(restartPolicy="Never"))),
     case("finish-beside-a-ttl", claim(lifecycle=AFTER_FINISH, ttl={"seconds": 5}), None, *POOL),
@@ -285,7 +301,8 @@ def test_faults_of_type_and_of_meaning_are_listed_together():
 
 def test_many_warnings_fit_with_the_most_important_first():
     misspelt = {f"{keys.SANDKEEPER}key-{number}": "" for number in range(80)}
-    obj = sandbox(annotations=misspelt, ttl={"seconds": 5}, volumeClaimTemplates=[volume()])
+    ends = {"shutdownTime": later(9), "shutdownPolicy": "Delete"}
+    obj = sandbox(annotations=misspelt, volumeClaimTemplates=[volume()], **ends)
 
     shown = warning_lines(judge(obj))
 

@@ -45,7 +45,7 @@ def test_rendering_twice_gives_the_same_bytes(major):
 def test_no_bundle_or_certificate_is_rendered_and_no_hook_can_change_the_webhook():
     objects = render(everything())
 
-    assert [set(entry["clientConfig"]) for entry in entries(objects)] == [{"service"}] * 7
+    assert [set(entry["clientConfig"]) for entry in entries(objects)] == [{"service"}] * 8
     assert not of_kind(objects, "Secret")
     assert not [each for each in rights(objects, "sandkeeper-crds") if "webhook" in each[1]]
 
@@ -70,8 +70,9 @@ def test_nothing_that_an_uninstall_or_a_prune_deletes_takes_sandboxes_with_it():
 
 
 def test_only_a_trusted_installers_definitions_pass_while_the_webhook_is_down():
-    # The entry for /warn only adds warnings, and takes no request away from another entry.
-    checks = [e for e in entries(render()) if e["clientConfig"]["service"]["path"] != "/warn"]
+    # These two take no request away from another entry, and see no definitions.
+    extra = ("lifecycle.warn.sandkeeper.io", "extensions.validate.sandkeeper.io")
+    checks = [entry for entry in entries(render()) if entry["name"] not in extra]
     ignored = [entry for entry in checks if entry["failurePolicy"] == "Ignore"]
 
     assert len(ignored) == 2

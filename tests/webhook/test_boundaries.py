@@ -12,23 +12,12 @@ from sandkeeper.policies.objects import owner_reference
 from tests.chart.rendering import render
 from tests.support import roles
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
+from tests.webhook.rights import grant
 
 FROM_CHART = {"sandkeeper.io/from-chart": "true"}
 PROBE = {"podExec": {"script": "#!/bin/sh"}}
 TTL = {"seconds": 3600}
-
-
-def grant(api, client, verb, resource, group=""):
-    rbac, metadata = "rbac.authorization.k8s.io", {"name": f"{client.user}-{verb}"}
-    head = {"apiVersion": f"{rbac}/v1", "metadata": metadata}
-    rule = {"apiGroups": [group], "resources": [resource], "verbs": [verb]}
-    api.create(head | {"kind": "Role", "rules": [rule]})
-    subjects = [{"kind": "User", "name": client.user}]
-    api.create(
-        head
-        | {"kind": "RoleBinding", "roleRef": {"kind": "Role", **metadata}, "subjects": subjects}
-    )
-    wait_for(lambda: roles.may(client, verb, resource, group), "the right to take effect")
+ENDS = {"shutdownTime": "2099-01-01T00:00:00Z"}
 
 
 def warnings(client, obj):
@@ -132,7 +121,7 @@ def test_a_plain_claims_lifecycle_gets_its_warnings(api):
     api.create(template(volumeClaimTemplates=[volume()]))
     api.create(pool(replicas=0))
 
-    [retained] = warnings(tenant, claim(lifecycle={"shutdownTime": "2099-01-01T00:00:00Z"}))
+    [retained] = warnings(tenant, claim(lifecycle=ENDS))
     finished = warnings(tenant, claim(lifecycle={"ttlSecondsAfterFinished": 60}))
 
     assert "spec.lifecycle.shutdownTime: will delete the volumes too" in retained
@@ -141,7 +130,7 @@ def test_a_plain_claims_lifecycle_gets_its_warnings(api):
 
 def test_the_api_server_cuts_none_of_many_warnings(api):
     misspelt = {f"{keys.SANDKEEPER}key-{number}": "" for number in range(80)}
-    obj = claim(annotations=misspelt, ttl=TTL, volumeClaimTemplates=[volume()])
+    obj = claim(annotations=misspelt, lifecycle=ENDS, ttl=TTL, volumeClaimTemplates=[volume()])
 
     shown = warnings(api, obj)
 

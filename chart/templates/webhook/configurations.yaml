@@ -1,7 +1,7 @@
 {{/*
-CEL that is true if the requester may install definitions while the webhook is down. The only
-privilege that the webhook guards in a definition is the right to exec. Skipping the webhook therefore
-gives nothing to somebody who has that right already, or who may edit the webhook's configuration.
+CEL that is true if the requester may install definitions while the webhook is down. In a
+definition, the webhook guards the ways into other sandboxes. Those who may exec into the namespace's
+pods, or edit the webhook's configuration, have such a way already.
 */}}
 {{- define "sandkeeper.webhook.trusted" -}}
 authorizer.group('').resource('pods').subresource('exec').namespace(request.?namespace.orValue('')).check('create').allowed()
@@ -80,6 +80,8 @@ the label counts only if the authorizer trusts the requester too.
 }}
 {{- /* This entry only adds warnings. It replaces no other entry, and it never refuses a claim. */}}
 {{- $warnings := dict "name" "lifecycle" "failurePolicy" "Ignore" "resources" (list "sandboxclaims") "timeoutSeconds" 2 "when" (include "sandkeeper.webhook.doubtfulLifecycle" .) }}
+{{- /* An extension is checked if the webhook answers, and stored if it does not. */}}
+{{- $extensions := dict "name" "extensions" "failurePolicy" "Ignore" "resources" (list "sandboxes" "sandboxclaims") "when" (.Files.Get "files/webhook-scope.yaml" | fromYaml).extensionCondition }}
 {{- /* Otherwise AKS would exempt namespaces that have certain labels from the check of podExec. */}}
 {{- $annotations := dict "admissions.enforcer/disabled" "true" }}
 {{- with .Values.operator.watchNamespaces }}
@@ -99,6 +101,7 @@ webhooks:
   {{- include "sandkeeper.webhook.entry" (dict "root" $ "path" $path "entry" .) | nindent 2 }}
   {{- end }}
   {{- if eq $path "validate" }}
+  {{- include "sandkeeper.webhook.entry" (dict "root" $ "path" $path "entry" $extensions) | nindent 2 }}
   {{- include "sandkeeper.webhook.entry" (dict "root" $ "path" "warn" "entry" $warnings) | nindent 2 }}
   {{- end }}
 {{- end }}

@@ -9,6 +9,13 @@
 - apiGroups: [extensions.agents.x-k8s.io]
   resources: [sandboxclaims, sandboxtemplates, sandboxwarmpools]
   verbs: [get]
+# To find whose files a new volume would read.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [get]
+- apiGroups: [snapshot.storage.k8s.io]
+  resources: [volumesnapshots]
+  verbs: [get]
 {{- end }}
 
 {{- define "sandkeeper.webhook.clusterRules" }}

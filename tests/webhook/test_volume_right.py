@@ -1,0 +1,96 @@
+"""Reading another sandbox's volume needs the right to restore it."""
+
+import pytest
+
+from sandkeeper.dev.api import ApiError
+from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import keys
+from sandkeeper.policies.objects import name
+from tests.support import roles
+from tests.support.builders import claim, pod_template, template, volume
+from tests.webhook.rights import grant
+
+CLAIMS = "extensions.agents.x-k8s.io"
+SNAPSHOTS = "snapshot.storage.k8s.io"
+
+
+def filled(**source):
+    return [volume() | {"spec": volume()["spec"] | source}]
+
+
+def copy_of(source, kind="PersistentVolumeClaim", **more):
+    return claim(
+        "copy", volumeClaimTemplates=filled(dataSource={"kind": kind, "name": source} | more)
+    )
+
+
+def pvc(called, **metadata):
+    head = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
+    return head | {"metadata": {"name": called, **metadata}, "spec": volume()["spec"]}
+
+
+def kept(api):
+    marks = {"labels": {keys.KEPT_FOR: "set"}, "annotations": {keys.KEPT_NAME: "thesis"}}
+    return name(api.create(pvc("data-thesis", **marks)))
+
+
+def refusal(user, obj):
+    try:
+        user.create(obj, dryRun="All")
+    except ApiError as error:
+        return error.message
+    return ""
+
+
+def test_a_tenant_copies_only_the_volumes_that_are_theirs_or_nobodys(api):
+    api.warm_pool(volumeClaimTemplates=[volume()], volumeClaimTemplatesPolicy="Overrides")
+    running = f"data-{name(api.claim('essay'))}"
+    api.create(pvc("dataset"))
+    tenant, thesis = roles.tenant(api), copy_of(kept(api))
+
+    assert 'may not restore the volumes of "thesis"' in refusal(tenant, thesis)
+    assert 'may not restore the volumes of "essay"' in refusal(tenant, copy_of(running))
+    assert "may not restore" in refusal(tenant, copy_of("data-later"))
+    assert refusal(tenant, copy_of("dataset")) == ""
+
+    grant(api, tenant, "restore", "sandboxclaims", CLAIMS, ["thesis", "VolumeSnapshot/golden"])
+
+    wait_for(lambda: not refusal(tenant, thesis), "the right to take effect")
+    assert refusal(tenant, copy_of("golden", "VolumeSnapshot", apiGroup=SNAPSHOTS)) == ""
+    assert "may not restore" in refusal(tenant, copy_of(running))
+
+
+def test_each_field_is_checked_also_in_an_edit_and_no_other_volume_needs_the_webhook(api, webhook):
+    tenant, source = roles.tenant(api), {"kind": "PersistentVolumeClaim", "name": kept(api)}
+    tenant.create(claim(volumeClaimTemplates=[volume()]))
+    ways = {
+        "dataSource": source,
+        "dataSourceRef": source,
+        "volumeName": "pv-1",
+        "selector": {"matchLabels": {"a": "b"}},
+    }
+
+    for field, value in ways.items():
+        spec = {"volumeClaimTemplates": filled(**{field: value})}
+        assert f"[0].spec.{field}: " in refusal(tenant, claim("new", **spec))
+        with pytest.raises(ApiError, match="may not restore"):
+            tenant.patch("SandboxClaim", "claim", {"spec": spec})
+    assert "needs spec.restoreFrom" in refusal(tenant, claim("new", restoreSet="set"))
+    with webhook.stopped():
+        assert "failed calling webhook" in refusal(tenant, copy_of(source["name"]))
+        assert refusal(tenant, claim("new", volumeClaimTemplates=[volume()])) == ""
+
+
+def test_a_template_mounts_no_other_sandboxs_volume(api):
+    def mounting(called):
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": called}}]
+        return template(podTemplate=pod_template(volumes=volumes))
+
+    author, editor = roles.template_author(api), roles.template_author(api)
+    api.create(pvc("dataset"))
+    grant(api, editor, "create", "persistentvolumeclaims")
+
+    assert 'may not restore the volumes of "thesis"' in refusal(author, mounting(kept(api)))
+    assert "may not restore" in refusal(author, mounting("data-later"))
+    assert refusal(author, mounting("dataset")) == ""
+    assert refusal(editor, mounting("data-later")) == ""
