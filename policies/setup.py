@@ -3,13 +3,18 @@
 from typing import NamedTuple
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.objects import Obj, annotations, dig, is_true, namespace, owner
+from sandkeeper.policies.states import is_awaited
 
 VOLUME = "sandkeeper-claim"
 DEFAULT_DIRECTORY = "/run/claim"
 DEFAULT_TIMEOUT = 60
 DIRECTORY_VARIABLE = "SANDKEEPER_CLAIM_DIR"
 POD_UID_VARIABLE = "SANDKEEPER_POD_UID"
+# How the Ready condition's message starts.
+FAILED = "Setup failed"
+HOPELESS = f"{FAILED}, and is unlikely to succeed"
 # Room for the old files beside the new ones, and for a little of the script's own.
 _VOLUME_SIZE = "16Mi"
 _MAX_VERSION = 253
@@ -71,6 +76,18 @@ def with_early_record(sandbox: Obj, record: Obj | None) -> Obj:
 def pool_if_just_adopted(sandbox: Obj) -> tuple[str, str] | None:
     pool = annotations(sandbox).get(keys.BOUND_FROM)
     return (namespace(sandbox), pool) if pool and is_just_adopted(sandbox) else None
+
+
+def shown_on_claim(ready: Condition, claim: Obj) -> Condition:
+    """The SDK gives up only on reasons that it knows, and then deletes the claim.
+
+    So a claim that has been in use never gets one. Nor does the Sandbox, where it would mean that
+    no pod runs.
+    """
+    final = ready.reason == "SetupFailed" and ready.message.startswith(HOPELESS)
+    return (
+        not_ready("InvalidConfiguration", ready.message) if final and is_awaited(claim) else ready
+    )
 
 
 def mount(obj: Obj, pod_of: Obj | None = None) -> Mount | None:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from sandkeeper.policies import pods, setup
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.objects import Obj, compact, dig, uid
-from sandkeeper.policies.states import is_awaited, was_ready
+from sandkeeper.policies.states import was_ready
 
 # Setup gives a pod its files and runs the script. Update replaces the files. Check follows a
 # container's restart: it runs the script again if the files are still there, as they are unless
@@ -21,10 +21,9 @@ Step = Literal["Setup", "Update", "Check"]
 _QUIET_SECONDS = 2
 _LONGEST_WAIT, _LONGEST_BACKOFF = 30, 300
 _MAX_MESSAGE = 1024
+FAILED, shown_on_claim = setup.FAILED, setup.shown_on_claim
 # Either is reached within the 180 s that the SDK waits, unless a single run takes about that long.
 _MOST_FAILURES, _MOST_WASTED_SECONDS = 5, 80
-FAILED = "Setup failed"
-_HOPELESS = f"{FAILED}, and is unlikely to succeed"
 
 
 class Problem(NamedTuple):
@@ -127,18 +126,6 @@ def is_hopeless(failures: int, wasted: float) -> bool:
     return failures >= _MOST_FAILURES or wasted >= _MOST_WASTED_SECONDS
 
 
-def shown_on_claim(ready: Condition, claim: Obj) -> Condition:
-    """The SDK gives up only on reasons that it knows, and then deletes the claim.
-
-    So a claim that has been in use never gets one. Nor does the Sandbox, where it would mean that
-    no pod runs.
-    """
-    final = ready.reason == "SetupFailed" and ready.message.startswith(_HOPELESS)
-    return (
-        not_ready("InvalidConfiguration", ready.message) if final and is_awaited(claim) else ready
-    )
-
-
 def held_ready(ready: Condition, progress: Progress | None) -> Condition:
     """The Sandbox's Ready, given what it would be without setup. An update leaves Ready alone."""
     if progress is None or progress.step in (None, "Update"):
@@ -146,7 +133,7 @@ def held_ready(ready: Condition, progress: Progress | None) -> Condition:
     if ready.status != "True" and ready.reason != "DependenciesNotReady":
         return ready
     if progress.problem and progress.problem.result != "Waiting":
-        verdict = _HOPELESS if progress.hopeless else FAILED
+        verdict = setup.HOPELESS if progress.hopeless else setup.FAILED
         return not_ready("SetupFailed", f"{verdict}: {progress.problem.message}")
     if progress.problem:
         return not_ready("DependenciesNotReady", f"{ready.message}; {progress.problem.message}")

@@ -296,7 +296,7 @@ def test_clients_are_told_to_give_up_on_a_first_setup(failures, wasted, was_read
     asking = mine() | {"status": {"firstReadyTime": later(0)} if was_ready else {}}
     of_sandbox = rules.held_ready(READY, progress)
 
-    shown = rules.shown_on_claim(of_sandbox, asking)
+    shown = setup.shown_on_claim(of_sandbox, asking)
 
     assert (of_sandbox.reason, shown.reason) == ("SetupFailed", reason)
     assert shown.message.endswith(": it exited")
