@@ -103,6 +103,8 @@ def test_the_limited_mode_has_no_right_to_workloads_outside_its_namespaces():
     held = rights(objects, "sandkeeper-controller") | rights(objects, "sandkeeper-webhook")
     assert {resource for where, resource, _ in held if where is None} == {
         "nodes",
+        "servicecidrs",
+        "endpointslices",
         "namespaces",
         "sandboxpolicies",
         "sandboxpolicies/status",
