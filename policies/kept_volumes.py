@@ -76,6 +76,11 @@ def is_anothers(pvc: Obj | None, sandbox: Obj) -> bool:
     return not (name(pvc) in recorded_names(sandbox).values() and set_of(pvc) in given)
 
 
+def is_restoring(sandbox: Obj) -> bool:
+    """Whether it runs on a set that must stay as it was until the restore has worked."""
+    return keys.RESTORES in annotations(sandbox)
+
+
 def without_marks(metadata: Obj) -> Obj:
     return metadata | {
         part: {key: value for key, value in metadata[part].items() if not key.startswith(MARK)}
@@ -141,6 +146,7 @@ def sandbox_notes(sandbox: Obj, names: dict[str, str]) -> Obj:
         keys.VOLUMES: json.dumps({name(sandbox): names}, sort_keys=True),
         keys.KEPT_FOR: _own_set(sandbox),
         keys.KEPT_SECONDS: _spec_seconds(sandbox),
+        keys.RESTORES: None,  # that set is its own by now
     }
 
 

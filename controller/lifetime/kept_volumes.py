@@ -47,11 +47,11 @@ async def keep(cluster: CachedCluster, sandbox: Obj, seconds: int) -> None:
 
 async def keep_before(cluster: CachedCluster, sandbox: Obj | None, deadline: Deadline) -> None:
     """Call just before a deadline deletes the Sandbox, or its claim."""
-    seconds = kept.keep_seconds(sandbox, deadline.cause) if sandbox else 0
-    if sandbox and seconds and not volumes.awaits_first_ready(sandbox):
-        has_volumes = cluster.volumes_by_owner[uid(sandbox)]
-        if has_volumes and not is_deleting(sandbox):
-            await keep(cluster, sandbox, seconds)
+    if sandbox is None or is_deleting(sandbox) or kept.is_restoring(sandbox):
+        return
+    seconds = kept.keep_seconds(sandbox, deadline.cause)
+    if seconds and cluster.volumes_by_owner[uid(sandbox)]:
+        await keep(cluster, sandbox, seconds)
 
 
 def holder_key(pvc: Obj) -> Key:

@@ -14,6 +14,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.activity.clock import new_heartbeats
 from sandkeeper.policies.conditions import blames_object, configuration_error, readiness
+from sandkeeper.policies.kept_volumes import is_restoring
 from sandkeeper.policies.objects import (
     Obj,
     condition,
@@ -29,7 +30,6 @@ from sandkeeper.policies.sandboxes import recreation
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
 from sandkeeper.policies.sandboxes.replacements import lasting_end, restarts_on_use
 from sandkeeper.policies.sandboxes.status import Children, has_started
-from sandkeeper.policies.sandboxes.volumes import awaits_first_ready
 from sandkeeper.policies.states import is_member, is_suspended
 
 
@@ -72,7 +72,7 @@ async def record_volumes(cluster: CachedCluster, sandbox: Obj, found: Children |
     """Call before the status is written, since Ready promises that the volumes will be kept."""
     if not sandbox["spec"].get("volumeClaimTemplates") or is_member(sandbox):
         return sandbox
-    if not awaits_first_ready(sandbox) or (found and has_started(sandbox, found)):
+    if not is_restoring(sandbox) or (found and has_started(sandbox, found)):
         with _reported(found or Children()):
             return await volumes.record(cluster, sandbox)
     return sandbox

@@ -55,11 +55,6 @@ def check_not_anothers(sandbox: Obj, pvc: Obj) -> None:
         )
 
 
-def awaits_first_ready(sandbox: Obj) -> bool:
-    """Whether it restores a set, which must stay as it was until the restore has worked."""
-    return keys.RESTORES in annotations(sandbox) and not dig(sandbox, "status", "firstReadyTime")
-
-
 def with_kept_named(refusal: str, left: Collection[Obj]) -> str:
     """A quota's refusal of a PVC, with the volumes of ended sandboxes that count against it."""
     if "exceeded quota" not in refusal or not left:

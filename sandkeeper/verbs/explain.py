@@ -17,7 +17,7 @@ from sandkeeper.policies.objects import (
 )
 from sandkeeper.policies.states import is_member
 from sandkeeper.policies.times import read_time
-from sandkeeper.verbs import events, queue, remedies, target, text
+from sandkeeper.verbs import events, queue, remedies, restore, target, text
 from sandkeeper.verbs.cluster import POOL, Cluster
 from sandkeeper.verbs.states import state
 from sandkeeper.verbs.upcoming import UpcomingAction, upcoming_actions
@@ -30,8 +30,9 @@ def gather(cluster: Cluster, reference: str) -> Obj:
     try:
         found = target.find(cluster, reference)
     except target.Missing as missing:
-        ending = map(text.printable, events.ending(cluster, *target.parse(reference)))
-        raise target.Missing("\n".join([str(missing), *ending])) from None
+        kinds, called = target.parse(reference)
+        ending = events.ending(cluster, kinds, called) + restore.offer(cluster, called)
+        raise target.Missing("\n".join([str(missing), *text.printable(ending)])) from None
     claim, sandbox, named = found.claim, found.sandbox, found.named
     pod = target.pod_of(cluster, sandbox) if sandbox else None
     endings = []

@@ -24,6 +24,16 @@ def _sets(cluster: Cluster, kept_name: str | None) -> list[KeptSet]:
     return sets_of(cluster.all(VOLUME, labelSelector=keys.KEPT_FOR), kept_name)
 
 
+def offer(cluster: Cluster, kept_name: str) -> list[str]:
+    """Tell somebody whose sandbox has ended how to get its files back, if they are kept."""
+    with cluster.if_allowed("volumes"):
+        for each in _sets(cluster, kept_name):
+            if until := each.mark(keys.KEPT_UNTIL):
+                command = f"sandkeeper restore {kept_name} -n {cluster.namespace}"
+                return [f"Its volumes are kept until {until}. To get them back: {command}"]
+    return []
+
+
 def listing(cluster: Cluster, reference: str | None) -> Obj:
     rows = [
         {"id": each.id, "volumes": list(map(name, each.volumes))}

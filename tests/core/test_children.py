@@ -111,6 +111,7 @@ def test_pod_metadata_is_kept_in_step_and_only_our_own_keys_are_removed(api):
     assert labels(first) == {"a": "1", "b": "1"} | ours
     assert annotations(first) == {
         "note": "1",
+        "karpenter.sh/do-not-disrupt": "true",
         A + "propagated-labels": "a,b",
         A + "propagated-annotations": "note",
         "sandkeeper.io/propagated-digests": "83dcefb7",
@@ -127,6 +128,7 @@ def test_pod_metadata_is_kept_in_step_and_only_our_own_keys_are_removed(api):
     assert labels(after) == {"b": "2", "c": "1", "mesh": "on"} | ours
     assert annotations(after) == {
         "mesh": "on",
+        "karpenter.sh/do-not-disrupt": "true",
         A + "propagated-labels": "b,c",
         A + "propagated-annotations": "",
     }

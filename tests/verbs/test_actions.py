@@ -140,7 +140,7 @@ def test_only_who_may_edit_a_sandbox_undoes_a_persons_suspension(api, admin, stu
     api.patch("Sandbox", "claim", {"spec": {"operatingMode": "Suspended"}})
     api.wait_reason("SandboxClaim", "claim", "SandboxSuspended")
 
-    assert "a claim wakes only what a rule has paused" in student("resume", "claim", code=1).stderr
+    assert "a claim resumes only what it or a rule" in student("resume", "claim", code=1).stderr
     assert is_true(admin.json("resume", "claim"), "Ready")
     assert api.get("Sandbox", "claim")["spec"]["operatingMode"] == "Running"
 

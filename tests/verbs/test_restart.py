@@ -50,14 +50,13 @@ def test_an_evicted_pod_is_explained_and_resumed(api, admin, student, tenant):
     api.claim()
     [disk] = api.list("PersistentVolumeClaim")
 
-    for who in (admin, editor):
+    for who in (admin, editor, student):
         evicted = api.set_status("Pod", "claim", EVICTED)
         api.wait_reason("SandboxClaim", "claim", "PodFailed")
         shown = student("explain", "claim").stdout
         assert "Evicted: The node was low on memory." in shown
         assert "raise the request or the limit of what ran short" in shown
         assert f"`sandkeeper resume sandboxclaim/claim -n {api.namespace}` starts a new" in shown
-        assert "a claim cannot restart a pod" in student("resume", "claim", code=1).stderr
 
         assert who("resume", "claim").stdout == "sandboxclaim/claim is Ready\n"
 

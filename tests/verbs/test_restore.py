@@ -76,11 +76,13 @@ def test_every_set_of_a_name_can_be_seen_and_chosen(api, admin):
 
     listed = admin.json("restore", "--list", "thesis")["sets"]
     table = admin("restore", "--list").stdout
+    explained = admin("explain", "thesis", code=1).stderr
     newest = admin("restore", "thesis", "--name=newest").stdout
     chosen = admin("restore", "thesis", f"--set={first}").stdout
 
     assert [each["id"] for each in listed] == [second, first]
     assert first in table and listed[0]["until"] in table
+    assert f"kept until {listed[0]['until']}. To get them back: sandkeeper restore" in explained
     assert f"Restored the set {second}" in newest and "Other sets are kept" in newest
     assert f"Restored the set {first}" in chosen and "Other sets" not in chosen
     assert (volumes_of(api, "newest"), volumes_of(api, "thesis")) == (empty, files)
