@@ -22,7 +22,6 @@ from sandkeeper.policies.objects import (
     name,
     owner,
 )
-from sandkeeper.policies.sandboxes.setup_progress import shown_on_claim
 from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import format_time
 
@@ -94,7 +93,7 @@ def observed_ready(
         )
     if sandbox is None or is_deleting(sandbox):
         return not_ready("SandboxMissing", "Sandbox does not exist")
-    ready = shown_on_claim(claim_ready(sandbox, pod), claim)
+    ready = setup.shown_on_claim(claim_ready(sandbox, pod), claim)
     if awaits_setup(sandbox, pod):
         return not_ready("DependenciesNotReady", "Pod is not set up for the claim yet")
     # An early record can pair a new pod's setup with the status that a member had for its last pod.
