@@ -11,11 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import urllib3
 
+from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations
+from sandkeeper.policies.objects import annotations, dig
 from sandkeeper.policies.times import format_precise
+from tests.gateway.support import Gateway, to
+from tests.promises import scene
 from tests.promises.stored import flag_value
-from tests.support.builders import claim, sandbox
+from tests.support.builders import claim, pod_template, pool, sandbox, template
 
 _OURS = "app.kubernetes.io/component=webhook"
 SECTIONS = ("json", "routes", "metrics")
@@ -30,38 +33,52 @@ _COMMANDS = (
     "claim on-replenish --ttl 1d",
     "extend claim/cold 30m",
     "resume sandbox/paused-too",
+    "explain claim/prepared",
+    "explain claim/queued-b",
+    "explain claim/working",
+    "pause sandbox/on-ready",
+    "release sandbox/on-create",
+    "restore spare",
+    "url sandbox/linked --gateway-url https://sandboxes.test",
+    "check",
 )
 # The flag that gives each plain HTTP server its address, and the paths that it serves.
 _PAGES = (
     ("controller", "--metrics-bind-address", ["/metrics"]),
     ("controller", "--health-probe-bind-address", ["/healthz", "/readyz"]),
     ("webhook", "--http-bind", ["/healthz", "/readyz", "/metrics"]),
+    ("gateway", "--bind", ["/healthz"]),
+    ("gateway", "--health-probe-bind-address", ["/healthz", "/readyz"]),
+    ("gateway", "--metrics-bind-address", ["/metrics"]),
 )
 
 
-def survey(version, cluster, api):
+def survey(version, cluster, api, commands=_COMMANDS):
     """Return the lines of each section. Metrics come last, so that they count the rest."""
-    found = {"json": set(_json(version, cluster, api)), "routes": set(_routes(cluster, api))}
-    return found | {"metrics": set(_metrics(cluster, api))}
+    return {
+        "json": set(_json(version, cluster, api, commands)),
+        "routes": set(_routes(cluster, api)),
+        "metrics": set(_metrics(cluster, api)),
+    }
 
 
-def _json(version, cluster, api):
+def _json(version, cluster, api, commands):
     api.wait_event("waiting", "FailedScheduling")  # `explain` shows it
-    target = f"--kubeconfig={cluster.kubeconfig}", f"--namespace={api.namespace}"
     faulty = sandbox(ttl={"seconds": 0})
     doubtful = sandbox("doubtful", ttl={"shutdownAt": "2020-01-01T00:00:00Z"})
 
     def run(command):
         if command == "check":
-            arguments, stdin = ["check", "-f", "-"], [faulty, doubtful]
+            done = version.sandkeeper(
+                "check", "-f", "-", "-o", "json", stdin=[faulty, doubtful], check=False
+            )
         else:
-            arguments, stdin = [*command.split(), *target], None
-        done = version.sandkeeper(*arguments, "-o", "json", stdin=stdin, check=False)
+            done = version.aimed_at(cluster, api)(*command.split(), "-o", "json", check=False)
         assert done.stdout, f"{command}: {done.stderr}"
         return [f"{command}: {path}" for path in _key_paths(json.loads(done.stdout))]
 
     with ThreadPoolExecutor(4) as threads:
-        for lines in threads.map(run, [*_COMMANDS, "check"]):
+        for lines in threads.map(run, commands):
             yield from lines
 
 
@@ -113,10 +130,33 @@ def _metrics(cluster, api):
     )
     api.create(claim("measured", pool="rolling", annotations=stamps))
     api.wait("SandboxClaim", "measured", lambda found: keys.FIRST_READY_AT in annotations(found))
-    for process in ("controller", "webhook"):
+    _cause_rare_series(cluster, api)
+    for process in ("controller", "webhook", "gateway"):
         for sample in cluster.metrics(process):
             if sample.name.startswith(("sandkeeper_", "agent_sandbox")):
                 yield from _series_lines(f"{process} {sample.name}", sample.labels)
+
+
+def _cause_rare_series(cluster, api):
+    """A setup, a wait for a place, a `shutdownTime` and a request that the gateway refuses."""
+    pod = pod_template(labels={"tier": "measured"})
+    scene.add_policy(api, "measured", concurrency=[{"maxRunning": 1}])
+    api.create(template("measured", podTemplate=pod, claimSetup={}))
+    api.create(pool("measured", template="measured"))
+    # A setup is counted even though it fails, as it must on nodes that have no exec.
+    api.create(claim("set-up", pool="measured"))
+    api.wait("SandboxClaim", "set-up", lambda found: dig(found, "status", "setup", "message"))
+    api.create(claim("limited", pool="measured"))
+    api.wait_reason("SandboxClaim", "limited", "ConcurrencyLimitReached")
+
+    api.create(sandbox("stopped"))
+    api.wait_ready("Sandbox", "stopped")
+    api.patch("Sandbox", "stopped", {"spec": {"shutdownTime": format_precise(time.time())}})
+    api.wait_reason("Sandbox", "stopped", "SandboxExpired")
+
+    gateway = Gateway(cluster, "gateway")
+    gateway.ask(to(api, "absent"))
+    wait_for(lambda: gateway.metric("sandkeeper_gateway_requests_total"), "it to be counted")
 
 
 def _series_lines(metric, labels):

@@ -29,19 +29,27 @@ _IGNORED_FLAGS = """
     webhook-key-name webhook-service-name webhook-namespace pprof-block-profile-rate
     pprof-mutex-profile-fraction zap-log-level
 """
-# Capitalised strings in the source that belong to Kubernetes or HTTP, and are no reason of ours.
+# Capitalised strings in the source that belong to Kubernetes, HTTP or Python, and are no reasons.
 _NOT_REASONS = """
     Always Authorization Background Cluster Condition ConfigMap CustomResourceDefinition Date
     DoesNotExist Egress ErrImageNeverPull ErrImagePull Event Exists ExitCode Failed False Foreground
     ImagePullBackOff In Ingress InvalidImageName Lease List Namespace NetworkPolicy Node None Normal
     NotIn PersistentVolumeClaim Pod Sandboxes ScheduleAnyway Secret Service SingleStack Succeeded
     True Unknown Warning Would
+    Accept Backoff Connection ContainerCreating CrashLoopBackOff DeletionByTaintManager
+    DisruptionTarget Evicted Memory Pending PodCompleted PodInitializing PreemptionByScheduler
+    TerminationByKubelet ToBeDeletedByClusterAutoscaler Upgrade Verdict Write
 """
 
 
 class Version(NamedTuple):
     checkout: Path
     sandkeeper: Tool
+
+    def aimed_at(self, cluster, api):
+        """Its command, for the verbs that work in a namespace."""
+        target = f"--kubeconfig={cluster.kubeconfig}", f"--namespace={api.namespace}"
+        return lambda *words, **options: self.sandkeeper(*words, *target, **options)
 
 
 TODAY = Version(Path(__file__).parents[2], Tool(sys.executable, "-P", "-m", "sandkeeper"))

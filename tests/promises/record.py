@@ -17,7 +17,9 @@ import yaml
 
 from sandkeeper.dev.cluster import Cluster
 from sandkeeper.policies.schemas import KINDS
-from tests.promises import live_offers, offers, scene, stored
+from tests.promises import live_offers, offers, scene, stored, work_scene
+from tests.soak.containers import Containers
+from tests.soak.rig import SoakProxy
 from tests.support import barrier
 from tests.support.kube import Kube
 from tests.support.operator import Controller
@@ -78,11 +80,17 @@ def _run_scene(version, folder):
         api = Kube(cluster.kubeconfig).within(f"release-{folder.name.replace('.', '-')}")
         api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": api.namespace}})
         api.wait("ServiceAccount", "default")
-        scene.build(api)
         controller = Controller(cluster)
-        barrier.settle(api, controller)
-        with controller.stopped():
-            stored.save(stored.read(api), folder / "objects.jsonl")
+        # The proxy plays exec, which the simulated nodes lack.
+        with SoakProxy(cluster) as proxy, Containers(proxy, cluster.folder / "pods"):
+            controller.connect_to(proxy.url)
+            scene.build(api)
+            known = work_scene.build(api, version.aimed_at(cluster, api))
+            barrier.settle(api, controller)
+            controller.stop()
+        stored.save(stored.read(api), folder / "objects.jsonl")
+        (folder / "known.json").write_text(json.dumps(known, indent=1) + "\n")
+        controller.connect_to(None)
         # The tests survey a controller that has only just started, and that finds no Events but
         # the scheduler's about the waiting claim. The recording must see the same.
         api.delete_all("Event", fieldSelector="involvedObject.name!=waiting")

@@ -6,7 +6,7 @@ Each deadline that has not passed is at least a day away, so none comes due duri
 import time
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, dig, is_true
+from sandkeeper.policies.objects import annotations, dig
 from sandkeeper.policies.times import format_time
 from tests.support import workloads
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template, volume
@@ -127,13 +127,18 @@ def _add_policies(api):
             "activityRules": [workloads.rule("deleteSandbox", DAY)],
         },
     }.items():
-        made = policy(f"{api.namespace}-{tier}", only=api.namespace, **fields)
-        made["spec"]["match"]["matchPodConfig"] = {"selector": {"matchLabels": {"tier": tier}}}
-        api.create(made)
-        api.wait("SandboxPolicy", made["metadata"]["name"], lambda p: is_true(p, "Ready"))
+        add_policy(api, tier, **fields)
     api.wait("SandboxPolicy", f"{api.namespace}-capped", lambda p: dig(p, "status", "overdue"))
     api.create(sandbox("policy-default", podTemplate=_tier("default")))
     api.wait_ready("Sandbox", "policy-default")
+
+
+def add_policy(api, tier, **fields):
+    """Add a policy for the pods with that `tier` label, and return it once it is Ready."""
+    made = policy(f"{api.namespace}-{tier}", only=api.namespace, **fields)
+    made["spec"]["match"]["matchPodConfig"] = {"selector": {"matchLabels": {"tier": tier}}}
+    api.create(made)
+    return api.wait_ready("SandboxPolicy", made["metadata"]["name"])
 
 
 def _add_probed_sandbox(api):

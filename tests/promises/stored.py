@@ -9,10 +9,11 @@ import json
 import re
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 from sandkeeper.dev import binaries
-from sandkeeper.policies.objects import name, namespace
+from sandkeeper.policies.objects import name, namespace, uid
 from sandkeeper.policies.times import format_time, parse_time
 
 # Each kind's folder in etcd. Owners come first, or the garbage collector would take their objects.
@@ -23,6 +24,7 @@ FOLDERS = {
     "SandboxWarmPool": "extensions.agents.x-k8s.io/sandboxwarmpools",
     "SandboxClaim": "extensions.agents.x-k8s.io/sandboxclaims",
     "Sandbox": "agents.x-k8s.io/sandboxes",
+    "Secret": "secrets",
     "NetworkPolicy": "networkpolicies",
     "Service": "services/specs",
     "PersistentVolume": "persistentvolumes",
@@ -74,9 +76,25 @@ def load(file):
 
 
 def restore(cluster, objects):
-    """Write the objects to the cluster's etcd in one transaction, which takes up to 128."""
+    """Write the objects to the cluster's etcd, a kind at a time.
+
+    Each gets a revision of its own, or a watch that resumes would miss some. A PersistentVolume
+    shares its PVC's, since Kubernetes deletes one whose PVC is missing.
+    """
+    volumes = {
+        obj["spec"]["claimRef"]["uid"]: [obj]
+        for obj in objects.values()
+        if obj["kind"] == "PersistentVolume"
+    }
+    with ThreadPoolExecutor(4) as threads:
+        for kind in (each for each in FOLDERS if each != "PersistentVolume"):
+            found = (obj for obj in objects.values() if obj["kind"] == kind)
+            list(threads.map(lambda obj: _put(cluster, [obj, *volumes.get(uid(obj), ())]), found))
+
+
+def _put(cluster, objects):
     puts = []
-    for obj in objects.values():
+    for obj in objects:
         key = "/".join(filter(None, ["/registry", FOLDERS[obj["kind"]], namespace(obj), name(obj)]))
         puts.append(f"put {key} {json.dumps(json.dumps(obj))}\n")
     etcd = cluster.processes.program("etcd")

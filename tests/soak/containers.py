@@ -21,9 +21,8 @@ _KEEP_SECONDS = 60  # a script may still run in the folder of a pod that has gon
 
 
 class Containers:
-    def __init__(self, proxy, history):
-        self._proxy, self._history = proxy, history
-        self._folder = history.path.with_suffix(".pods")
+    def __init__(self, proxy, folder, history=None):
+        self._proxy, self._folder, self._history = proxy, folder, history
         self._running = 0
 
     def __enter__(self):
@@ -76,12 +75,12 @@ class Containers:
 
     def _record(self, uid):
         home = self._folder / uid
-        if (home / "claim/.ready").exists():
+        if self._history and (home / "claim/.ready").exists():
             ran = (home / RAN).read_text() if (home / RAN).exists() else None
             self._history.note(delivered=uid, files=_files(home / "claim"), ran=ran)
 
     def _sweep(self):
-        for home in self._folder.iterdir():
+        for home in self._folder.iterdir() if self._history else ():
             pod = self._history.state.lives.get(home.name)
             if pod and pod.ended and pod.ended < time.time() - _KEEP_SECONDS:
                 shutil.rmtree(home, ignore_errors=True)

@@ -56,7 +56,7 @@ def soak(rig, *, seed, minutes, rate, say=print):
     with (
         rig.stage("history") as stage,
         Workloads(stage.history) as workloads,
-        Containers(rig.proxy, stage.history),
+        Containers(rig.proxy, rig.cluster.folder / "pods", stage.history),
         ThreadPoolExecutor(1) as thread,
     ):
         users, faults = Users(stage.api, stage.history, Random(seed), rate), Faults(rig, stage)

@@ -1,0 +1,98 @@
+image:
+  repository: registry.example.com/you/sandkeeper
+
+pools:
+  agent:
+    namespace: agents
+    # The minimum. The pool grows with claims at once, and shrinks after five quiet minutes.
+    replicas: 10
+    autoscaling:
+      maxReplicas: 200
+      scaleDownDelaySeconds: 300
+    # A new member is Ready before an old one goes.
+    updateStrategy:
+      type: RollingUpdate
+    # Room for 12 more pods on running nodes, so that they need not wait for a new one.
+    nodePlaceholder:
+      replicas: 12
+    # A node drain waits for conversations to end, which takes eight hours at most.
+    disruptionBudget:
+      enabled: true
+    template:
+      # Eight hours from the claim. Time spent in the pool does not count.
+      ttl:
+        seconds: 28800
+      # The daemon answers {"quietMs": 41000, "jobs": 0}. Any other answer, or none, deletes nothing.
+      activityProbe:
+        probeIntervalSeconds: 60
+        http:
+          port: 7070
+          path: /state
+          idleMilliseconds: /quietMs
+          # A running job is activity, even with no browser attached.
+          busy: /jobs
+      activityRules:
+        - config: {secondsSinceActive: 900}
+          effect: {deleteSandbox: true}
+      # A claimed pod gets its claim's variables and files in /run/claim, and is Ready once this has run.
+      envVarsInjectionPolicy: Allowed
+      claimSetup:
+        envAsFile: true
+        script: |
+          #!/bin/sh
+          set -e
+          . /run/claim/env
+          [ -d /project/.git ] || git clone -- "$REPO" /project
+      # Only claimed pods get this, so Karpenter may still consolidate nodes that hold only members.
+      claimedPodMetadata:
+        annotations:
+          karpenter.sh/do-not-disrupt: "true"
+      # This replaces the default rules. Sandkeeper adds one for the probe.
+      networkPolicy:
+        ingress:
+          - from:
+              - namespaceSelector:
+                  matchLabels: {kubernetes.io/metadata.name: backend}
+            ports:
+              - port: 7070
+        egress:
+          - to:
+              - ipBlock:
+                  cidr: 0.0.0.0/0
+                  except:
+                    - 10.0.0.0/8
+                    - 172.16.0.0/12
+                    - 192.168.0.0/16
+                    - 169.254.0.0/16
+                    # Many EKS clusters put their pods in one of these two.
+                    - 100.64.0.0/10
+                    - 198.18.0.0/15
+      podTemplate:
+        spec:
+          # The rules above shut out the cluster's DNS.
+          dnsPolicy: None
+          dnsConfig:
+            nameservers: [8.8.8.8, 1.1.1.1]
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 1000
+            seccompProfile: {type: RuntimeDefault}
+          volumes:
+            - {name: project, emptyDir: {}}
+          containers:
+            - name: agent
+              image: registry.example.com/you/agent:1.4.0
+              volumeMounts:
+                - {name: project, mountPath: /project}
+              ports:
+                - {name: daemon, containerPort: 7070}
+              # Without this, a member would count as warm before its daemon had started.
+              readinessProbe:
+                tcpSocket: {port: daemon}
+                periodSeconds: 2
+              resources:
+                requests: {cpu: 500m, memory: 2Gi}
+                limits: {memory: 2Gi}
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
