@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig
-from sandkeeper.policies.sandboxes.setup_progress import FAILED
+from sandkeeper.policies.setup import FAILED
 from sandkeeper.verbs import text
 
 # Each key is a reason of Kubernetes', as it appears in a Sandbox's status.
