@@ -50,10 +50,6 @@ pools:
             mv .partial "$clone"
           fi
           ln -sfn "$clone" repo
-      # Only claimed pods get this, so Karpenter may still consolidate nodes that hold only members.
-      claimedPodMetadata:
-        annotations:
-          karpenter.sh/do-not-disrupt: "true"
       # This replaces the default rules. Sandkeeper adds one for the probe.
       networkPolicy:
         ingress:

@@ -41,7 +41,7 @@ spec:
     # 3. Pause the rest after 8 hours. With no match, it must be the last rule that pauses.
     - config: {secondsSinceActive: 28800}
       effect: {pauseSandbox: true}
-    # 4. Delete teaching notebooks, AND THEIR HOME VOLUMES, after 120 idle days.
+    # 4. Delete teaching notebooks after 120 idle days, AND THEIR HOME VOLUMES a day later.
     - match:
         matchNamespace:
           selector:
