@@ -18,7 +18,7 @@ def metadata_only(obj: Obj) -> Obj:
 def trim_pod(pod: Obj) -> Obj:
     """A container that runs and has never restarted has nothing to report, so it is left out."""
     given = pod.get("status", {})
-    status = _only(given, "phase", "podIPs", "reason", "message")
+    status = _only(given, "phase", "podIPs", "reason", "message", "resourceClaimStatuses")
     read = ("Ready", "PodScheduled", "DisruptionTarget")
     status["conditions"] = [c for c in given.get("conditions", ()) if c["type"] in read]
     for key in ("initContainerStatuses", "containerStatuses"):

@@ -8,7 +8,7 @@ from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.controller.lifetime.kept_volumes import pvc_names
 from sandkeeper.controller.sandboxes import pod as pod_child
-from sandkeeper.controller.sandboxes import service, volumes
+from sandkeeper.controller.sandboxes import pod_claims, service, volumes
 from sandkeeper.controller.sandboxes.history import PodHistory
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, pods
@@ -62,6 +62,9 @@ async def reconcile(
             elif found.pod or not found.error:
                 # After an error with a volume no pod is created: the volume may be somebody else's.
                 await _run_pod(cluster, sandbox, found, history)
+    if found.pod and not is_suspended(sandbox):
+        with _reported(found):
+            await pod_claims.check(cluster, sandbox, found.pod)
     with _reported(found):
         found.service = await service.ensure(cluster, sandbox)
     found.loss = history.losses.get(uid(sandbox))
