@@ -11,6 +11,7 @@ from sandkeeper.policies.admission import (
     lifetime,
     limits,
     names,
+    network,
     oversize,
     pods,
     pools,
@@ -66,6 +67,7 @@ _ACTIVITY = (activity.probe, activity.rule_list, activity.rules_need_probe)
 _CLAIM = (names.references, pools.claim_metadata, pools.claim_fits_template, lifetime.finish_timer)
 _SETUP = (setup.claim_setup, setup.room_in_pod)
 _FILES = (setup.claim_files, setup.claim_fits_setup)
+_TEMPLATE = (pools.spread, network.rules)
 _POOL = (names.service_name, names.references, pools.size, pools.readiness_grace)
 
 # Each CRD enforces these by itself, besides its schema.
@@ -75,7 +77,7 @@ _IN_CRD: dict[str, tuple[Check, ...]] = {
 }
 _CHECKS: dict[str, tuple[Check, ...]] = {
     "Sandbox": (*_EVERY_KIND, *_TTL, *_TIMER, *_POD, *_SETUP, *_ACTIVITY),
-    "SandboxTemplate": (*_EVERY_KIND, *_TTL, *_POD, *_SETUP, *_ACTIVITY, pools.spread),
+    "SandboxTemplate": (*_EVERY_KIND, *_TTL, *_POD, *_SETUP, *_ACTIVITY, *_TEMPLATE),
     "SandboxClaim": (*_EVERY_KIND, *_TTL, *_TIMER, *_CLAIM, *_FILES),
     "SandboxWarmPool": (*_EVERY_KIND, *_POOL),
     "SandboxPolicy": (*_EVERY_KIND, limits.policy_itself, activity.policy_match, *_ACTIVITY),
