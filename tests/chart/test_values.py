@@ -240,3 +240,17 @@ def test_a_schedule_reaches_the_pool():
 
     assert one(render(everything()), "SandboxWarmPool", "python")["spec"]["schedule"] == given
     assert "'zone' not allowed" in refusal(pool(schedule=[given[0] | {"zone": "UTC"}]))
+
+
+def test_pools_roll_their_members_unless_they_name_another_strategy():
+    given = {"null": None, "surge": {"maxSurge": 3}, "stay": {"type": "OnReplenish"}}
+    pools = {key: pool_values(updateStrategy=strategy) for key, strategy in given.items()}
+
+    found = of_kind(render({"pools": pools | {"absent": pool_values()}}), "SandboxWarmPool")
+
+    assert {each["metadata"]["name"]: each["spec"].get("updateStrategy") for each in found} == {
+        "absent": {"type": "RollingUpdate"},
+        "null": {"type": "RollingUpdate"},
+        "surge": {"type": "RollingUpdate", "maxSurge": 3},
+        "stay": {"type": "OnReplenish"},
+    }

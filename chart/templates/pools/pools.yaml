@@ -31,6 +31,8 @@ spec:
   {{- if not (kindIs "invalid" $pool.replicas) }}
   replicas: {{ int64 $pool.replicas }}
   {{- end }}
-  {{- include "sandkeeper.nonEmpty" (pick $pool "autoscaling" "schedule" "updateStrategy" "readinessGracePeriodSeconds") | trim | nindent 2 }}
+  {{- /* Under the API's default, claims would go on getting an image that has been corrected. */}}
+  {{- $strategy := merge (deepCopy ($pool.updateStrategy | default dict)) (dict "type" "RollingUpdate") }}
+  {{- include "sandkeeper.nonEmpty" (set (pick $pool "autoscaling" "schedule" "readinessGracePeriodSeconds") "updateStrategy" $strategy) | trim | nindent 2 }}
 {{- end }}
 {{- end }}
