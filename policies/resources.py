@@ -35,11 +35,11 @@ def pod_totals(pod_spec: Obj) -> dict[str, Decimal]:
     """A pod's requests and limits, under each name that a quota can give them."""
     sidecars: list[Obj] = []
     starters: list[Obj] = []
-    for container in _listed(pod_spec, "initContainers"):
+    for container in listed(pod_spec, "initContainers"):
         always = dig(container, "restartPolicy") == "Always"
         (sidecars if always else starters).append(container)
     total: defaultdict[str, Decimal] = defaultdict(Decimal)
-    for container in (*_listed(pod_spec, "containers"), *sidecars):
+    for container in (*listed(pod_spec, "containers"), *sidecars):
         for resource, wanted in _declared(container).items():
             total[resource] += wanted
     for container in starters:
@@ -49,7 +49,7 @@ def pod_totals(pod_spec: Obj) -> dict[str, Decimal]:
     return total | {key.removeprefix("requests."): wanted for key, wanted in total.items()}
 
 
-def _listed(pod_spec: Obj, key: str) -> list[Obj]:
+def listed(pod_spec: Obj, key: str) -> list[Obj]:
     """The CRD does not look inside a template's pod spec, so any value may be of any type."""
     return pod_spec[key] if isinstance(pod_spec.get(key), list) else []
 

@@ -2,17 +2,22 @@
 
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.pools.members import Members
 from sandkeeper.controller.pools.waiters import QuotaWaiters
-from sandkeeper.kube.resource import Resource, key_of
+from sandkeeper.kube.errors import ApiError, NotFound
+from sandkeeper.kube.resource import Key, Resource, key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.objects import Obj, is_deleting, labels, name, namespace, owner, uid
+from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace, owner, uid
 from sandkeeper.policies.pools import quota
-from sandkeeper.policies.pools.member import Member
+from sandkeeper.policies.pools.member import Member, worth
+
+_DEVICE_CLAIMS = Resource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+_RETRY_SECONDS = 30  # when only members whose deletion was refused could help
 
 
 @dataclass
@@ -22,6 +27,7 @@ class _Shortage:
     usages: dict[Hashable, quota.Amounts] = field(default_factory=dict)  # by group of members
     pools: set[str] = field(default_factory=set)  # the UIDs of those that gave up a member
     member: str = ""  # the UID of the member that last gave way
+    protected: set[str] = field(default_factory=set)  # those whose deletion was refused
     pacing: quota.Pacing = field(default_factory=quota.Pacing)
 
 
@@ -54,12 +60,19 @@ class GivingWay:
 
         member = quota.giving_way(waiters.values(), await self._groups(where, shortage))
         if member is None:
-            return None
+            retry_at = now + _RETRY_SECONDS if shortage.protected else None
+            shortage.protected.clear()
+            return retry_at
         if quota.has_eased(waiters, self._waiters.of(where)):
             return now + quota.SETTLE_SECONDS
         pool = owner(member.sandbox) or {}
         shortage.pools.add(pool["uid"])
-        await cluster.sandboxes.delete(member.sandbox)
+        try:
+            await cluster.sandboxes.delete(member.sandbox)
+        except ApiError as error:
+            if error.refused:
+                shortage.protected.add(uid(member.sandbox))
+            raise
         shortage.member = uid(member.sandbox)
         pacing.gave_way(member, waiters, now)
         if found := cluster.pools.get((where, pool["name"])):
@@ -78,23 +91,30 @@ class GivingWay:
         for pool in list(cluster.pools_by_namespace[where]):
             for member in await Members().read(cluster, pool):
                 # The pool's own reconcile removes the members that still lack a child.
-                if member.pod and not member.refused and not is_deleting(member.sandbox):
+                no_help = is_deleting(member.sandbox) or uid(member.sandbox) in shortage.protected
+                if member.pod and not member.refused and not no_help:
                     made_from = labels(member.sandbox).get(keys.TEMPLATE_HASH) or uid(
                         member.sandbox
                     )
                     alike.setdefault((made_from, member.finished), []).append(member)
         for group, members in alike.items():
             if group not in shortage.usages:
-                shortage.usages[group] = await self._usage(members[0])
+                shortage.usages[group] = await self._usage(max(members, key=worth))
         return [quota.Group(members, shortage.usages[group]) for group, members in alike.items()]
 
     async def _usage(self, member: Member) -> quota.Amounts:
         """Read live: the cache keeps no resources, and admission may have added to the spec's."""
         cluster, owner_uid = self._cluster, uid(member.sandbox)
-        pod = member.pod and await self._read(cluster.pods.resource, member.pod)
-        cached = list(cluster.volumes_by_owner[owner_uid])
-        volumes = [await self._read(cluster.volumes.resource, volume) for volume in cached]
-        return quota.usage(pod, volumes, service=bool(cluster.services_by_owner[owner_uid]))
+        pod = await self._read(cluster.pods.resource, key_of(member.pod or {}))
+        cached = [*cluster.volumes_by_owner[owner_uid], *cluster.volumes_by_owner[uid(pod)]]
+        volumes = [await self._read(cluster.volumes.resource, key_of(each)) for each in cached]
+        devices: list[Obj] = []
+        for each in dig(pod, "status", "resourceClaimStatuses", default=()):
+            if made := each.get("resourceClaimName"):
+                with suppress(NotFound):  # a finished pod's are deleted
+                    devices.append(await self._read(_DEVICE_CLAIMS, (namespace(pod), made)))
+        service = bool(cluster.services_by_owner[owner_uid])
+        return quota.usage(pod, volumes, devices, service=service)
 
-    async def _read(self, resource: Resource, obj: Obj) -> Obj:
-        return await self._cluster.client.request("GET", resource.path(*key_of(obj)))
+    async def _read(self, resource: Resource, key: Key) -> Obj:
+        return await self._cluster.client.request("GET", resource.path(*key))

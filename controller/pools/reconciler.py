@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Awaitable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from sandkeeper.controller.cluster import CachedCluster, hashed_name, template_key
 from sandkeeper.controller.pools.giving_way import GivingWay
@@ -40,6 +41,15 @@ _LARGE, _SECONDS_PER_MEMBER = 250, 0.0005
 _LONGEST_WAIT_FOR_SETUPS = 4
 # In the queue, this name stands for the namespace's pools together, which share its quotas.
 _ALL_POOLS = ""
+_LONGEST_WAIT_AFTER_REFUSAL = 60
+
+
+class _Refusal(NamedTuple):
+    """A write of one Sandbox that was turned down. The pool goes on without it until `retry_at`."""
+
+    message: str
+    delay: float
+    retry_at: float
 
 
 @dataclass
@@ -56,6 +66,23 @@ class _State:
     plan: Plan = field(default_factory=Plan)  # what is left of it
     planned_for: object = None  # the plan holds only while this stays the same
     planned_until: float = 0
+    refusals: dict[str, _Refusal] = field(default_factory=dict)  # by the Sandbox's UID
+
+    def may_write(self, sandbox: Obj) -> bool:
+        refusal = self.refusals.get(uid(sandbox))
+        return refusal is None or refusal.retry_at <= time.time()
+
+    async def attempt(self, sandbox: Obj, write: Awaitable[object]) -> None:
+        try:
+            await write
+        except ApiError as error:
+            if not error.refused:
+                raise
+            last = self.refusals.get(uid(sandbox))
+            delay = min(2 * last.delay, _LONGEST_WAIT_AFTER_REFUSAL) if last else 1
+            self.refusals[uid(sandbox)] = _Refusal(str(error), delay, time.time() + delay)
+        else:
+            self.refusals.pop(uid(sandbox), None)
 
 
 class PoolReconciler:
@@ -151,6 +178,9 @@ class PoolReconciler:
         if resumed and not problem:
             return earliest(wake_at, resize_at, state.planned_until)
         shown = problem if template else status.missing_template(pool)
+        for refusal in state.refusals.values():
+            shown = shown or degraded_by_error(refusal.message)
+            wake_at = earliest(wake_at, refusal.retry_at)
         if template and barred and not barred.brief:
             shown = degraded(barred.reason, barred.message)
         await self._report(pool, size, state, shown, yielding)
@@ -162,14 +192,16 @@ class PoolReconciler:
         self, pool: Obj, template: Obj | None, size: int, state: _State, *, yielding: bool
     ) -> None:
         cluster = self._cluster
-        if template:
-            await self._adopt_orphans(pool, template)
+        orphans = await self._adopt_orphans(pool, template, state) if template else []
         members, now = await state.members.read(cluster, pool), time.time()
         if template and not cluster.isolation_obstacle(key_of(template)):
             members = [self._checked(member) for member in members]
         grace = grace_period(pool, template, cluster.settings.stuck_after)
         backoff = state.plan.backoff
         state.plan = plan(pool, size, members, grace, now, backoff=backoff, yielding=yielding)
+        wanted = map(uid, (*orphans, *state.plan.delete))
+        state.refusals = {key: state.refusals[key] for key in wanted if key in state.refusals}
+        state.plan.delete = list(filter(state.may_write, state.plan.delete))
         large = len(members) >= _LARGE
         state.planned_until = now + len(members) * _SECONDS_PER_MEMBER if large else 0
 
@@ -186,7 +218,7 @@ class PoolReconciler:
         if planned.delete:
             doomed = planned.delete[:batch]
             del planned.delete[:batch]
-            await _all(*map(cluster.sandboxes.delete, doomed))
+            await _all(*(state.attempt(each, cluster.sandboxes.delete(each)) for each in doomed))
             planned.create = 0  # it was counted while these members still took up room
             return time.time()
         if not template or not planned.create:
@@ -225,19 +257,21 @@ class PoolReconciler:
             # status, and that write would wake the pool for another try.
             raise ApiError(error.status, str(error).replace(suffix, "*")) from None
 
-    async def _adopt_orphans(self, pool: Obj, template: Obj) -> None:
+    async def _adopt_orphans(self, pool: Obj, template: Obj, state: _State) -> list[Obj]:
         """Take back members that lost their pool, as when it is deleted with `--cascade=orphan`."""
         cluster = self._cluster
-        for orphan in list(cluster.orphans_by_pool_hash[hashed_name(pool)]):
-            if not is_orphaned_member(orphan, pool):
-                continue
+        ownerless = cluster.orphans_by_pool_hash[hashed_name(pool)]
+        orphans = [each for each in ownerless if is_orphaned_member(each, pool)]
+        for orphan in filter(state.may_write, orphans):
             # The cached pool may be the very one whose deletion orphaned them.
             await cluster.pools.require_unchanged(pool, "generation")
             if cluster.revision(template).matches(orphan):
                 owners = [*orphan["metadata"].get("ownerReferences", ()), owner_reference(pool)]
-                await cluster.sandboxes.patch(orphan, {"metadata": {"ownerReferences": owners}})
+                patch = {"metadata": {"ownerReferences": owners}}
+                await state.attempt(orphan, cluster.sandboxes.patch(orphan, patch))
             else:
-                await cluster.sandboxes.delete(orphan)
+                await state.attempt(orphan, cluster.sandboxes.delete(orphan))
+        return orphans
 
     async def _report(
         self,

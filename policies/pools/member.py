@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sandkeeper.policies import pods
 from sandkeeper.policies.conditions import PERMANENT, Condition
 from sandkeeper.policies.objects import Obj, condition, dig, is_true, name
+from sandkeeper.policies.pools.pod_claims import NO_CLASS
 from sandkeeper.policies.states import is_suspended, ready_reason
 from sandkeeper.policies.times import created, read_time
 
@@ -125,7 +126,9 @@ def obstacle(member: Member) -> Condition | None:
     if scheduled and scheduled["status"] != "True":
         gated = scheduled.get("reason") == "SchedulingGated"
         reason = "SchedulingGated" if gated else "Unschedulable"
-        return degraded(reason, scheduled.get("message", "the pod has no node"))
+        said = dig(condition(member.sandbox, "Ready"), "message", default="")
+        cause = said if said.endswith(NO_CLASS) else scheduled.get("message")
+        return degraded(reason, cause or "the pod has no node")
     if failure := pods.pull_failure(member.pod):
         return degraded("ImagePullFailed", failure)
     if (problem := pods.container_problem(member.pod)) and problem.crashing:

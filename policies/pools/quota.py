@@ -14,6 +14,7 @@ from typing import NamedTuple
 from sandkeeper.policies import pods
 from sandkeeper.policies.conditions import Condition
 from sandkeeper.policies.objects import Obj, condition, dig, is_deleting
+from sandkeeper.policies.pools import pod_claims
 from sandkeeper.policies.pools.member import Member, degraded, worth
 from sandkeeper.policies.resources import amount, pod_totals
 from sandkeeper.policies.states import is_member, is_suspended
@@ -29,6 +30,11 @@ _FIRST_PATIENCE = 60
 _LONGEST_MESSAGE = 4096
 _SANDBOXES = "count/sandboxes.agents.x-k8s.io"
 _BY_CLASS = ".storageclass.storage.k8s.io/"
+_DEVICES, _DEVICE_CLAIMS = (
+    ".deviceclass.resource.k8s.io/devices",
+    "count/resourceclaims.resource.k8s.io",
+)
+_ALL_DEVICES = 32  # what a quota counts for a request of all that match
 
 
 class QuotaRefusal(NamedTuple):
@@ -72,24 +78,38 @@ def yielding(quota: str, resource: str) -> Condition:
 def would_use(template: Obj, resource: str) -> bool:
     """Whether a new member would count against this resource of a quota."""
     spec = template["spec"]
+    pod = spec["podTemplate"]["spec"]
     if resource.endswith(("persistentvolumeclaims", "requests.storage")):
-        return bool(spec.get("volumeClaimTemplates"))
+        return bool(spec.get("volumeClaimTemplates") or pod_claims.ephemeral_volumes(pod))
+    if resource.endswith((_DEVICES, _DEVICE_CLAIMS)):
+        return bool(pod_claims.device_claims(pod))
     if resource in ("services", "count/services"):
         return bool(spec.get("service"))
     # A quota on CPU or memory admits no pod without them, so a LimitRange adds what is missing.
     plain = resource.removeprefix("requests.").removeprefix("limits.")
     if plain in ("cpu", "memory", "pods", "count/pods", _SANDBOXES):
         return True
-    return bool(pod_totals(spec["podTemplate"]["spec"]).get(resource))
+    return bool(pod_totals(pod).get(resource))
 
 
-def usage(pod: Obj | None, volumes: Iterable[Obj], *, service: bool) -> Amounts:
+def usage(
+    pod: Obj | None, volumes: Iterable[Obj], device_claims: Iterable[Obj] = (), *, service: bool
+) -> Amounts:
     """What a member with these children counts against a quota."""
     used: defaultdict[str, Decimal] = defaultdict(Decimal, {_SANDBOXES: Decimal(1)})
     if pod:
         used["count/pods"] += 1
         if not pods.is_finished(pod):
             used |= pod_totals(pod["spec"]) | {"pods": Decimal(1)}
+            for resource, quantity in dig(pod, "spec", "overhead", default={}).items():
+                limited = [f"limits.{resource}"] if used.get(f"limits.{resource}") else []
+                for key in (resource, f"requests.{resource}", *limited):
+                    used[key] += amount(quantity) or 0
+    for claim in device_claims:
+        used[_DEVICE_CLAIMS] += 1
+        for request in dig(claim, "spec", "devices", "requests", default=()):
+            for device_class, count in _devices(request).items():
+                used[device_class + _DEVICES] += count
     for volume in volumes:
         size = amount(dig(volume, "spec", "resources", "requests", "storage")) or 0
         for prefix in ("", dig(volume, "spec", "storageClassName", default="") + _BY_CLASS):
@@ -99,6 +119,15 @@ def usage(pod: Obj | None, volumes: Iterable[Obj], *, service: bool) -> Amounts:
     if service:
         used["services"] = used["count/services"] = Decimal(1)
     return dict(used)
+
+
+def _devices(request: Obj) -> dict[str, int]:
+    """By class. Of a request with alternatives, a quota counts the largest of each class."""
+    most: defaultdict[str, int] = defaultdict(int)
+    for each in filter(None, (request.get("exactly"), *request.get("firstAvailable", ()))):
+        count = _ALL_DEVICES if each.get("allocationMode") == "All" else each.get("count", 1)
+        most[each["deviceClassName"]] = max(most[each["deviceClassName"]], count)
+    return most
 
 
 class Group(NamedTuple):

@@ -129,3 +129,19 @@ def test_the_next_member_goes_soon_only_if_the_last_one_helped():
         waits.append(pacing.next_at)
 
     assert waits == [60, 120, 1, 60]
+
+
+def test_overhead_and_devices_count_as_a_quota_counts_them():
+    spec = {"containers": [asking(limits={"cpu": 1})], "overhead": {"cpu": 1, "memory": "1Gi"}}
+    either = [{"deviceClassName": "a", "count": count} for count in (3, 2)]
+    either.append({"deviceClassName": "b", "allocationMode": "All"})
+    requests = [{"exactly": {"deviceClassName": "a"}}, {"firstAvailable": either}]
+
+    used = quota.usage(
+        {"spec": spec}, [], [{"spec": {"devices": {"requests": requests}}}], service=False
+    )
+
+    assert (used["limits.cpu"], used["requests.cpu"], used["memory"]) == (2, 2, GI)
+    assert "limits.memory" not in used
+    assert [used[f"{each}.deviceclass.resource.k8s.io/devices"] for each in "ab"] == [4, 32]
+    assert used["count/resourceclaims.resource.k8s.io"] == 1

@@ -41,9 +41,13 @@
   resources: [persistentvolumeclaims]
   verbs: [delete]
 {{- end }}
+# Only a pod's Events say that a quota has refused its ephemeral volumes or devices.
 - apiGroups: [""]
   resources: [events]
-  verbs: [create]
+  verbs: [create, list]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [get]
 {{- if .Values.controller.rbac.podExec }}
 - apiGroups: [""]
   resources: [pods/exec]

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from sandkeeper.policies.activity.clock import is_failing
 from sandkeeper.policies.objects import Obj, condition, dig, name, namespace
+from sandkeeper.policies.pools import isolation
+from sandkeeper.policies.pools.pod_claims import NO_CLASS
 from sandkeeper.policies.times import created, read_time
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs import text
@@ -24,6 +26,15 @@ _POOL_FIXES = {
     "CrashLoopBackOff": "read a member's `kubectl logs --previous`, and correct the template",
     "PodFinished": "give the template a command that keeps running",
     "InvalidConfiguration": "correct the template",
+    isolation.REASON: "remove what keeps the NetworkPolicy from being stored",
+}
+# By words of a message: ours, and the scheduler's for a volume that nothing provisions.
+_VOLUME_FIXES = {
+    NO_CLASS: "make a StorageClass the default, or set storageClassName in the template's volume",
+    "unbound immediate PersistentVolumeClaims": (
+        "see that the volume's StorageClass exists and its driver runs; `kubectl describe pvc` "
+        "says which is missing"
+    ),
 }
 
 
@@ -38,7 +49,8 @@ def policies(cluster: Cluster) -> Iterator[Finding]:
 def pools(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
     for pool in cluster.visible(POOL, everywhere):
         if short := condition(pool, "Degraded"):
-            fix = _POOL_FIXES.get(short["reason"], "mend what the message names")
+            fixes = (fix for words, fix in _VOLUME_FIXES.items() if words in short["message"])
+            fix = next(fixes, _POOL_FIXES.get(short["reason"], "mend what the message names"))
             yield _warning(pool, f"{short['reason']}: {short['message']}", fix)
         elif _is_unserved(pool):
             yield _warning(pool, _UNSERVED, _SERVE)
@@ -55,6 +67,8 @@ def claims(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
         since = read_time(dig(condition(claim, "Ready"), "lastTransitionTime")) or time.time()
         if _is_unserved(claim):
             yield _warning(claim, _UNSERVED, _SERVE)
+        elif NO_CLASS in dig(condition(claim, "Ready"), "message", default=""):
+            yield _warning(claim, f"its volume {NO_CLASS}", _VOLUME_FIXES[NO_CLASS])
         elif state(claim) == "Waiting" and time.time() - since > _STUCK_SECONDS:
             problem = f"it has not been Ready for over {_STUCK_SECONDS // 60} minutes"
             yield _warning(claim, problem, "`sandkeeper explain NAME` says what it waits for")
