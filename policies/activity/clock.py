@@ -4,8 +4,10 @@ import hashlib
 from dataclasses import dataclass
 
 from sandkeeper.policies import keys, pods, setup
+from sandkeeper.policies.activity import heartbeat
 from sandkeeper.policies.activity.rules import probe_intervals, probe_kind
 from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_deleting, uid
+from sandkeeper.policies.sandboxes.replacements import restarts_on_use
 from sandkeeper.policies.states import is_suspended
 from sandkeeper.policies.times import created, format_time, parse_time, read_time
 
@@ -53,28 +55,17 @@ def should_wake(sandbox: Obj, claim: Obj | None) -> bool:
     return paused and bool(new_heartbeats(sandbox, claim))
 
 
-def without_probe(sandbox: Obj) -> Obj:
+def without_probe(sandbox: Obj, claim: Obj | None) -> Obj:
     """The clock of a Sandbox that has no probe.
 
-    A paused Sandbox keeps the digests of its heartbeats. Without them, an old heartbeat would look
-    new and resume the Sandbox.
+    While a heartbeat would give it a pod, it keeps the digests of its heartbeats. Without them, an
+    old one would look new.
     """
-    if not is_suspended(sandbox) or keys.PAUSED_BY not in annotations(sandbox):
+    paused_by = annotations(sandbox).get(keys.PAUSED_BY) if is_suspended(sandbox) else None
+    if paused_by is None and not restarts_on_use(sandbox):
         return {}
-    heartbeats = dig(sandbox, "status", "activity", "heartbeats")
-    return compact({"heartbeats": heartbeats, "pausedBy": annotations(sandbox)[keys.PAUSED_BY]})
-
-
-def on_heartbeats(clock: Obj, now: float) -> Obj:
-    """The clock of a Sandbox whose probe is `heartbeat`.
-
-    If it had another kind of probe until now, its clients had no reason to send heartbeats, so its
-    idle time starts again.
-    """
-    if "lastProbe" not in clock:
-        return clock
-    last = max(parse_time(clock["lastActivity"]), now)
-    return compact(clock | {"lastProbe": None, "lastActivity": format_time(last)})
+    seen = dig(sandbox, "status", "activity", "heartbeats", default={})
+    return compact({"heartbeats": seen | new_heartbeats(sandbox, claim), "pausedBy": paused_by})
 
 
 def advance(
@@ -101,6 +92,8 @@ def advance(
     if heartbeats := new_heartbeats(sandbox, claim):
         clock["heartbeats"] = clock.get("heartbeats", {}) | heartbeats
         last = max(last or 0, now)
+        if "sandbox" in heartbeats:
+            clock = heartbeat.counted_ahead(clock, sandbox, now)
     if probed and probed.pod_uid == clock.get("podUID"):
         last = max(last or 0, _active_at(probed, clock))
         clock |= _probe_record(probed, clock)

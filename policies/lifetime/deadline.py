@@ -84,7 +84,7 @@ def under_limit(limit: PolicyLimit, deadline: Deadline) -> Deadline:
 
 
 def graced(deadline: Deadline, not_before: float) -> Deadline:
-    if deadline.action == "Delete" and deadline.at < not_before:
+    if deadline.at < not_before:
         return replace(deadline, at=not_before, graced_from=deadline.graced_from or deadline.at)
     return deadline
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from sandkeeper.policies import pods, setup
-from sandkeeper.policies.activity import rules
+from sandkeeper.policies.activity import applied, heartbeat, rules
 from sandkeeper.policies.activity.clock import (
     ProbeResult,
     advance,
     next_probe,
-    on_heartbeats,
     proven_until,
     without_probe,
 )
@@ -21,16 +21,14 @@ from sandkeeper.policies.lifetime.deadline import (
     DeadlineInputs,
     Timeline,
     graced,
-    under_limit,
 )
-from sandkeeper.policies.lifetime.limits import PolicyLimit, pod_labels
+from sandkeeper.policies.lifetime.limits import PolicyLimit, deciding_rule
 from sandkeeper.policies.objects import (
     Obj,
     compact,
     condition,
     dig,
     is_true,
-    labels,
     uid,
 )
 from sandkeeper.policies.states import is_suspended, was_ready
@@ -38,6 +36,14 @@ from sandkeeper.policies.times import created, format_time, parse_time, read_tim
 
 ACTIONS: dict[str, Action] = {rules.PAUSE: "Pause", rules.DELETE: "Delete"}
 _LONGEST_HEARTBEAT_WAIT = 600
+
+
+class _RuleList(NamedTuple):
+    """The rules of the Sandbox's own spec, or of one policy."""
+
+    limit: PolicyLimit | None
+    deciding: dict[str, rules.Rule]  # by effect
+    record: Obj  # its entry in `status.activity.appliedRules`
 
 
 def add_idle_deadlines(
@@ -57,20 +63,20 @@ def add_idle_deadlines(
         elif any(map(rules.acts, own_rules)):
             faults.append("spec.activityProbe: is missing, so no rule can act; add one")
         shown = compact({"message": "; ".join(faults)})
-        timeline.status["activity"] = without_probe(sandbox) | shown
+        timeline.status["activity"] = without_probe(sandbox, inputs.claim) | shown
         return
 
     clock = advance(sandbox, inputs.pod, inputs.claim, probed, now)
-    if listens := rules.probe_kind(probe) == "heartbeat":
-        clock = on_heartbeats(clock, now)
+    listens = rules.probe_kind(probe) == "heartbeat"
+    if listens or applied.has_other_probe(sandbox, probe):
+        clock.pop("lastProbe", None)
+    lists = list(_rule_lists(inputs, limits, probe, audit, now))
+    clock["probe"] = applied.probe_digest(probe)
+    clock["appliedRules"] = [each.record for each in lists]
     # A policy that lends its probe lets other lists act, so its mode and grace cover them too.
     lender = next((c for c in limits if c.policy["spec"].get("activityProbe") is probe), None)
     idle = []
-    for deadline, idle_seconds in _idle_deadlines(inputs, limits, clock):
-        if lender:
-            deadline = graced(
-                replace(deadline, audit=deadline.audit or audit), lender.soft_not_before
-            )
+    for deadline, idle_seconds in _idle_deadlines(inputs, lists, lender, clock):
         if listens:
             heard_all = inputs.listening_since + min(idle_seconds, _LONGEST_HEARTBEAT_WAIT)
             timeline.wake_times.append(heard_all)
@@ -82,7 +88,7 @@ def add_idle_deadlines(
     found = _after_pause(idle)
     timeline.deadlines += found
     shown = {"rules": _rule_status(found), "message": "; ".join(faults)}
-    timeline.status["activity"] = clock | compact(shown)
+    timeline.status["activity"] = compact(clock | shown)
 
     if inputs.pod and not pods.is_finished(inputs.pod):
         # An Audit rule never acts and so stays overdue. It gets one probe, not one at each chance.
@@ -92,8 +98,25 @@ def add_idle_deadlines(
         timeline.probe_at = next_probe(sandbox, probe, clock, eligible)
 
 
+def _rule_lists(
+    inputs: DeadlineInputs, limits: list[PolicyLimit], probe: Obj, probe_audits: bool, now: float
+) -> Iterator[_RuleList]:
+    sandbox = inputs.sandbox
+    for limit in (None, *limits):
+        holder, source = (limit.policy, limit.source) if limit else (sandbox, "Spec")
+        deciding = {
+            effect: rule
+            for effect in rules.EFFECTS
+            if (rule := deciding_rule(holder, effect, sandbox, inputs.namespace))
+        }
+        if deciding:
+            audit = probe_audits or bool(limit and limit.audit)
+            record = applied.record(sandbox, source, deciding, probe, audit=audit, now=now)
+            yield _RuleList(limit, deciding, record)
+
+
 def _idle_deadlines(
-    inputs: DeadlineInputs, limits: list[PolicyLimit], clock: Obj
+    inputs: DeadlineInputs, lists: list[_RuleList], lender: PolicyLimit | None, clock: Obj
 ) -> Iterator[tuple[Deadline, int]]:
     """A deadline for each effect of each rule list, with its `secondsSinceActive`."""
     sandbox = inputs.sandbox
@@ -102,24 +125,24 @@ def _idle_deadlines(
         idle_since, run_start = max(parse_time(clock["lastActivity"]), since), 0.0
         effects: tuple[str, ...] = (rules.DELETE,)
     elif "runStartTime" in clock:
-        idle_since, run_start = parse_time(clock["lastActivity"]), parse_time(clock["runStartTime"])
+        idle_since, run_start = heartbeat.idle_from(clock), parse_time(clock["runStartTime"])
         effects = rules.EFFECTS
     elif pod := _stuck_pod(inputs):
         # It would otherwise hold its node for ever. It is not probed, and only a pause is safe.
         run_start = created(pod)
-        idle_since = max(read_time(clock.get("lastActivity")) or 0, run_start)
+        idle_since = max(heartbeat.idle_from(clock), run_start)
         effects = (rules.PAUSE,)
     else:
         return
-    for limit in (None, *limits):
-        listed = (limit.policy if limit else sandbox)["spec"].get("activityRules", [])
+    for limit, deciding, record in lists:
+        start = max(idle_since, read_time(record.get("startTime")) or 0)
         for effect in effects:
-            seen = labels(inputs.namespace), pod_labels(sandbox)
-            if rule := rules.deciding_rule(listed, effect, *seen):
-                at = max(idle_since + rule.idle_seconds, run_start + rule.min_running_seconds)
-                deadline = Deadline(at, ACTIONS[effect], "Idle", rule=rule.position)
-                if limit:
-                    deadline = graced(under_limit(limit, deadline), limit.soft_not_before)
+            if rule := deciding.get(effect):
+                at = max(start + rule.idle_seconds, run_start + rule.min_running_seconds)
+                source, audit = record["source"], "audit" in record
+                deadline = Deadline(at, ACTIONS[effect], "Idle", source, rule.position, audit)
+                for policy in filter(None, (limit, lender)):
+                    deadline = graced(deadline, policy.rule_not_before(effect))
                 yield deadline, rule.idle_seconds
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from sandkeeper.policies.activity import rules
+from sandkeeper.policies.activity import applied, rules
 from sandkeeper.policies.concurrency import limit_faults
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import Obj, compact, dig, labels, name, uid
@@ -15,6 +15,7 @@ DEFAULT_GRACE = 86400
 # A tenant can make these tighter at will, by editing a `ttl` or a pod label. So the grace that
 # follows must not cover `maxSeconds`, or it could be renewed for ever.
 _SOFT_TERMS = ("defaultSeconds", "secondsSinceActive", "minRunningSeconds")
+_GRACES = ("graceStartTime", "tightenedTime", "pauseGraceStartTime")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class PolicyLimit:
 
     @property
     def source(self) -> str:
-        return f"Policy/{name(self.policy)}"
+        return _source(self.policy)
 
     @property
     def audit(self) -> bool:
@@ -39,12 +40,21 @@ class PolicyLimit:
 
     @property
     def soft_not_before(self) -> float:
-        """The same for its default TTL and its rules."""
+        """The same for its default TTL and its rules that delete."""
         return max(self.not_before, self._grace_end("tightenedTime"))
+
+    def rule_not_before(self, effect: str) -> float:
+        if effect == rules.PAUSE:
+            return self._grace_end("pauseGraceStartTime")
+        return self.soft_not_before
 
     def _grace_end(self, key: str) -> float:
         start = read_time(self.terms.get(key))
         return start + self.policy["spec"].get("graceSeconds", DEFAULT_GRACE) if start else 0
+
+
+def _source(policy: Obj) -> str:
+    return f"Policy/{name(policy)}"
 
 
 def is_audit(policy: Obj) -> bool:
@@ -102,19 +112,32 @@ def policy_limits(
         if is_audit(policy):
             terms["audit"] = True
         elif before or not first_sight or born < _in_force_since(policy, namespace):
-            terms |= _graces(terms, before, now)
+            pause = deciding_rule(policy, rules.PAUSE, sandbox, namespace)
+            pauses_sooner = applied.is_tighter(sandbox, _source(policy), rules.PAUSE, pause)
+            terms |= _graces(terms, before, now, pauses_sooner=pauses_sooner)
         found.append(PolicyLimit(policy, terms))
     return found
 
 
-def _graces(terms: Obj, before: Obj | None, now: float) -> Obj:
+def _graces(terms: Obj, before: Obj | None, now: float, *, pauses_sooner: bool) -> Obj:
     """When each grace began, for a Sandbox that was there before these terms were."""
-    if before is None or before.get("audit") or _tighter(terms, before, "maxSeconds"):
-        return {"graceStartTime": format_time(now)}
-    kept: Obj = {key: before[key] for key in ("graceStartTime", "tightenedTime") if key in before}
+    start = format_time(now)
+    if before is None or before.get("audit"):
+        return {"graceStartTime": start, "pauseGraceStartTime": start}
+    graces: Obj = {key: before[key] for key in _GRACES if key in before}
     # A new probe brings to life rules that could not act without one.
-    tightened = any(_tighter(terms, before, key) for key in (*_SOFT_TERMS, "lendsProbe"))
-    return kept | {"tightenedTime": format_time(now)} if tightened else kept
+    if pauses_sooner or _tighter(terms, before, "lendsProbe"):
+        graces |= {"tightenedTime": start, "pauseGraceStartTime": start}
+    if _tighter(terms, before, "maxSeconds"):
+        return compact(graces | {"graceStartTime": start, "tightenedTime": None})
+    tightened = any(_tighter(terms, before, key) for key in _SOFT_TERMS)
+    return graces | {"tightenedTime": start} if tightened else graces
+
+
+def deciding_rule(holder: Obj, effect: str, sandbox: Obj, namespace: Obj) -> rules.Rule | None:
+    """Which rule of a policy, or of the Sandbox itself, decides this effect."""
+    listed = holder["spec"].get("activityRules", [])
+    return rules.deciding_rule(listed, effect, labels(namespace), pod_labels(sandbox))
 
 
 def _lacks_ttl(sandbox: Obj, claim: Obj | None) -> bool:
@@ -123,9 +146,7 @@ def _lacks_ttl(sandbox: Obj, claim: Obj | None) -> bool:
 
 def _terms(policy: Obj, sandbox: Obj, namespace: Obj, takes_default: bool) -> Obj:
     spec = policy["spec"]
-    rule = rules.deciding_rule(
-        spec.get("activityRules", []), rules.DELETE, labels(namespace), pod_labels(sandbox)
-    )
+    rule = deciding_rule(policy, rules.DELETE, sandbox, namespace)
     return compact(
         {
             "name": name(policy),

@@ -67,8 +67,11 @@ def test_the_first_matching_rule_decides_and_a_namespace_label_exempts_at_once(a
         backdate(api, seconds=4 * HOUR)
         assert is_running(wait_probe(api))
 
+        since = time.time() // 1
         label_namespace(api, exempt=None)
-        assert status(wait_paused(api), "activity", "pausedBy") == "Spec activityRules[2]"
+        again = api.wait("Sandbox", "sandbox", deciding)
+        assert deciding(again) == ("Spec", 2)
+        assert eligible(again) >= since + 3 * HOUR
 
 
 @together
@@ -172,7 +175,7 @@ def test_the_first_policy_by_name_lends_its_probe(api):
 
 
 @together
-def test_audit_only_reports_and_enforcing_pauses_at_once_but_deletes_after_the_grace(api, kubectl):
+def test_audit_only_reports_and_enforcing_pauses_and_deletes_after_the_grace(api, kubectl):
     rules = [rule(idle=HOUR), rule(DELETE, idle=HOUR)]
     add_policy(api, mode="Audit", activityProbe=probe(every=2), activityRules=rules)
     with Workload() as server:
@@ -188,7 +191,8 @@ def test_audit_only_reports_and_enforcing_pauses_at_once_but_deletes_after_the_g
         since = time.time() // 1
         edit(api, "SandboxPolicy", api.namespace, mode="Enforce")
 
-        assert eligible(wait_paused(api), DELETE) >= since + 86400
+        enforced = api.wait("Sandbox", "sandbox", lambda s: eligible(s) > since)
+        assert since + 86400 <= eligible(enforced) < eligible(enforced, DELETE)
     api.wait_event("sandbox", "PolicyGrace")
 
 
@@ -206,6 +210,18 @@ def test_a_tightened_delete_rule_gives_grace(api):
 
         edit(api, "SandboxPolicy", api.namespace, graceSeconds=0)
         api.wait_gone("Sandbox", "sandbox")
+
+
+@together
+def test_a_rule_that_a_policy_adds_waits_out_its_period(api):
+    api.create(sandbox(activityProbe={"heartbeat": {}}))
+    wait_status(api, "Sandbox", "sandbox", "activity", "runStartTime")
+    backdate(api)
+    since = time.time() // 1
+
+    add_policy(api, activityRules=[rule()], graceSeconds=0)
+
+    assert happened(api, "sandbox", "Paused")[0] >= since + IDLE
 
 
 @together
