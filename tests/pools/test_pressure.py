@@ -1,5 +1,7 @@
 """Pools beside users who wait for quota, and pools with members that cannot serve."""
 
+import pytest
+
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import condition, dig, name, uid
 from sandkeeper.policies.times import created, parse_time
@@ -189,3 +191,55 @@ def test_members_and_cold_starts_copy_the_policy_for_failed_pods(api):
     pair = api.claim("warm"), api.claim("cold", env=[{"name": "A", "value": "1"}])
 
     assert [each["spec"]["failedPodPolicy"] for each in pair] == ["Recreate"] * 2
+
+
+def ephemeral():
+    made = {"volumeClaimTemplate": {"spec": volume()["spec"]}}
+    return pod_template(volumes=[{"name": "scratch", "ephemeral": made}])
+
+
+def with_overhead(api):
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "kata"}
+    runtime |= {"metadata": {"name": api.namespace}, "overhead": {"podFixed": {"memory": "1Gi"}}}
+    api.create(runtime)
+    return pod_template(
+        runtimeClassName=api.namespace, container={"resources": {"requests": {"memory": "1Mi"}}}
+    )
+
+
+def with_devices(api):
+    """No node has such a device, so these pods stay Pending, and hold their claims all the same."""
+    wanted = {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": 2}}]}
+    claims = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
+    api.create(claims | {"metadata": {"name": "gpus"}, "spec": {"spec": {"devices": wanted}}})
+    return pod_template(resourceClaims=[{"name": "gpus", "resourceClaimTemplateName": "gpus"}])
+
+
+@pytest.mark.parametrize(
+    ("resource", "most", "holder"),
+    [
+        pytest.param("requests.memory", "2050Mi", with_overhead, id="overhead"),
+        pytest.param("requests.storage", "2Gi", lambda api: ephemeral(), id="ephemeral"),
+        pytest.param("gpu.deviceclass.resource.k8s.io/devices", "4", with_devices, id="devices"),
+    ],
+)
+@together
+def test_a_member_gives_way_whatever_it_holds_the_resource_through(api, resource, most, holder):
+    def is_full(quota):
+        return quota["status"]["used"] == quota["status"]["hard"]
+
+    limit(api, {resource: most})
+    pod = holder(api)
+    api.create(template(podTemplate=pod))
+    api.create(pool(replicas=2))
+    api.wait("ResourceQuota", "limit", is_full)
+
+    api.create(sandbox(podTemplate=pod))
+
+    api.wait_event("pool", "MemberGaveWay")
+    if holder is with_devices:
+        api.wait("Pod", "sandbox", lambda found: dig(found, "status", "resourceClaimStatuses"))
+    else:
+        api.wait_ready("Sandbox", "sandbox")
+    wait_degraded(api, "QuotaExceeded")
+    assert len(api.events("pool", "MemberGaveWay")) == 1

@@ -7,6 +7,7 @@ from cryptography import x509
 
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.loopback import free_port
+from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import (
     annotations,
@@ -19,6 +20,7 @@ from sandkeeper.policies.objects import (
     uid,
 )
 from tests.chart.rendering import grant_gateway, of_kind, render
+from tests.core.steps import core, wait_message
 from tests.support import builders
 from tests.support.audit import WRITES
 from tests.support.kube import Kube
@@ -307,3 +309,33 @@ def test_it_names_a_crd_that_lost_a_version_which_objects_name(bare, converter, 
     assert "objects name v1alpha1, which it does not list" in admin("doctor", code=1).stdout
     admin("crds")
     assert "v1alpha1" not in admin("doctor", code=1).stdout
+
+
+def test_the_pool_the_claim_and_doctor_name_a_missing_default_storage_class(api, admin):
+    def set_default(value):
+        marks = {"storageclass.kubernetes.io/is-default-class": value}
+        api.annotate("StorageClass", "standard", marks)
+
+    def is_classless():
+        trial = core("PersistentVolumeClaim", "trial", builders.volume()["spec"])
+        return "storageClassName" not in api.create(trial, dryRun="All")["spec"]
+
+    cause = "no default StorageClass"
+    set_default("false")
+    try:
+        wait_for(is_classless, "the API server to forget the default")
+        api.create(builders.template(volumeClaimTemplates=[builders.volume()]))
+        api.create(builders.pool())
+        api.create(builders.claim())
+        wait_message(api, "SandboxClaim", "claim", cause)
+        api.wait(
+            "SandboxWarmPool", "pool", lambda found: cause in str(condition(found, "Degraded"))
+        )
+        checks = {each["check"]: each["findings"] for each in admin.json("doctor")["checks"]}
+    finally:
+        set_default("true")
+
+    for [finding] in (checks["Pools"], checks["Claims"]):
+        assert cause in finding["problem"]
+        assert "storageClassName" in finding["fix"]
+    api.wait_ready("SandboxClaim", "claim")
