@@ -30,7 +30,7 @@ from sandkeeper.policies.conditions import unexpected
 from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
 from sandkeeper.policies.pools import isolation
 from sandkeeper.policies.size import is_wide
-from sandkeeper.policies.states import ready_reason
+from sandkeeper.policies.states import is_member, ready_reason
 
 # After this many of the objects that a new leader finds, other work gets a turn on the event loop.
 _CHUNK = 50
@@ -155,6 +155,8 @@ class Reconcilers:
         for sandbox in cluster.sandboxes_by_template[template]:
             if ready_reason(sandbox) in (None, isolation.REASON):
                 self._wake_sandbox(key_of(sandbox))
+            if is_member(sandbox):  # its pool may point at another template by now
+                self._wake_owner(sandbox)
         for pool in cluster.pools_by_template[template]:
             self._pools.wake_soon(key_of(pool))
             unbound = cluster.unbound_claims_by_pool[key_of(pool)]
