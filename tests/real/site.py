@@ -117,6 +117,14 @@ class Site:
         finally:
             real.enforce(self.cluster.folder, on=True)
 
+    def wait_helm_test_gone(self):
+        """Wait until nothing is left of `helm test` but pods that have ended."""
+        ours = {"labelSelector": "app.kubernetes.io/component=test"}
+        for kind in ("NetworkPolicy", "Service", "ReplicaSet", "ServiceAccount", "RoleBinding"):
+            self.system.wait_list(kind, lambda found: not found, **ours)
+        running = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+        self.system.wait_list("Pod", lambda found: not found, **ours, **running)
+
     def wipe(self):
         self._installed_by = None
         self.helm(3, "uninstall", "--ignore-not-found")

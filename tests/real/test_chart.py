@@ -57,7 +57,14 @@ def test_the_first_install_serves_a_warm_claim(site, major):
     assert site.exec(site.agents, name(sandbox), "hostname") == name(sandbox) + "\n"
     wait_full(site.agents, "shell", 2)
     assert_admission_works(site)
-    assert "Succeeded" in site.helm(major, "test").stdout
+
+
+def test_helm_test_passes_and_leaves_nothing_running(site, major):
+    report = site.helm(major, "test", "--logs").stdout
+
+    assert "The webhook and the controller both work." in report
+    assert "NetworkPolicies are enforced." in report
+    site.wait_helm_test_gone()
 
 
 def test_the_pre_puller_runs_the_pools_image_on_each_node(site, major):

@@ -21,6 +21,7 @@ httpd -p {PROBED_PORT} -h /data && exec httpd -f -p {PORT} -h /data
 """
 DNS = {"ports": [{"port": 53, "protocol": "UDP"}]}
 FRIEND = [{"podSelector": {"matchLabels": {"role": "friend"}}}]
+NOBODY = {"matchLabels": {"role": "nobody"}}
 TEMPLATES = {
     "default": {},
     "probed": {
@@ -113,7 +114,9 @@ def assert_reaches(site, api, pods, attempts):
         seen = []
 
         def settled():
-            output = site.exec(api, pods[source], "sh", "-c", "\n".join([*tries, "wait"]))
+            output = site.exec(
+                api, pods.get(source, source), "sh", "-c", "\n".join([*tries, "wait"])
+            )
             seen.append(set(output.splitlines()))
             return seen[-2:] == [expected - {source}] * 2
 
@@ -166,3 +169,33 @@ def test_a_sandboxs_service_name_leads_to_its_pod(site, api, pods):
         return site.exec(api, "friend", "sh", "-c", f"wget -qO- {host}:{PORT}/name || true")
 
     assert wait_for(fetch, f"{host} to answer") == f"{pods['unmanaged']}\n"
+
+
+def test_no_pod_starts_without_its_policy_and_the_first_is_isolated(
+    site, api, pods, assert_reaches
+):
+    block = {"cidr": "10.244.0.0/24", "except": ["10.96.0.0/24"]}
+    mistyped = {"egress": [{"to": [{"ipBlock": block}]}]}
+    api.unchecked.create(builders.template("late", podTemplate=server(), networkPolicy=mistyped))
+    foreign = {"metadata": {"name": "late-network-policy"}, "spec": {"podSelector": NOBODY}}
+    api.create(builders.pool("late", template="late", replicas=0))
+    api.create(builders.claim("late", pool="late"))
+    api.wait_reason("SandboxClaim", "late", "InvalidConfiguration")
+
+    api.create({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"} | foreign)
+    api.patch("SandboxTemplate", "late", {"spec": {"networkPolicy": {"egress": [DNS]}}})
+    api.wait_reason("SandboxClaim", "late", "NetworkPolicyNotReady")
+    assert {name(pod) for pod in api.list("Pod")} == set(pods.values())
+
+    api.delete("NetworkPolicy", "late-network-policy")
+    api.wait_ready("SandboxClaim", "late")
+    assert_reaches(name(api.sandbox_of("late")), {"DNS"})
+
+
+def test_helm_test_fails_with_the_cause_where_policies_are_not_enforced(site, api):
+    with site.unenforced():
+        done = site.helm(3, "test", check=False)
+
+    assert done.returncode != 0
+    assert "NetworkPolicies are not enforced: a pod reached" in done.stdout + done.stderr
+    site.wait_helm_test_gone()

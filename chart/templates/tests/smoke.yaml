@@ -7,25 +7,17 @@
 {{- if .Values.operator.enabled }}
 {{- $name := include "sandkeeper.test.name" . }}
 {{- $namespace := .Values.operator.watchNamespaces | default list | first | default .Release.Namespace }}
-{{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $hook := include "sandkeeper.test.before" 0 | fromJson }}
 {{- $own := dict "root" . "component" "test" "name" $name "account" $name "values" .Values.controller "annotations" $hook }}
 {{- include "sandkeeper.serviceAccount" $own }}
 {{- include "sandkeeper.grant" (merge (dict "namespace" $namespace "rules" (include "sandkeeper.test.rules" .)) $own) }}
 ---
 apiVersion: v1
 kind: Pod
-{{- /* The pod stays until the next test, for `helm test --logs`. */}}
-{{ include "sandkeeper.metadata" (set $own "annotations" (dict "helm.sh/hook" "test")) }}
+{{ include "sandkeeper.metadata" (set $own "annotations" (include "sandkeeper.test.pod" 0 | fromJson)) }}
 spec:
   restartPolicy: Never
   {{- include "sandkeeper.operatorPod" $own | nindent 2 }}
   containers:
-    - name: test
-      {{- include "sandkeeper.operatorContainer" $own | nindent 6 }}
-      command:
-        - python
-        - -c
-        - |
-          {{- .Files.Get "files/smoke.py" | trim | nindent 10 }}
-        - {{ quote $namespace }}
+    {{- include "sandkeeper.test.container" (merge (dict "file" "files/smoke.py" "args" (list $namespace)) $own) | nindent 4 }}
 {{- end }}
