@@ -27,8 +27,8 @@ from sandkeeper.policies.times import format_time
 log = structlog.get_logger()
 # No watch says when somebody else's pod lets go of a volume.
 _RECHECK_SECONDS = 60
-# Listing a large namespace is slow, so at most this share of the time goes into it.
-_LISTING_SHARE = 0.05
+# Listing a large namespace is slow, so a rest follows. An outage must not make that rest long.
+_LONGEST_REST = 15
 _PAGE = 200
 
 
@@ -141,7 +141,7 @@ class KeptVolumeReconciler:
     async def _in_use(self, where: str) -> set[str]:
         cluster, started = self._cluster, time.time()
         named = await named_live(cluster.sandboxes, where) | await named_live(cluster.pods, where)
-        self._not_before[where] = started + (time.time() - started) / _LISTING_SHARE
+        self._not_before[where] = time.time() + min((time.time() - started) * 20, _LONGEST_REST)
         # A restore may have made its Sandbox, and so stopped waiting, while the lists were read.
         return named.union(*map(kept.named_by, cluster.sandboxes_by_namespace[where]))
 
