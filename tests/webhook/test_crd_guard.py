@@ -33,19 +33,3 @@ def test_a_crd_is_deleted_only_on_purpose_even_while_the_webhook_is_down(api, we
         api.annotate(CRD, OURS[0], {ALLOW: None})
     policy = "ValidatingAdmissionPolicy", "sandkeeper-crd-guard"
     assert not wait_for(lambda: api.get(*policy).get("status"), "its types")["typeChecking"]
-
-
-def test_other_crds_are_left_alone(api):
-    schema = {"openAPIV3Schema": {"type": "object"}}
-    spec = {
-        "group": "example.com",
-        "scope": "Cluster",
-        "names": {"kind": "Other", "plural": "others"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-    }
-    head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": CRD}
-    api.create(head | {"metadata": {"name": "others.example.com"}, "spec": spec})
-
-    api.delete(CRD, "others.example.com")
-
-    api.wait_gone(CRD, "others.example.com")

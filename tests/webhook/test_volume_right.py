@@ -94,3 +94,38 @@ def test_a_template_mounts_no_other_sandboxs_volume(api):
     assert "may not restore" in refusal(author, mounting("data-later"))
     assert refusal(author, mounting("dataset")) == ""
     assert refusal(editor, mounting("data-later")) == ""
+
+
+@pytest.fixture
+def snapshots(api):
+    """The kind, with no driver. Its removal also shows that only our own CRDs are guarded."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    approval = {"api-approved.kubernetes.io": "unapproved, for a test"}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"volumesnapshots.{SNAPSHOTS}", "annotations": approval},
+        "spec": {
+            "group": SNAPSHOTS,
+            "scope": "Namespaced",
+            "names": {"kind": "VolumeSnapshot", "plural": "volumesnapshots"},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+    api.create(crd)
+    wait_for(lambda: api.serves("VolumeSnapshot"), "snapshots to be served")
+    yield
+    api.delete(crd["kind"], name(crd))
+    api.wait_gone(crd["kind"], name(crd))
+
+
+def test_a_snapshot_is_whose_its_volume_is(api, snapshots):
+    tenant, refusals = roles.tenant(api), []
+    for source in (kept(api), name(api.create(pvc("dataset")))):
+        head = {"apiVersion": f"{SNAPSHOTS}/v1", "kind": "VolumeSnapshot"}
+        spec = {"source": {"persistentVolumeClaimName": source}}
+        api.create(head | {"metadata": {"name": source}, "spec": spec})
+        refusals.append(refusal(tenant, copy_of(source, "VolumeSnapshot", apiGroup=SNAPSHOTS)))
+
+    assert 'may not restore the volumes of "thesis"' in refusals[0]
+    assert refusals[1] == ""
