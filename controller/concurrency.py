@@ -2,21 +2,24 @@
 
 The count is in memory, and a new leader rebuilds it from its caches. It costs no request. Nothing
 here awaits, so no two reconciles can be given the same place. A place is given back by the
-reconcile of its holder, which therefore has no write in flight.
+reconcile of its holder, which therefore has no write in flight, and only once its pod has stopped.
 """
 
+import math
+import time
 from collections.abc import Callable
 
 from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.errors import Conflict
+from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import concurrency, keys, pods
-from sandkeeper.policies.claims.binding import claim_marks
 from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.concurrency import CLAIM, Limit, Places
 from sandkeeper.policies.lifetime.limits import pod_labels
 from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace, owner, uid
+from sandkeeper.policies.pools.pod_labels import claim_marks, claimed_pod_labels
 from sandkeeper.policies.selectors import matches
 from sandkeeper.policies.states import is_member, is_suspended, ready_reason
 
@@ -31,6 +34,9 @@ class Concurrency:
         self.wake_claim: Callable[[Key], None] = lambda key: None
         self.wake_sandbox: Callable[[Key], None] = lambda key: None
         self.on_change: Callable[[str], None] = lambda policy_name: None
+        self._pods_in = cluster.pods.index(namespace)
+        # Its keys are a namespace and the UID of a Sandbox whose pod is being deleted.
+        self.queue = Queue("place", self._await_grace, cluster.scheduler, workers=1)
         cluster.sandbox_policies.listeners.append(self._policy_changed)
         cluster.namespaces.listeners.append(self._namespace_changed)
         cluster.sandboxes.listeners.append(self._sandbox_changed)
@@ -53,6 +59,20 @@ class Concurrency:
                 metrics.limit_reached(namespace(obj), policy, audit=result)
         self._changed(wanted)
         return full[0] if full else None
+
+    def excess(self, sandbox: Obj) -> Limit | None:
+        """The limit that a Sandbox waits for although it has a pod.
+
+        A write of the last leader arrived after this one had given the place to another. Nobody
+        has been given that pod yet, and the Sandbox's reconcile deletes it.
+        """
+        places = self._places.get(namespace(sandbox))
+        if not places or uid(sandbox) not in places.waiting or is_suspended(sandbox):
+            return None
+        pod = self._cluster.pod_of(sandbox)
+        return (
+            self.ask(sandbox) if pod and (is_deleting(pod) or not pods.is_finished(pod)) else None
+        )
 
     def refusal(self, claim: Obj) -> Limit | None:
         """The `Refuse` limit that ends a waiting claim.
@@ -81,7 +101,9 @@ class Concurrency:
             return
         if concurrency.has_stopped(sandbox) and not self._runs(uid(sandbox)):
             self._drop(namespace(sandbox), uid(sandbox))
-        elif uid(sandbox) in places.held or self._runs(uid(sandbox)):
+        elif uid(sandbox) in places.held or (
+            self._runs(uid(sandbox)) and uid(sandbox) not in places.waiting
+        ):
             self._hold(places, sandbox)
 
     def held_back(self, policy_name: str) -> int:
@@ -118,12 +140,17 @@ class Concurrency:
         for sandbox in cluster.sandboxes_by_namespace[where]:
             if is_member(sandbox):
                 continue
-            if self._runs(uid(sandbox)) or (
+            sent_back = ready_reason(sandbox) == concurrency.REASON and all(
+                map(is_deleting, cluster.pods_by_owner[uid(sandbox)])
+            )
+            if (self._runs(uid(sandbox)) and not sent_back) or (
                 concurrency.had_place(sandbox) and not is_deleting(sandbox)
             ):
                 self._hold(places, sandbox)
             else:
                 waiters.append(sandbox)
+        for pod in self._pods_in[where]:
+            self._count_pod(places, pod)
         for obj in waiters:
             if concurrency.may_be_waiting(obj) and not is_deleting(obj):
                 places.enqueue(self._remember(obj), self._order(obj), self._limits(obj))
@@ -151,6 +178,8 @@ class Concurrency:
                 places.hold(key, self._limits(obj))
             elif obj:
                 places.enqueue(key, self._order(obj), self._limits(obj))
+            elif self._runs(key):
+                self._hold_for_pod(places, key)
             else:
                 places.remove(key)
         self._serve(where)
@@ -168,26 +197,66 @@ class Concurrency:
             self._drop_if_gone(where, uid(old))
         ref = new and owner(new, "SandboxClaim")
         if new and ref and self._claim_uids.get((where, ref["name"])) == ref["uid"]:
-            self._hold(places, new)  # the claim's place passes to its Sandbox
+            if CLAIM + ref["name"] in places.waiting:
+                self.ask(new)  # the last leader bound it
+            else:
+                self._hold(places, new)  # the claim's place passes to its Sandbox
             self.withdraw((where, ref["name"]))
 
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
         if self._names and old and (ref := owner(old, "Sandbox")) and ref["uid"] in self._names:
             self._drop_if_gone(namespace(old), ref["uid"])
+        if new and (places := self._places.get(namespace(new))):
+            self._count_pod(places, new)
+
+    def _count_pod(self, places: Places, pod: Obj) -> None:
+        """A pod counts even if we did not start it, or its Sandbox is gone."""
+        if not (ref := owner(pod, "Sandbox")) or not self._runs(ref["uid"]):
+            return
+        where, key = namespace(pod), ref["uid"]
+        if key not in self._names and keys.POOL not in labels(pod):
+            sandbox = self._cluster.sandboxes.get((where, ref["name"]))
+            if sandbox is None or uid(sandbox) != key or is_deleting(sandbox):
+                self._names[key] = ref["name"]
+                self._hold_for_pod(places, key)
+            elif not is_member(sandbox) and not dig(sandbox, "status", "podUID"):
+                self.ask(sandbox)
+        if key in self._names and is_deleting(pod):
+            self.queue.add((where, key))
+
+    def _hold_for_pod(self, places: Places, sandbox_uid: str) -> None:
+        """With the Sandbox and its claim gone, its groups are those it had, or else its pod's."""
+        pod = next(iter(self._cluster.pods_by_owner[sandbox_uid]))
+        had = {each.per_label: each.group for each in places.held.get(sandbox_uid, ())}
+        found = self._cluster.namespaces.get(("", namespace(pod))) or {}
+        as_claim = {"metadata": {"labels": had}}
+        wanted = concurrency.limits(self._policies, found, labels(pod), as_claim, pod)
+        places.hold(sandbox_uid, wanted)
+
+    async def _await_grace(self, key: Key) -> float | None:
+        where, sandbox_uid = key
+        if time.time() < (until := self._runs_until(sandbox_uid)):
+            return until if until < math.inf else None
+        self._wake(where, [sandbox_uid])
+        self._drop_if_gone(where, sandbox_uid)
+        return None
 
     def _drop_if_gone(self, where: str, sandbox_uid: str) -> None:
-        """A deleted Sandbox keeps its place until its pod is being deleted too."""
         sandbox = self._object(where, sandbox_uid)
         if (sandbox is None or is_deleting(sandbox)) and not self._runs(sandbox_uid):
             self._drop(where, sandbox_uid)
 
+    def _runs_until(self, sandbox_uid: str) -> float:
+        return max(map(concurrency.runs_until, self._cluster.pods_by_owner[sandbox_uid]), default=0)
+
     def _runs(self, sandbox_uid: str) -> bool:
-        owned = self._cluster.pods_by_owner[sandbox_uid]
-        return any(not is_deleting(pod) and not pods.is_finished(pod) for pod in owned)
+        return time.time() < self._runs_until(sandbox_uid)
 
     def _is_leaving(self, where: str, key: str) -> bool:
         obj = self._object(where, key)
         if obj is None or is_deleting(obj) or is_suspended(obj):
+            return True
+        if ready_reason(obj) == "SandboxExpired":
             return True
         if not owner(obj, "SandboxClaim"):
             return False
@@ -255,9 +324,9 @@ class Concurrency:
             return concurrency.limits(self._policies, found, pod_labels(obj), claim, obj)
         # A claim must ask under the labels that its Sandbox will be counted under.
         pool = cluster.pools.get(pool_key(obj))
-        marks = claim_marks(obj, keys.name_hash(template_key(pool)[1]) if pool else None)
-        of_pod = concurrency.future_pod_labels(obj, pool and self._template(pool)) | marks
-        future = {"metadata": {"labels": marks}}
+        template_hash = keys.name_hash(template_key(pool)[1]) if pool else None
+        of_pod = claimed_pod_labels(pool and self._template(pool), obj, template_hash)
+        future = {"metadata": {"labels": claim_marks(obj, template_hash)}}
         return concurrency.limits(self._policies, found, of_pod, obj, future)
 
     def _template(self, pool: Obj) -> Obj | None:

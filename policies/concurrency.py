@@ -2,9 +2,11 @@
 
 import bisect
 import heapq
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from sandkeeper.policies import pods
 from sandkeeper.policies.conditions import Condition, not_ready, readiness
 from sandkeeper.policies.objects import (
     Obj,
@@ -18,7 +20,7 @@ from sandkeeper.policies.objects import (
 )
 from sandkeeper.policies.selectors import NAME_RULE, is_label_key, matches
 from sandkeeper.policies.states import is_suspended, ready_reason
-from sandkeeper.policies.times import created
+from sandkeeper.policies.times import created, read_time
 from sandkeeper.policies.violation import Violation
 
 REASON = "ConcurrencyLimitReached"
@@ -80,13 +82,12 @@ def limits(
     return tuple(found)
 
 
-def future_pod_labels(claim: Obj, template: Obj | None) -> dict[str, str]:
-    """The labels that a claim's pod will have once the claim is bound."""
-    return (
-        labels(dig(template, "spec", "podTemplate"))
-        | dig(template, "spec", "claimedPodMetadata", "labels", default={})
-        | dig(claim, "spec", "additionalPodMetadata", "labels", default={})
-    )
+def runs_until(pod: Obj) -> float:
+    """When a pod stops counting. One whose node is gone may stay Terminating for ever."""
+    if pods.is_finished(pod):
+        return 0
+    # This is the end of its grace period.
+    return read_time(dig(pod, "metadata", "deletionTimestamp")) or math.inf
 
 
 def order(obj: Obj) -> Order:
@@ -110,9 +111,9 @@ def had_place(sandbox: Obj) -> bool:
 
 
 def has_stopped(sandbox: Obj) -> bool:
-    """Whether its current status says that it neither runs nor is about to."""
+    """Whether its current status says that it needs no pod, other than one that is stopping."""
     over = readiness(sandbox).get("reason") in ("SandboxExpired", "InvalidConfiguration")
-    recorded = is_true(sandbox, "Suspended") or is_true(sandbox, "Finished")
+    recorded = is_suspended(sandbox) or is_true(sandbox, "Finished")
     return over or bool(readiness(sandbox) and recorded)
 
 
