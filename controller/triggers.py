@@ -57,7 +57,7 @@ class Reconcilers:
             self._policies,
         )
         self.queues = [reconciler.queue for reconciler in everyone] + [cluster.events.queue]
-        self.queues.append(OrphanReconciler(cluster).queue)
+        self.queues += [OrphanReconciler(cluster).queue, concurrency.queue]
         self.queues.append(KeptVolumeReconciler(cluster, self._wake_sandbox).queue)
 
         self._claims.queue.priority_of = partial(priorities.of_claim, cluster)

@@ -74,6 +74,8 @@ class ClaimReconciler:
             if not sandbox and not self._was_bound(claim):
                 claim = await self._binder.restores.tie(claim)
             claim, sandbox = await self._serve(claim, sandbox)
+            if sandbox and not was_ready(claim) and (limit := self._concurrency.excess(sandbox)):
+                raise Queued(limit)
         except Wait as wait:
             return wait.until
         except Queued as queued:

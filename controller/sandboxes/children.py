@@ -45,6 +45,10 @@ async def reconcile(
     done = lasting_end(sandbox, None, history.losses.get(uid(sandbox)))
     if not (found.pod_count or is_member(sandbox) or is_suspended(sandbox) or done):
         found.limit = concurrency.ask(sandbox)
+    elif found.pod and (limit := concurrency.excess(sandbox)):
+        if not is_deleting(found.pod):
+            await cluster.pods.delete(found.pod)
+        found.limit, found.pod = limit, None
     if found.limit and readiness(sandbox) and (error := configuration_error(sandbox)):
         # A place would not help. Two such Sandboxes would pass one back and forth for ever.
         found.limit, found.error = None, ChildError.of_spec(error)

@@ -88,7 +88,7 @@ class SandboxReconciler:
         if expired:
             self._history.backoffs.pop(uid(sandbox), None)
             self.setups.forget(key)
-        elif is_suspended(sandbox):
+        elif is_suspended(sandbox) or self._concurrency.excess(sandbox):
             sandbox = await self._end_run(sandbox)
         elif claim and len(cluster.pods_by_owner[uid(sandbox)]) == 1:
             # A claim waits for the setup, so it starts before the writes to the pod's labels.
