@@ -21,7 +21,6 @@ Step = Literal["Setup", "Update", "Check"]
 _QUIET_SECONDS = 2
 _LONGEST_WAIT, _LONGEST_BACKOFF = 30, 300
 _MAX_MESSAGE = 1024
-FAILED, shown_on_claim = setup.FAILED, setup.shown_on_claim
 # Either is reached within the 180 s that the SDK waits, unless a single run takes about that long.
 _MOST_FAILURES, _MOST_WASTED_SECONDS = 5, 80
 
