@@ -185,7 +185,7 @@ def test_monitoring_includes_the_rules_and_the_dashboard_as_they_are(tmp_path):
     parts = "serviceMonitor", "prometheusRule", "dashboard"
     flags = [f"--set=monitoring.{part}.enabled=true" for part in parts]
 
-    text = Tool(binaries.helm(), "template", chart)(*flags).stdout
+    text = Tool(binaries.helm(), "template", chart)("--no-hooks", *flags).stdout
 
     objects = list(filter(None, yaml.safe_load_all(text)))
     assert one(objects, "PrometheusRule", "sandkeeper")["spec"] == rules
