@@ -32,3 +32,16 @@ def ready_reason(obj: Obj | None) -> str | None:
 def is_awaited(claim: Obj) -> bool:
     """Whether a user is waiting for the claim, as one is until it is first Ready."""
     return not was_ready(claim)
+
+
+def is_job(sandbox: Obj) -> bool:
+    """Whether its pod is meant to end. Otherwise only its node can stop it."""
+    pod = dig(sandbox, "spec", "podTemplate", "spec")
+    ends = dig(pod, "restartPolicy") in ("Never", "OnFailure")
+    return ends or dig(pod, "activeDeadlineSeconds") is not None
+
+
+def restarts_on_use(sandbox: Obj) -> bool:
+    """Whether its node has stopped its pod, so that a heartbeat starts another as after a pause."""
+    stopped = ready_reason(sandbox) == "PodFailed" and not is_job(sandbox)
+    return stopped and not is_suspended(sandbox) and not is_member(sandbox)

@@ -28,9 +28,9 @@ from sandkeeper.policies.objects import (
 from sandkeeper.policies.pools import isolation
 from sandkeeper.policies.sandboxes import recreation
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
-from sandkeeper.policies.sandboxes.replacements import lasting_end, restarts_on_use
+from sandkeeper.policies.sandboxes.replacements import lasting_end
 from sandkeeper.policies.sandboxes.status import Children, has_started
-from sandkeeper.policies.states import is_member, is_suspended
+from sandkeeper.policies.states import is_member, is_suspended, restarts_on_use
 
 
 async def reconcile(

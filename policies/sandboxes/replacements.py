@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.objects import Obj, annotations, compact, condition, dig, uid
-from sandkeeper.policies.states import is_member, is_suspended, ready_reason
+from sandkeeper.policies.states import is_member, is_suspended
+from sandkeeper.policies.states import restarts_on_use as restarts_on_use
 from sandkeeper.policies.times import created, format_time, read_time
 
 _LONGEST_REASON = 128
@@ -48,7 +49,9 @@ def lasting_end(sandbox: Obj, pod: Obj | None, loss: Loss | None) -> str | None:
     seen = loss and loss.succeeded and loss.pod_uid == status.get("podUID")
     if seen or finished.get("reason") == "PodSucceeded":
         return "Succeeded"
-    if _pod_field(sandbox, "restartPolicy") != "Never" or _is_recreated(sandbox):
+    if dig(sandbox, "spec", "podTemplate", "spec", "restartPolicy") != "Never" or _is_recreated(
+        sandbox
+    ):
         return None
     # Deleting a pod that has failed is how a person asks for another.
     was_running = "podUID" in status and "podLossReason" not in status and not finished
@@ -57,22 +60,6 @@ def lasting_end(sandbox: Obj, pod: Obj | None, loss: Loss | None) -> str | None:
 
 def _is_recreated(sandbox: Obj) -> bool:
     return sandbox["spec"].get("failedPodPolicy") == "Recreate"
-
-
-def _pod_field(sandbox: Obj, key: str) -> object:
-    return dig(sandbox, "spec", "podTemplate", "spec", key)
-
-
-def is_job(sandbox: Obj) -> bool:
-    """Whether its pod is meant to end. Otherwise only its node can stop it."""
-    ends = _pod_field(sandbox, "restartPolicy") in ("Never", "OnFailure")
-    return ends or _pod_field(sandbox, "activeDeadlineSeconds") is not None
-
-
-def restarts_on_use(sandbox: Obj) -> bool:
-    """Whether its node has stopped its pod, so that a heartbeat starts another as after a pause."""
-    stopped = ready_reason(sandbox) == "PodFailed" and not is_job(sandbox)
-    return stopped and not is_suspended(sandbox) and not is_member(sandbox)
 
 
 def without_run(status: Obj) -> Obj:
