@@ -18,6 +18,7 @@ def leader(controller, proxy):
     replica = controller.add_replica()
     controller.stop()
     replica.wait_leading()
+    proxy.reset()  # or the watches of its last run would pass for new ones
     controller.start(wait=False)
     wait_for(lambda: len({each.resource for each in proxy.requests(verb="watch")}) > 1, "watches")
     wait_for(lambda: controller.metric("sandkeeper_unsynced_seconds") == 0, "its caches")

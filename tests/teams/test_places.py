@@ -1,10 +1,13 @@
 """A limit counts pods until they have stopped, and an excess from a change of leader ends."""
 
+import pytest
+
+from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.concurrency import REASON
-from sandkeeper.policies.objects import is_deleting
+from sandkeeper.policies.objects import is_deleting, is_true, name
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, pod_template, sandbox
-from tests.support.clocks import add_policy, edit, from_now
+from tests.support.clocks import add_policy, edit, from_now, next_second
 
 CLAIM = "SandboxClaim"
 STUDENT = "example.com/student"
@@ -73,3 +76,35 @@ def test_a_new_leader_counts_a_pod_whose_sandbox_has_gone(api, controller):
     assert seen["status"].get("concurrency")
     stop(api, "first")
     api.wait_ready("Sandbox", "second")
+
+
+@pytest.mark.parametrize("late", ["pod", "adoption"])
+def test_what_an_old_leader_starts_too_late_goes_back_to_waiting(
+    api, proxy, controller, settle, late
+):
+    api.warm_pool(1)
+    add_policy(api, concurrency=[{"maxRunning": 1}])
+    api.create(sandbox("older", operatingMode="Suspended"))
+    api.wait_reason("Sandbox", "older", "SandboxSuspended")
+    next_second()
+    settle()
+    made = sandbox("late") if late == "pod" else claim("late")
+    verb, resource = ("create", "pods") if late == "pod" else ("patch", "sandboxes")
+
+    with proxy.hold(verb=verb, resource=resource, namespace=api.namespace, times=1) as delayed:
+        api.create(made)
+        request = delayed.wait_hit()
+        controller.crash()
+        api.patch("Sandbox", "older", {"spec": {"operatingMode": "Running"}})
+        controller.start()
+        api.wait_ready("Sandbox", "older")
+        api.wait_reason(made["kind"], "late", REASON)
+    wait_for(lambda: request.code, "the delayed write")
+    settle()
+
+    assert request.code in (200, 201)
+    pod = name(api.get("Sandbox", request.name or "late"))
+    assert (found := api.find("Pod", pod)) is None or is_deleting(found)
+    assert not is_true(api.get(made["kind"], "late"), "Ready")
+    api.delete("Sandbox", "older")
+    assert "podReplacements" not in api.wait_ready(made["kind"], "late")["status"]
