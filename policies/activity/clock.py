@@ -7,8 +7,7 @@ from sandkeeper.policies import keys, pods, setup
 from sandkeeper.policies.activity import heartbeat
 from sandkeeper.policies.activity.rules import probe_intervals, probe_kind
 from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_deleting, uid
-from sandkeeper.policies.sandboxes.replacements import restarts_on_use
-from sandkeeper.policies.states import is_suspended
+from sandkeeper.policies.states import is_suspended, restarts_on_use
 from sandkeeper.policies.times import created, format_time, parse_time, read_time
 
 # A rule acts only on a probe at most this old, because the user may have come back since.
