@@ -34,7 +34,7 @@ properties:
           maximum: 2147483647
         autoscaling: {$ref: autoscaling, description: "The pool's [`autoscaling`](reference.md)."}
         schedule: {$ref: schedule, description: "The pool's [`schedule`](pools.md#capacity-by-the-clock)."}
-        updateStrategy: {$ref: updateStrategy, description: "The pool's [`updateStrategy`](reference.md)."}
+        updateStrategy: {$ref: updateStrategy, description: "The pool's [`updateStrategy`](reference.md). Here its `type` is `RollingUpdate` by default."}
         readinessGracePeriodSeconds:
           $ref: readinessGracePeriodSeconds
           description: The pool's [`readinessGracePeriodSeconds`](reference.md).
@@ -158,7 +158,7 @@ properties:
         items: {$ref: namespace}
 
   controller:
-    description: The Job that updates the CRDs and the pod of `helm test` also use these pod settings.
+    description: The Job that updates the CRDs and the pods of `helm test` also use these pod settings.
     type: object
     properties:
       replicas: {$ref: count, description: "One acts, and the others stand by."}
@@ -180,7 +180,7 @@ properties:
         type: array
         items: {type: string, pattern: *domain}
       blockedCIDRs:
-        description: More address ranges that the default NetworkPolicy closes, such as `240.0.0.0/4`.
+        description: More address ranges that the default NetworkPolicy closes, beside the private ones and the cluster's own.
         type: array
         items: {$ref: cidr}
       sandboxEvents:
@@ -276,7 +276,7 @@ properties:
       peers:
         description: >-
           Who may connect, as the `from` of a NetworkPolicy. Empty admits everybody under `token`, and
-          nobody under `none`. A port-forward always gets in.
+          nobody under `none`. A port-forward always gets in. Under `none` the gateway checks them itself too.
         type: array
         items:
           type: object
@@ -297,7 +297,7 @@ properties:
         minimum: 1
         maximum: 3600
       drainSeconds:
-        description: How long a pod that is being replaced lets its open requests finish, 1 to 86400.
+        description: How long a pod that is being replaced waits for its last request to end, 1 to 86400.
         type: integer
         minimum: 1
         maximum: 86400

@@ -164,7 +164,7 @@ webhook:
 gateway:
   enabled: false
   # `auth` has no default. With token, each caller needs a credential, which the SDK's plain tunnel
-  # cannot send. With none, whoever reaches the gateway can use every claimed sandbox.
+  # cannot send. With none, the peers and whoever may port-forward can use every claimed sandbox.
   # auth: token
   # For browsers: each sandbox is at <port>-<UID>.<domain>. Use a domain that serves nothing else.
   domain: ""
@@ -174,8 +174,8 @@ gateway:
   replicas: 2
   # A held request keeps its connection open for this long at most.
   wakeTimeoutSeconds: 120
-  # Raising it lets longer requests outlive a rollout or a drain, and makes both slower.
-  drainSeconds: 120
+  # A pod that is replaced stays until its last request ends, or for this long. A node's drain waits too.
+  drainSeconds: 3600
   # The name at which an Ingress or HTTPRoute takes the SDKs' requests. When empty, `domain`.
   host: ""
   ingress:

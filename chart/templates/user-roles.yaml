@@ -43,12 +43,25 @@ restorer:
       resources: [persistentvolumeclaims]
       verbs: [get, list]
 {{- if (.Values.gateway).enabled }}
-# It amounts to running commands in the namespace's sandboxes, so no other role includes it.
+# It amounts to running commands in the namespace's sandboxes, so the tenant's role does not include it.
 gateway-user:
   aggregateTo: edit
   rules:
     - apiGroups: [agents.x-k8s.io]
       resources: [sandboxes/proxy]
+      verbs: [create]
+# A program that serves sandboxes to its own users. A link outlasts its maker's rights by up to a day.
+backend:
+  aggregateTo: edit
+  rules:
+    - apiGroups: [extensions.agents.x-k8s.io]
+      resources: [sandboxclaims]
+      verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+    - apiGroups: [agents.x-k8s.io]
+      resources: [sandboxes]
+      verbs: [get, list, watch]
+    - apiGroups: [agents.x-k8s.io]
+      resources: [sandboxes/proxy, sandboxes/link]
       verbs: [create]
 {{- end }}
 {{- end }}

@@ -29,10 +29,14 @@ def credential(request: Request, target: Target) -> Credential:
         if links.is_foreign(request.host, request.origin, *fetch):
             raise Refusal("ForeignOrigin", "Another page may not use this sandbox's cookie.")
         return Credential("cookie", request.cookie)
-    scheme, _, token = request.authorization.partition(" ")
+    return Credential("header", bearer_token(request.authorization))
+
+
+def bearer_token(authorization: str) -> str:
+    scheme, _, token = authorization.partition(" ")
     if scheme.lower() != "bearer" or not (token.strip() and token.isascii()):
         raise unauthenticated()
-    return Credential("header", token.strip())
+    return token.strip()
 
 
 def scope_refusal(scope: Scope, target: Target, sandbox: Obj | None) -> Refusal | None:
@@ -55,5 +59,7 @@ def unauthenticated() -> Refusal:
     )
 
 
-def forbidden() -> Refusal:
+def forbidden(subresource: str = "proxy") -> Refusal:
+    if subresource == "link":
+        return Refusal("Forbidden", "To make a link, its user must be allowed sandboxes/link.")
     return Refusal("Forbidden", "This token does not open that sandbox and port.")

@@ -4,11 +4,16 @@ import re
 import string
 from urllib.parse import quote, urlsplit
 
-CONFIG_MAP = "sandkeeper-gateway"  # its `url` is the base of every link
+from sandkeeper.policies.gateway.tokens import Scope
+from sandkeeper.policies.objects import Obj, compact
+from sandkeeper.policies.times import format_time
+
+CONFIG_MAP = "sandkeeper-gateway"  # its `url` is the base of every link, and `api` makes them
 PARAMETER = "sandkeeper_token"
 # A browser takes a `__Host-` cookie only from the host itself, so no sandbox can set another's.
 COOKIE = "__Host-sandkeeper"
 _LABEL = re.compile(r"([1-9][0-9]{0,4})-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
 def host_name(uid: str, port: int, domain: str) -> str:
@@ -26,9 +31,17 @@ def read_host(host: str, domain: str) -> tuple[str, int] | None:
 def link(base_url: str, uid: str, port: int, token: str, path: str = "/") -> str:
     """`base_url` is like `https://sandboxes.example.com`. `path` may have a query."""
     base = urlsplit(base_url)
-    rest, mark, fragment = _local(path).partition("#")
+    rest, mark, fragment = _local(_LONE_PERCENT.sub("%25", path)).partition("#")
     signed = f"{rest}{'&' if '?' in rest else '?'}{PARAMETER}={token}"
     return f"{base.scheme}://{host_name(uid, port, base.netloc)}{signed}{mark}{fragment}"
+
+
+def report(scope: Scope, token: str, base_url: str | None, path: str) -> Obj:
+    """What the maker of a link is told. With no base there is no URL, but the token works."""
+    url = base_url and link(base_url, str(scope.uid), scope.port or 0, token, path)
+    return compact(
+        {"url": url, "token": token, "sandbox": scope.name, "expires": format_time(scope.expires)}
+    )
 
 
 def read_link(uri: str) -> tuple[str, str]:

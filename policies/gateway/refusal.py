@@ -1,19 +1,23 @@
-"""Why the gateway does not pass a request on. The SDKs act on the status alone."""
+"""Why the gateway does not pass a request on. The SDKs act on the status alone.
+
+They take 404 and DEADLINE_EXCEEDED for the sandbox's own answers: a missing file, and a command
+that ran for too long. So no refusal has either.
+"""
 
 STATUSES = {
     "BadRequest": 400,
     "Unauthenticated": 401,
     "Forbidden": 403,
     "ForeignOrigin": 403,
-    "NotFound": 404,
     "Suspended": 409,
     "TooManyHeld": 429,
     "TooManyOpen": 429,
+    "NotFound": 502,
     "Unreachable": 502,
     "ClusterUnavailable": 503,
     "Timeout": 504,
 }
-GRPC_STATUSES = {400: 3, 401: 16, 403: 7, 404: 5, 409: 9, 429: 8, 502: 14, 503: 14, 504: 4}
+GRPC_STATUSES = {400: 3, 401: 16, 403: 7, 409: 9, 429: 8, 502: 14, 503: 14, 504: 14}
 
 
 class Refusal(Exception):

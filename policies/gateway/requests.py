@@ -1,15 +1,20 @@
 """What a request asks for. The wording of the 400s is that of agent-sandbox's router."""
 
+import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 
 from sandkeeper.policies.gateway import links
 from sandkeeper.policies.gateway.refusal import Refusal
+from sandkeeper.policies.pools.references import is_name
 
 DEFAULT_PORT = 8888
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _PORT = re.compile(r"[0-9]{1,5}")
+_GRPC_TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
+_GRPC_UNITS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
+_LINK_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Request:
     fetch_site: str = ""
     fetch_destination: str = ""
     fetch_user: str = ""
+    peer: str = ""  # the client's IP, if the gateway asks for no credential
 
 
 @dataclass(frozen=True)
@@ -52,21 +58,57 @@ def read_target(request: Request, domain: str | None) -> Target:
         return Target(_port(str(named[1])), uid=named[0])
     if not request.name:
         raise Refusal("BadRequest", "X-Sandbox-ID header is required.")
-    if not _DNS_LABEL.fullmatch(request.name):
-        raise Refusal("BadRequest", "Invalid sandbox ID format.")
-    namespace = request.namespace or "default"
-    if not _DNS_LABEL.fullmatch(namespace):
-        raise Refusal("BadRequest", "Invalid namespace format.")
-    port = _port(request.port) if request.port else DEFAULT_PORT
-    return Target(port, (namespace, request.name), request.uid or None)
+    key = _key(request.namespace, request.name)
+    return Target(_port(request.port) if request.port else DEFAULT_PORT, key, request.uid or None)
 
 
-def hold_seconds(timeout_header: str, limit: float) -> float:
-    """How long to hold a request. It ends a little before the client would give up."""
+def hold_seconds(timeout_header: str, grpc_timeout: str, limit: float) -> float:
+    """How long to hold a request. At least half of the client's time is left for its answer."""
+    limits = [limit]
     with suppress(ValueError):
         if (asked := float(timeout_header)) > 0:
-            return min(asked - min(asked / 10, 1), limit)
-    return limit
+            limits.append(asked / 2)
+    if found := _GRPC_TIMEOUT.fullmatch(grpc_timeout):
+        limits.append(int(found[1]) * _GRPC_UNITS[found[2]] / 2)
+    return min(limits)
+
+
+@dataclass(frozen=True)
+class LinkOrder:
+    key: tuple[str, str]
+    port: int
+    seconds: int
+    path: str
+
+
+def read_link_order(body: bytes, longest: int) -> LinkOrder:
+    """What the body of `POST /links` asks for."""
+    defaults = {"sandbox": "", "namespace": "", "port": DEFAULT_PORT, "path": "/"}
+    defaults["seconds"] = min(_LINK_SECONDS, longest)
+    try:
+        asked = defaults | json.loads(body)
+    except (ValueError, TypeError, RecursionError):
+        raise Refusal("BadRequest", 'Send a JSON object, such as {"sandbox": "NAME"}.') from None
+    for field, value in asked.items():
+        if field not in defaults:
+            raise Refusal("BadRequest", f"A field is unknown; use {', '.join(defaults)}.")
+        if type(value) is not type(defaults[field]):
+            kind = "a string" if isinstance(defaults[field], str) else "a whole number"
+            raise Refusal("BadRequest", f"{field} must be {kind}.")
+    if not 0 < asked["seconds"] <= longest:
+        raise Refusal("BadRequest", f"seconds must be 1 to {longest}, its --max-link-seconds.")
+    if not (asked["path"].startswith("/") and asked["path"].isprintable()):
+        raise Refusal("BadRequest", "path must be text that starts with a slash, such as /lab.")
+    key = _key(asked["namespace"], asked["sandbox"])
+    return LinkOrder(key, _port(str(asked["port"])), asked["seconds"], asked["path"])
+
+
+def _key(namespace: str, name: str) -> tuple[str, str]:
+    if not is_name(name):
+        raise Refusal("BadRequest", "Invalid sandbox ID format.")
+    if namespace and not _DNS_LABEL.fullmatch(namespace):
+        raise Refusal("BadRequest", "Invalid namespace format.")
+    return namespace or "default", name
 
 
 def _port(text: str) -> int:

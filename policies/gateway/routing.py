@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from sandkeeper.policies import keys, pods, setup
-from sandkeeper.policies.activity.wake import is_paused
 from sandkeeper.policies.conditions import readiness
 from sandkeeper.policies.gateway.refusal import Refusal
+from sandkeeper.policies.gateway.wake import is_paused, wakes_on_use
 from sandkeeper.policies.objects import (
     Obj,
     annotations,
@@ -29,6 +29,8 @@ _WILL_NOT_START = ("PodFailed", "PodSucceeded", "InvalidConfiguration", "Multipl
 _STARTUP_SECONDS = 30
 # A closed port of an older pod is tried for as long as agent-sandbox's router tries it.
 _REDIAL_SECONDS = 1.4
+_LONGEST_MESSAGE = 1000
+_UNDELIVERED = "The request was not delivered."
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,16 @@ class Endpoint:
     ready_since: float
 
 
-def refusal(sandbox: Obj, now: float) -> Refusal | None:
-    """Why a request for this Sandbox should not even wait."""
+def is_gone(sandbox: Obj, now: float) -> bool:
+    """Whether callers should find no such Sandbox."""
     ends = read_time(sandbox["spec"].get("shutdownTime"))
     expired = (ends is not None and ends <= now) or ready_reason(sandbox) == "SandboxExpired"
-    if expired or is_deleting(sandbox) or _is_unclaimed(sandbox):
+    return expired or is_deleting(sandbox) or _is_unclaimed(sandbox)
+
+
+def refusal(sandbox: Obj, now: float) -> Refusal | None:
+    """Why a request for this Sandbox should not even wait."""
+    if is_gone(sandbox, now):
         return not_found(name(sandbox))
     if is_suspended(sandbox) and not is_paused(sandbox):
         return Refusal(
@@ -50,8 +57,9 @@ def refusal(sandbox: Obj, now: float) -> Refusal | None:
             f"The sandbox {name(sandbox)} was suspended by a person, so traffic does not wake it. "
             "Run `sandkeeper resume` on it.",
         )
-    if readiness(sandbox) and not is_paused(sandbox) and ready_reason(sandbox) in _WILL_NOT_START:
-        return unreachable(name(sandbox))
+    stopped = readiness(sandbox) and ready_reason(sandbox) in _WILL_NOT_START
+    if stopped and not wakes_on_use(sandbox):
+        return unreachable(name(sandbox), waits_for(sandbox))
     return None
 
 
@@ -100,12 +108,38 @@ def not_found(called: str) -> Refusal:
     return Refusal("NotFound", f"The sandbox does not exist or has expired: {called}")
 
 
-def unreachable(called: str) -> Refusal:
-    return Refusal("Unreachable", f"Could not connect to the backend sandbox: {called}")
+def unreachable(called: str, why: str) -> Refusal:
+    detail = f"Could not connect to the backend sandbox: {called}. {why} {_UNDELIVERED}"
+    return Refusal("Unreachable", detail)
 
 
-def timed_out(called: str) -> Refusal:
-    return Refusal("Timeout", f"Timed out waiting for the backend sandbox: {called}")
+def timed_out(called: str, why: str) -> Refusal:
+    detail = f"Timed out waiting for the backend sandbox: {called}. {why} {_UNDELIVERED}"
+    return Refusal("Timeout", detail)
+
+
+def waits_for(sandbox: Obj) -> str:
+    """Why a Sandbox has no route, in its own conditions' words."""
+    if wakes_on_use(sandbox):
+        return "It has not been woken yet."
+    if is_true(sandbox, "Ready"):
+        return "Its pod is not confirmed to be ready, and alone at its address."
+    unmet = [
+        # A setup's message may quote its script's output, which a link does not entitle to.
+        each["reason"] if "Setup" in each["reason"] else f"{each['reason']}: {each.get('message')}"
+        for kind in ("Ready", "PodScheduled")
+        if (each := condition(sandbox, kind)) and each["status"] == "False"
+    ]
+    return f"It is not ready ({'; '.join(unmet or ['it has no status yet'])[:_LONGEST_MESSAGE]})."
+
+
+def closed_port(port: int, *, refused: bool) -> str:
+    if refused:
+        return (
+            f"Its pod refuses connections to port {port}. Check that the server is running on that "
+            "port, and listens on 0.0.0.0 and not on 127.0.0.1."
+        )
+    return f"Its pod does not answer on port {port}. Does its NetworkPolicy admit the gateway?"
 
 
 def _is_unclaimed(sandbox: Obj) -> bool:

@@ -6,6 +6,7 @@ Each namespace has its own key, so whoever may read one key can sign for that na
 import base64
 import hmac
 import json
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from sandkeeper.policies.objects import Obj, dig
 
 KEY_SECRET, KEY_FIELD = "sandkeeper-gateway-key", "key"
 MIN_KEY_BYTES = 32
+WEAK_KEY = f'needs {MIN_KEY_BYTES} bytes or more in "{KEY_FIELD}"; delete it to get a new one'
 _VERSION = "v1."
 _CONTEXT = "agent-sandbox/scoped-token/v1."
 _LONGEST = 2048
@@ -27,6 +29,12 @@ class Scope:
     expires: int
     uid: str | None = None
     port: int | None = None  # None: every port
+
+
+def new_key_secret(namespace: str) -> Obj:
+    key = base64.b64encode(secrets.token_urlsafe(MIN_KEY_BYTES).encode()).decode()
+    metadata = {"name": KEY_SECRET, "namespace": namespace}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {KEY_FIELD: key}}
 
 
 def key_of(secret: Obj | None) -> bytes | None:

@@ -1,5 +1,6 @@
 """`sandkeeper gateway`."""
 
+import json
 import re
 import shutil
 import socket
@@ -12,6 +13,8 @@ from typing import Annotated
 import typer
 
 from sandkeeper.gateway.settings import Address, Settings
+from sandkeeper.policies.gateway.peers import faults
+from sandkeeper.policies.objects import Obj
 
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -23,11 +26,18 @@ class Auth(StrEnum):
 
 def gateway(
     auth: Annotated[
-        Auth, typer.Option(help="`none` admits anyone; `token` needs a token or a link.")
+        Auth,
+        typer.Option(help="`none` admits loopback and --peers; `token`, tokens and links."),
     ],
+    peers: Annotated[
+        str, typer.Option(help="Whom `none` also admits, as JSON: the `from` of a NetworkPolicy.")
+    ] = "[]",
     domain: Annotated[
         str | None, typer.Option(help="Serve browsers at <port>-<UID>.<domain>. Needs `token`.")
     ] = None,
+    max_link_seconds: Annotated[
+        int, typer.Option(min=1, help="How long a link that the gateway makes may last.")
+    ] = 86400,
     wake_timeout_seconds: Annotated[
         int, typer.Option(min=1, max=3600, help="How long a request may wait for its sandbox.")
     ] = 120,
@@ -55,7 +65,7 @@ def gateway(
     ] = 5,
     drain_seconds: Annotated[
         int, typer.Option(min=1, help="How long open requests may then take to end.")
-    ] = 120,
+    ] = 3600,
     kubeconfig: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="For running outside a pod.")
     ] = None,
@@ -64,6 +74,8 @@ def gateway(
     settings = Settings(
         authenticates=auth is Auth.TOKEN,
         domain=_domain(domain, auth) if domain else None,
+        peers=_peers(peers, auth),
+        max_link_seconds=max_link_seconds,
         wake_timeout=wake_timeout_seconds,
         max_held=max_held_requests,
         max_open=max_open_requests,
@@ -98,6 +110,19 @@ def _domain(text: str, auth: Auth) -> str:
     else:
         return text
     raise typer.BadParameter(problem, param_hint="--domain")
+
+
+def _peers(text: str, auth: Auth) -> list[Obj]:
+    try:
+        peers = json.loads(text)
+        problem = "; ".join(map(str, faults(peers)))
+    except (ValueError, TypeError, LookupError, AttributeError):
+        problem = 'write a JSON list, such as [{"ipBlock": {"cidr": "10.0.0.0/24"}}]'
+    if not problem and peers and auth is Auth.TOKEN:
+        problem = "it is for --auth=none; with tokens, limit callers by a NetworkPolicy"
+    if problem:
+        raise typer.BadParameter(problem, param_hint="--peers")
+    return peers
 
 
 def _namespaces(text: str) -> list[str]:

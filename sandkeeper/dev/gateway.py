@@ -10,7 +10,7 @@ from sandkeeper.dev.operator import SANDKEEPER, SUPPORT_KINDS, TOKEN_SECONDS, re
 from sandkeeper.dev.processes import Processes, Program
 from sandkeeper.policies.objects import Obj, dig, name, namespace
 
-_KINDS = (*SUPPORT_KINDS, "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+_NAMES = ("sandkeeper-gateway", "sandkeeper-backend")  # how the names of its objects begin
 _BIND = "--bind="
 
 
@@ -59,12 +59,12 @@ class Gateway:
         The rights are those of `auth: token`, so that a replica may use either kind.
         """
         rendered = render_chart("--set=gateway.enabled=true,gateway.auth=token")
-        ours = [obj for obj in rendered if name(obj).startswith("sandkeeper-gateway")]
+        ours = [obj for obj in rendered if name(obj).startswith(_NAMES)]
         deployment = next(obj for obj in ours if obj["kind"] == "Deployment")
         home: Obj = {"name": namespace(deployment)}
         self._api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": home})
         api = self._api.within(namespace(deployment))
-        for obj in (obj for kind in _KINDS for obj in ours if obj["kind"] == kind):
+        for obj in (obj for kind in SUPPORT_KINDS for obj in ours if obj["kind"] == kind):
             api.apply(obj)
         pod = dig(deployment, "spec", "template", "spec")
         path = api.path("ServiceAccount", pod["serviceAccountName"], "token")

@@ -3,6 +3,8 @@
 import asyncio
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import structlog
@@ -14,9 +16,9 @@ from sandkeeper.gateway.settings import Address
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
 from sandkeeper.kube.resource import key_of
 from sandkeeper.policies import keys
-from sandkeeper.policies.activity import wake
+from sandkeeper.policies.activity import heartbeat
+from sandkeeper.policies.gateway import wake
 from sandkeeper.policies.objects import Obj, uid
-from sandkeeper.policies.times import format_precise
 
 log = structlog.get_logger()
 _TICK_SECONDS = 0.5
@@ -26,9 +28,10 @@ _WRITE_SECONDS = 2
 
 @dataclass
 class _Traffic:
-    pod_uid: str
+    pod_uid: str = ""
     addresses: set[Address] = field(default_factory=set)  # where a request may be open
-    used_at: float = 0  # when a request was last seen, or 0 once that is written
+    held: int = 0
+    used_at: float = 0  # when a request was last seen
     look_at: float = 0
     failed_at: float = 0
 
@@ -41,11 +44,21 @@ class Activity:
         cluster.listeners.append(self._changed)
 
     def passed_on(self, route: Route, port: int) -> None:
-        traffic = self._traffic.get(route.sandbox_uid)
-        if traffic is None or traffic.pod_uid != route.endpoint.pod_uid:
-            traffic = self._traffic[route.sandbox_uid] = _Traffic(route.endpoint.pod_uid)
+        traffic = self._traffic.setdefault(route.sandbox_uid, _Traffic())
+        if traffic.pod_uid != route.endpoint.pod_uid:
+            traffic.pod_uid, traffic.addresses = route.endpoint.pod_uid, set()
         traffic.addresses.add((route.endpoint.ip, port))
         self.used(route.sandbox_uid)
+
+    @contextmanager
+    def held(self, sandbox_uid: str) -> Iterator[None]:
+        traffic = self._traffic.setdefault(sandbox_uid, _Traffic())
+        traffic.held, traffic.look_at = traffic.held + 1, 0
+        try:
+            yield
+        finally:
+            traffic.held -= 1
+            self._changed(sandbox_uid)
 
     def used(self, sandbox_uid: str) -> None:
         if traffic := self._traffic.get(sandbox_uid):
@@ -55,7 +68,8 @@ class Activity:
         """While writes fail, requests to a running Sandbox do not each wait for one."""
         now, traffic = time.time(), self._traffic.get(uid(sandbox))
         failing = traffic is not None and now < traffic.failed_at + _WRITE_SECONDS
-        return wake.needs_heartbeat_first(sandbox, now) and (wake.is_paused(sandbox) or not failing)
+        needed = wake.needs_heartbeat_first(sandbox, now)
+        return needed and (wake.wakes_on_use(sandbox) or not failing)
 
     async def write_first(self, sandbox: Obj) -> bool:
         """Return False if the API server gave no verdict in time."""
@@ -70,32 +84,24 @@ class Activity:
             if due := self._due(time.time()):
                 await self._write_for_used(due)
 
-    async def flush(self) -> None:
-        """Write what is not yet written, so that a gateway's exit brings no pause forward."""
-        known = filter(None, map(self._cluster.sandbox, self._traffic))
-        await self._write_for_used([sandbox for sandbox in known if wake.batch_seconds(sandbox)])
-        if self._writes:
-            await asyncio.wait(self._writes.values(), timeout=_WRITE_SECONDS)
-
     def _due(self, now: float) -> list[Obj]:
+        """The Sandboxes whose heartbeat is running out. They are looked at until it has."""
         due = []
         for sandbox_uid, traffic in self._traffic.items():
             if traffic.look_at <= now and (sandbox := self._cluster.sandbox(sandbox_uid)):
-                batch = wake.batch_seconds(sandbox) or math.inf
-                if wake.is_heartbeat_due(sandbox, now):
+                until = wake.active_until(sandbox, now)
+                if now >= until - wake.RENEWAL_SECONDS:
                     due.append(sandbox)
-                    traffic.look_at = now + batch
-                else:
-                    traffic.look_at = wake.last_activity(sandbox) + batch
+                traffic.look_at = until - wake.RENEWAL_SECONDS if now < until else math.inf
         return due
 
     async def _write_for_used(self, sandboxes: list[Obj]) -> None:
         connected = await asyncio.to_thread(connections.open_addresses)
         for sandbox in sandboxes:
             traffic = self._traffic.get(uid(sandbox))
+            renewal = wake.active_until(sandbox, time.time()) - wake.RENEWAL_SECONDS
             if traffic and (
-                traffic.used_at > wake.last_activity(sandbox)
-                or traffic.addresses & connected.keys()
+                traffic.held or traffic.used_at > renewal or traffic.addresses & connected.keys()
             ):
                 self._write_once(sandbox)
 
@@ -107,8 +113,8 @@ class Activity:
 
     async def _write(self, sandbox: Obj) -> bool:
         """The write names the version that was checked, so replicas share a wake as well."""
-        now = time.time()
-        patch = {"metadata": {"annotations": {keys.LAST_ACTIVITY: format_precise(now)}}}
+        value = heartbeat.value(time.time(), wake.seconds_ahead(sandbox))
+        patch = {"metadata": {"annotations": {keys.LAST_ACTIVITY: value}}}
         try:
             await self._cluster.sandboxes.patch(sandbox, patch)
         except (Conflict, NotFound):
@@ -123,11 +129,9 @@ class Activity:
         finally:
             del self._writes[uid(sandbox)]
         metrics.HEARTBEATS.labels("written").inc()
-        if wake.is_paused(sandbox):
+        if wake.wakes_on_use(sandbox):
             metrics.WAKES.inc()
             log.info("woken", sandbox="/".join(key_of(sandbox)))
-        if (traffic := self._traffic.get(uid(sandbox))) and traffic.used_at <= now:
-            traffic.used_at = 0
         return True
 
     def _failed(self, sandbox: Obj) -> None:
@@ -138,7 +142,8 @@ class Activity:
         """Traffic is kept while its pod exists: a command may run on in one that is not Ready."""
         if traffic := self._traffic.get(sandbox_uid):
             sandbox = self._cluster.sandbox(sandbox_uid)
-            if sandbox and traffic.pod_uid in map(uid, self._cluster.pods_of(sandbox)):
+            pods = self._cluster.pods_of(sandbox) if sandbox else ()
+            if traffic.held or traffic.pod_uid in map(uid, pods):
                 traffic.look_at = 0
             else:
                 del self._traffic[sandbox_uid]

@@ -19,9 +19,9 @@ from sandkeeper.policies.gateway.requests import Target
 from sandkeeper.policies.objects import Obj, condition, dig, namespace, owner, uid
 from sandkeeper.policies.pools.references import is_name
 
-# After this long without news, an address may have passed to another pod.
-_STALE_SECONDS = 30
+PODS = Resource("v1", "Pod", "pods")
 _READ_SECONDS = 1
+_OF_A_JOB = {"restartPolicy", "activeDeadlineSeconds"}
 _MOST_READS = 16
 _KEY_READS_A_SECOND = 10
 
@@ -29,9 +29,8 @@ _KEY_READS_A_SECOND = 10
 class CachedCluster:
     def __init__(self, client: Client, settings: Settings) -> None:
         sandboxes = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
-        pods = Resource("v1", "Pod", "pods")
         self.sandboxes = Store(client, sandboxes, trim=_trim_sandbox)
-        self._pods = Store(client, pods, label=keys.NAME_HASH, trim=_trim_pod)
+        self._pods = Store(client, PODS, label=keys.NAME_HASH, trim=trim_pod)
         self._secrets = Store(client, Resource("v1", "Secret", "secrets"))
         self._by_uid = self.sandboxes.index(uid)
         self._pods_by_owner = self._pods.index(lambda pod: (namespace(pod), _owner_uid(pod)))
@@ -47,7 +46,7 @@ class CachedCluster:
         if settings.authenticates:
             watched.append((self._secrets, tokens.KEY_SECRET))
         self.watches = [
-            Watch(store, each, name=name, stale_after=_STALE_SECONDS)
+            Watch(store, each, name=name)
             for store, name in watched
             for each in settings.namespaces or [""]
         ]
@@ -58,6 +57,7 @@ class CachedCluster:
             await watch.synced.wait()
 
     def is_current(self) -> bool:
+        """While it is not, an address may have passed to another pod."""
         return all(watch.is_current for watch in self.watches)
 
     def sandbox(self, sandbox_uid: str) -> Obj | None:
@@ -97,11 +97,24 @@ class CachedCluster:
             self._key_reads.append(now)
             await self._read(self._secrets, (of_namespace, tokens.KEY_SECRET))
 
+    async def read_sandbox(self, key: Key) -> Obj | None:
+        """Raises ApiError."""
+        return await self.sandboxes.read(key) if self._serves(key) else None
+
+    async def ensure_signing_key(self, of_namespace: str) -> bytes | None:
+        """The key that is stored now, which the first link creates. Raises ApiError."""
+        stored = await self._secrets.read((of_namespace, tokens.KEY_SECRET))
+        secret = stored or await self._secrets.create(tokens.new_key_secret(of_namespace))
+        return tokens.key_of(secret)
+
     async def _read(self, store: Store, key: Key) -> None:
-        watched = not self._namespaces or key[0] in self._namespaces
-        if watched and is_name(key[0]) and is_name(key[1]):
+        if self._serves(key):
             with suppress(ApiError, TimeoutError):
                 await asyncio.wait_for(store.read(key), _READ_SECONDS)
+
+    def _serves(self, key: Key) -> bool:
+        watched = not self._namespaces or key[0] in self._namespaces
+        return watched and is_name(key[0]) and is_name(key[1])
 
     def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
         self._tell({uid(sandbox) for sandbox in (old, new) if sandbox})
@@ -122,12 +135,14 @@ def _owner_uid(pod: Obj) -> str:
 
 
 def _trim_sandbox(sandbox: Obj) -> Obj:
-    for unread in ("podTemplate", "volumeClaimTemplates"):
-        sandbox["spec"].pop(unread, None)
+    spec = sandbox["spec"]
+    spec.pop("volumeClaimTemplates", None)
+    pod = dig(spec, "podTemplate", "spec", default={})
+    spec["podTemplate"] = {"spec": {field: pod[field] for field in pod.keys() & _OF_A_JOB}}
     return without_bookkeeping(sandbox)
 
 
-def _trim_pod(pod: Obj) -> Obj:
+def trim_pod(pod: Obj) -> Obj:
     status, ready = pod.get("status", {}), condition(pod, "Ready")
     return {
         "metadata": without_bookkeeping(pod)["metadata"] | {"annotations": {}},

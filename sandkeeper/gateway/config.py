@@ -30,6 +30,7 @@ QUESTION = {
     "fetch_site": "$http_sec_fetch_site",
     "fetch_destination": "$http_sec_fetch_dest",
     "fetch_user": "$http_sec_fetch_user",
+    "peer": "$peer",
 }
 # For HTTP and for gRPC, each of which has its own prefix for these directives.
 _TO_PODS = (
@@ -53,7 +54,11 @@ _TO_PODS = (
 _OWN_ERRORS = {
     "too-many": (429, f"A caller may have {_MOST_OPEN} open requests to a sandbox."),
     "undecided": (503, "The gateway could not decide on the request; try again."),
-    "unreachable": (502, "Could not connect to the backend sandbox: $called"),
+    "unreachable": (
+        502,
+        "Could not connect to the backend sandbox: $called. The connection to its pod broke, "
+        "so the request may or may not have been delivered.",
+    ),
 }
 
 
@@ -85,6 +90,9 @@ def render(settings: Settings) -> str:
         wait_seconds=settings.wake_timeout + 30,
         listen=host_and_port(settings.address) + (" ipv6only=off" if every_address else ""),
         socket=SOCKET,
+        peer='""' if settings.authenticates else "$client_address",
+        authenticates=int(settings.authenticates),
+        all_asked="".join(value for value in QUESTION.values() if value != "$peer"),
         private=private,
         uid="[-0-9a-f]{36}",
         domain=re.escape(settings.domain) if settings.domain else "(?!)",

@@ -4,9 +4,14 @@
 `/wait`, which takes as long as it needs and words the refusals.
 """
 
+import asyncio
 import json
 import time
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from string import punctuation
+from urllib.parse import quote
 
 from aiohttp import web
 
@@ -15,6 +20,8 @@ from sandkeeper.gateway.activity import Activity
 from sandkeeper.gateway.allowance import CacheAllowance
 from sandkeeper.gateway.cluster import CachedCluster
 from sandkeeper.gateway.holding import Holding
+from sandkeeper.gateway.peers import Peers
+from sandkeeper.gateway.relays import Relays
 from sandkeeper.gateway.reviews import Reviews
 from sandkeeper.gateway.routes import Route
 from sandkeeper.gateway.settings import Settings, host_and_port
@@ -24,38 +31,40 @@ from sandkeeper.policies.gateway.refusal import GRPC_STATUSES, Refusal
 from sandkeeper.policies.gateway.requests import Request, Target, hold_seconds, read_target
 from sandkeeper.policies.objects import dig
 
-_HEADERS = {field: config.header(field) for field in config.QUESTION}
+_HEADERS = {name: config.header(name) for name in config.QUESTION}
+_Admit = Callable[..., Awaitable[object]]
+_SHORTEST_HOLD_SECONDS = 0.5
+_RECHECK_SECONDS = 1
+_LONG_HOLD_SECONDS = 0.25  # long enough for a client to give up
+_IN_GRPC_MESSAGE = " " + punctuation.replace("%", "")
 
 
+@dataclass
 class Decisions:
-    def __init__(
-        self, settings: Settings, cluster: CachedCluster, holding: Holding, activity: Activity
-    ) -> None:
-        self._settings, self._cluster = settings, cluster
-        self._holding, self._activity = holding, activity
-        self._reviews = Reviews(cluster.sandboxes.client)
-        self._allowance = CacheAllowance()
+    settings: Settings
+    cluster: CachedCluster
+    peers: Peers
+    reviews: Reviews
+    holding: Holding
+    activity: Activity
+    relays: Relays
+    allowance: CacheAllowance = field(default_factory=CacheAllowance)
 
     async def answer(self, asked: web.BaseRequest) -> web.Response:
         request = Request(**{name: asked.headers.get(key, "") for name, key in _HEADERS.items()})
         wait, arrived = asked.path == "/wait", time.monotonic()
         try:
-            target = read_target(request, self._settings.domain)
-            if self._settings.authenticates:
-                credential = access.credential(request, target)
-                client = asked.headers.get("X-Client", "")
-                scope = await self._authenticate(credential, target, client, wait=wait)
-                if scope and credential.carrier == "link":
-                    return _to_cookie(request, scope) if wait else web.Response(status=204)
-                target = replace(target, uid=target.uid or (scope.uid if scope else None))
+            target = read_target(request, self.settings.domain)
+            admit = partial(self._admit, request, target, asked.headers.get("X-Client", ""))
+            scope = await admit(wait=wait)
+            if scope and request.link:
+                return _to_cookie(request, scope) if wait else web.Response(status=204)
+            target = replace(target, uid=target.uid or (scope.uid if scope else None))
             if wait:
-                timeout = asked.headers.get("X-Timeout", "")
-                seconds = hold_seconds(timeout, self._settings.wake_timeout)
-                seconds -= time.monotonic() - arrived
-                return self._pass_on(request, target, await self._holding.wait(target, seconds))
-            if route := self._holding.at_once(target):
+                return await self._wait(asked.headers, request, target, admit, arrived)
+            if route := self.holding.at_once(target):
                 reply = self._pass_on(request, target, route)
-                if self._allowance.take(route.sandbox_uid, request, time.monotonic()):
+                if self.allowance.take(route.sandbox_uid, request, time.monotonic()):
                     reply.headers["X-Accel-Expires"] = "1"  # until the end of the next second
                 return reply
         except Refusal as refusal:
@@ -63,15 +72,44 @@ class Decisions:
                 return _refuse(refusal)
         return web.Response(status=204)
 
+    async def _wait(
+        self, told: Mapping[str, str], request: Request, target: Target, admit: _Admit, since: float
+    ) -> web.Response:
+        timeouts = told.get("X-Timeout", ""), told.get("X-Grpc-Timeout", "")
+        spent = float(told["X-Spent"]) + time.monotonic() - since
+        seconds = hold_seconds(*timeouts, self.settings.wake_timeout)
+        # A body that came slowly has used up the time, but the Sandbox may well be Ready.
+        seconds = max(seconds - spent, min(seconds, _SHORTEST_HOLD_SECONDS))
+        route = await self.holding.wait(target, seconds, admit)
+        reply = self._pass_on(request, target, route)
+        lasts = partial(_while_admitted, admit) if told.get("X-Stream") else None
+        uploader = None
+        if (port := told.get("X-Upload-Port")) and time.monotonic() > since + _LONG_HOLD_SECONDS:
+            uploader = told["X-Client"], int(port)
+        if lasts or uploader:
+            pod = route.endpoint.ip, target.port
+            reply.headers["X-Address"] = self.relays.open(pod, lasts, uploader)
+        return reply
+
+    async def _admit(
+        self, request: Request, target: Target, client: str, *, wait: bool = True
+    ) -> tokens.Scope | None:
+        """Raise Refusal unless the caller may reach the target. Return a scoped token's scope."""
+        if not self.settings.authenticates:
+            await self.peers.require(request.peer, wait=wait)
+            return None
+        return await self._authenticate(
+            access.credential(request, target), target, client, wait=wait
+        )
+
     async def _authenticate(
         self, credential: access.Credential, target: Target, client: str, *, wait: bool
     ) -> tokens.Scope | None:
-        """Raise Refusal unless it opens the target. A Kubernetes token has no scope to return."""
-        cluster = self._cluster
+        cluster = self.cluster
         if credential.carrier == "header" and not tokens.is_scoped(credential.token):
             sandbox = cluster.find(target)
             key = key_of(sandbox) if sandbox else target.key
-            await self._reviews.require(credential.token, key, client, wait=wait)
+            await self.reviews.require(credential.token, key, client, "proxy", wait=wait)
             return None
         scope = await self._verify(credential.token, wait=wait)
         key = scope.namespace, scope.name
@@ -82,17 +120,17 @@ class Decisions:
         return scope
 
     async def _verify(self, token: str, *, wait: bool) -> tokens.Scope:
-        scope = tokens.verify(token, self._cluster.signing_key, time.time())
+        scope = tokens.verify(token, self.cluster.signing_key, time.time())
         if wait and not scope and (said := tokens.unverified_scope(token, time.time())):
             # A namespace's first link creates its key, and can be here ahead of our watch.
-            await self._cluster.refresh_signing_key(said.namespace)
-            scope = tokens.verify(token, self._cluster.signing_key, time.time())
+            await self.cluster.refresh_signing_key(said.namespace)
+            scope = tokens.verify(token, self.cluster.signing_key, time.time())
         if scope is None:
             raise access.unauthenticated()
         return scope
 
     def _pass_on(self, request: Request, target: Target, route: Route) -> web.Response:
-        self._activity.passed_on(route, target.port)
+        self.activity.passed_on(route, target.port)
         address = host_and_port((route.endpoint.ip, target.port))
         headers = {
             "X-Address": address,
@@ -104,6 +142,20 @@ class Decisions:
         return web.Response(status=204, headers=headers)
 
 
+async def _while_admitted(admit: _Admit) -> None:
+    """Return once the credential has ended. While the API server cannot say, it has not."""
+    while True:
+        await asyncio.sleep(_RECHECK_SECONDS)
+        try:
+            try:
+                await admit(wait=False)
+            except Refusal:
+                await admit()
+        except Refusal as refusal:
+            if refusal.reason != "ClusterUnavailable":
+                return
+
+
 def _refuse(refusal: Refusal) -> web.Response:
     """nginx's `auth_request` knows no refusal but 403, so the real status is in a header."""
     metrics.REFUSALS.labels(refusal.reason).inc()
@@ -111,7 +163,7 @@ def _refuse(refusal: Refusal) -> web.Response:
         "X-Status": str(refusal.status),
         "X-Body": json.dumps({"detail": str(refusal)}),
         "X-Grpc-Status": str(GRPC_STATUSES[refusal.status]),
-        "X-Grpc-Message": str(refusal),
+        "X-Grpc-Message": quote(str(refusal), _IN_GRPC_MESSAGE),
     }
     return web.Response(status=403, headers=headers)
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -11,15 +11,16 @@ from sandkeeper.gateway import metrics
 from sandkeeper.gateway.activity import Activity
 from sandkeeper.gateway.cluster import CachedCluster
 from sandkeeper.gateway.crowding import Crowding
-from sandkeeper.gateway.routes import Route, Routes
+from sandkeeper.gateway.routes import Route, Routes, accepts
 from sandkeeper.kube.fair import may_take
-from sandkeeper.policies.activity.wake import is_paused
 from sandkeeper.policies.gateway import routing
 from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.requests import Target
+from sandkeeper.policies.gateway.wake import wakes_on_use
 from sandkeeper.policies.objects import Obj, namespace, uid
 
 _RETRY_SECONDS = 0.5
+_DIAL_SECONDS = 1  # a port gets this long even if a heartbeat has used up its time
 
 
 class Holding:
@@ -45,47 +46,61 @@ class Holding:
             return None if self._activity.must_write_first(sandbox) else route
         return None
 
-    async def wait(self, target: Target, seconds: float) -> Route:
-        """Raises Refusal. It is cancelled when the client hangs up."""
+    async def wait(
+        self, target: Target, seconds: float, admit: Callable[[], Awaitable[object]]
+    ) -> Route:
+        """A route whose port has just accepted a connection. Raises Refusal.
+
+        `admit` checks the caller again when a hold ends. All is cancelled if the client hangs up.
+        """
         try:
             self._sandbox(target)
         except Refusal:
             # The caller may have claimed or resumed it a moment ago, ahead of our watch.
             if target.key and self._cluster.is_current():
                 await self._cluster.refresh(target.key)
-        if route := self.at_once(target):
-            return route
-        sandbox = self._sandbox(target)
+        route, sandbox = self.at_once(target), self._sandbox(target)
         # From here on the request is for this Sandbox, and not for a later one with its name.
         target = replace(target, uid=uid(sandbox))
         try:
-            with self._slot(namespace(sandbox)):
-                async with asyncio.timeout(seconds):
-                    return await self._hold(target)
+            async with asyncio.timeout(seconds):
+                if route and await accepts(route, target.port) and route.is_current:
+                    return route
+                with self._slot(namespace(sandbox)), self._activity.held(uid(sandbox)):
+                    return await self._hold(target, admit)
         except TimeoutError:
-            raise routing.timed_out(str(target)) from None
+            raise routing.timed_out(str(target), self._obstacle(target)) from None
 
-    async def _hold(self, target: Target) -> Route:
+    async def _hold(self, target: Target, admit: Callable[[], Awaitable[object]]) -> Route:
         arrived, was_starting, may_write = time.time(), False, True
         while True:
             sandbox = self._sandbox(target)
-            if self._activity.must_write_first(sandbox) and (may_write or is_paused(sandbox)):
+            if self._activity.must_write_first(sandbox) and (may_write or wakes_on_use(sandbox)):
                 # If the API server is away, nothing can pause a running Sandbox: go on without it.
                 may_write = await self._activity.write_first(sandbox)
-                if not may_write and is_paused(sandbox):
+                if not may_write and wakes_on_use(sandbox):
                     await asyncio.sleep(_RETRY_SECONDS)
             elif (route := self._routes.to(sandbox)) is None:
                 was_starting = True
                 await self._routes.next_change(uid(sandbox))
-            elif target.port in route.open_ports:
-                return route
             else:
                 left = routing.closed_port_deadline(route.endpoint, arrived) - time.time()
                 try:
-                    async with asyncio.timeout(None if was_starting else left):
-                        await self._routes.port_or_change(route, target.port)
+                    async with asyncio.timeout(None if was_starting else max(left, _DIAL_SECONDS)):
+                        await self._routes.port_or_withdrawal(route, target.port)
                 except TimeoutError:
-                    raise routing.unreachable(str(target)) from None
+                    raise routing.unreachable(str(target), self._obstacle(target)) from None
+                await admit()
+                if route.is_current and self._cluster.is_current():
+                    return route
+
+    def _obstacle(self, target: Target) -> str:
+        sandbox = self._sandbox(target)
+        if (route := self._routes.to(sandbox)) is None:
+            return routing.waits_for(sandbox)
+        if target.port in route.open_ports:
+            return "The gateway was still waiting for the API server or the pod."
+        return routing.closed_port(target.port, refused=route.refuses)
 
     def _sandbox(self, target: Target) -> Obj:
         if not self._cluster.is_current():
@@ -96,7 +111,7 @@ class Holding:
         if refusal := routing.refusal(sandbox, time.time()):
             raise refusal
         if routing.on_host_network(self._cluster.pods_of(sandbox)):
-            raise routing.unreachable(f"{target} (its pod uses the host's network)")
+            raise routing.unreachable(str(target), "Its pod uses the host's network.")
         return sandbox
 
     @contextmanager

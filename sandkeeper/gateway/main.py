@@ -2,28 +2,32 @@
 
 import asyncio
 import gc
-import os
+import logging
 import resource
 import signal
-import socket
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import structlog
 import uvloop
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from sandkeeper.gateway import config
+from sandkeeper.gateway import config, connections
 from sandkeeper.gateway.activity import Activity
 from sandkeeper.gateway.cluster import CachedCluster
 from sandkeeper.gateway.crowding import Crowding
 from sandkeeper.gateway.decisions import Decisions
 from sandkeeper.gateway.holding import Holding
+from sandkeeper.gateway.linking import Linking
 from sandkeeper.gateway.nginx import Nginx
+from sandkeeper.gateway.peers import Peers
+from sandkeeper.gateway.relays import Relays
+from sandkeeper.gateway.reviews import Reviews
 from sandkeeper.gateway.routes import Routes
 from sandkeeper.gateway.settings import Settings
 from sandkeeper.kube.client import Client
@@ -44,6 +48,7 @@ def run(settings: Settings) -> int:
         ],
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
+    logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
     # Each held request is an open file, here and in nginx.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -52,7 +57,13 @@ def run(settings: Settings) -> int:
     settings.work_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=settings.work_dir.resolve()) as folder:
         Path(folder, "routes").mkdir()
+        Path(folder, "nowhere").touch()
         return uvloop.run(_run(settings, Path(folder)))
+
+
+def _quotes_no_request(record: logging.LogRecord) -> bool:
+    """The error of a request that cannot be parsed has the header's value, which may be a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 async def _run(settings: Settings, folder: Path) -> int:
@@ -66,18 +77,24 @@ async def _run(settings: Settings, folder: Path) -> int:
         crowding = Crowding(cluster, settings.max_open)
         holding = Holding(cluster, routes, activity, crowding, settings.max_held)
         nginx = Nginx(settings, folder, activity.used)
+        peers, reviews = Peers(client, settings.peers), Reviews(client)
+        cluster.watches += peers.watches
+        decisions = Decisions(settings, cluster, peers, reviews, holding, activity, Relays(folder))
+        linking = Linking(settings, cluster, reviews)
+
+        def answer(asked: web.BaseRequest) -> Awaitable[web.Response]:
+            return (linking if asked.path == "/links" else decisions).answer(asked)
 
         def is_ready() -> bool:
             return cluster.is_current() and nginx.is_listening and not stopping.is_set()
 
         await _serve_probes(stack, settings, is_ready)
-        await _serve_decisions(stack, Decisions(settings, cluster, holding, activity), folder)
+        await _serve_nginx(stack, answer, folder)
         # If any of these tasks fails, the group ends, and the process with it.
         async with asyncio.TaskGroup() as tasks:
             loops = [tasks.create_task(watch.run()) for watch in cluster.watches]
             loops += [tasks.create_task(activity.run()), tasks.create_task(crowding.run())]
             code = await _proxy(settings, cluster, nginx, stopping)
-            await activity.flush()
             for task in loops:
                 task.cancel()
     return code
@@ -106,18 +123,18 @@ async def _proxy(
     return 0
 
 
-async def _serve_decisions(stack: AsyncExitStack, decisions: Decisions, folder: Path) -> None:
+async def _serve_nginx(
+    stack: AsyncExitStack,
+    answer: Callable[[web.BaseRequest], Awaitable[web.Response]],
+    folder: Path,
+) -> None:
     server = web.Server(
-        decisions.answer, handler_cancellation=True, access_log=None, max_field_size=_LONGEST_HEADER
+        answer, handler_cancellation=True, access_log=None, max_field_size=_LONGEST_HEADER
     )
     runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    # A socket's path may have only 107 bytes, so the folder is named by its descriptor.
-    listener, descriptor = socket.socket(socket.AF_UNIX), os.open(folder, os.O_PATH)
-    stack.callback(os.close, descriptor)
-    listener.bind(f"/proc/self/fd/{descriptor}/{config.SOCKET}")
-    await web.SockSite(runner, listener, backlog=4096).start()
+    await web.SockSite(runner, connections.listen(folder / config.SOCKET), backlog=4096).start()
 
 
 async def _serve_probes(

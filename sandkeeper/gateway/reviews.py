@@ -33,8 +33,10 @@ class Reviews:
         self._users = _Verdicts(client, _TOKEN_REVIEWS, "authenticated")
         self._rights = _Verdicts(client, _ACCESS_REVIEWS, "allowed")
 
-    async def require(self, token: str, key: Key | None, client: str, *, wait: bool) -> None:
-        """Raise Refusal unless the token's user may create `sandboxes/proxy` of this Sandbox."""
+    async def require(
+        self, token: str, key: Key | None, client: str, subresource: str, *, wait: bool
+    ) -> str:
+        """Return the token's user. Raise Refusal unless they may create this subresource."""
         digest = hashlib.sha256(token.encode()).digest()
         found = await self._users.get(digest, {"token": token}, client, wait=wait)
         if found is None:
@@ -43,10 +45,14 @@ class Reviews:
             raise access.forbidden()
         user = dict(found["user"])
         right = {"verb": "create", "group": "agents.x-k8s.io", "resource": "sandboxes"}
-        right |= {"subresource": "proxy", "namespace": key[0], "name": key[1]}
+        right |= {"subresource": subresource, "namespace": key[0], "name": key[1]}
         spec = {"user": user.pop("username"), **user, "resourceAttributes": right}
-        if await self._rights.get((digest, key), spec, spec["user"], wait=wait) is None:
-            raise access.forbidden()
+        if (
+            await self._rights.get((digest, key, subresource), spec, spec["user"], wait=wait)
+            is None
+        ):
+            raise access.forbidden(subresource)
+        return spec["user"]
 
 
 class _Verdicts:

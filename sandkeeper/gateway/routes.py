@@ -26,6 +26,8 @@ class Route:
     endpoint: routing.Endpoint
     file: Path
     open_ports: set[int] = field(default_factory=set)  # those seen to accept a connection
+    refuses: bool = False  # whether the last connection that failed was refused, and not ignored
+    is_current: bool = True
 
 
 class Routes:
@@ -49,27 +51,19 @@ class Routes:
     async def next_change(self, sandbox_uid: str) -> None:
         await self._changes.setdefault(sandbox_uid, asyncio.Event()).wait()
 
-    async def port_or_change(self, route: Route, port: int) -> None:
-        """Wait until the port opens or the Sandbox changes. All who wait share one dialler."""
+    async def port_or_withdrawal(self, route: Route, port: int) -> None:
+        """Wait until the port accepts or the route is withdrawn. All who wait share one dialler."""
         key = route, port
-        if key not in self._dials:
-            self._dials[key] = asyncio.create_task(self._dial(route, port))
+        if key not in self._dials or self._dials[key].done():
+            self._dials[key] = asyncio.create_task(_dial(route, port))
         self._waiters[key] += 1
         try:
-            await self.next_change(route.sandbox_uid)
+            await asyncio.shield(self._dials[key])
         finally:
             self._waiters[key] -= 1
             if not self._waiters[key]:
                 del self._waiters[key]
                 self._dials.pop(key).cancel()
-
-    async def _dial(self, route: Route, port: int) -> None:
-        gap = _FIRST_GAP
-        while not await accepts(route.endpoint.ip, port):
-            await asyncio.sleep(gap)
-            gap = min(gap * 1.5, _LONGEST_GAP)
-        route.open_ports.add(port)
-        self._changed(route.sandbox_uid)
 
     def _changed(self, sandbox_uid: str) -> None:
         if route := self._routes.get(sandbox_uid):
@@ -79,16 +73,28 @@ class Routes:
                 or routing.refusal(sandbox, time.time())
                 or self._cluster.endpoint(sandbox) != route.endpoint
             ):
+                route.is_current = False
                 self._routes.pop(sandbox_uid).file.unlink()
         if waiting := self._changes.pop(sandbox_uid, None):
             waiting.set()
 
 
-async def accepts(host: str, port: int) -> bool:
+async def _dial(route: Route, port: int) -> None:
+    gap = _FIRST_GAP
+    while route.is_current and not await accepts(route, port):
+        await asyncio.sleep(gap)
+        gap = min(gap * 1.5, _LONGEST_GAP)
+
+
+async def accepts(route: Route, port: int) -> bool:
+    """Try the port, and note the result in the route."""
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
-            _, writer = await asyncio.open_connection(host, port)
-    except OSError:
+            _, writer = await asyncio.open_connection(route.endpoint.ip, port)
+    except OSError as error:
+        route.refuses = isinstance(error, ConnectionRefusedError)
+        route.open_ports.discard(port)
         return False
     writer.close()
+    route.open_ports.add(port)
     return True

@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandkeeper.policies.objects import Obj
+
 Address = tuple[str, int]
 
 
 @dataclass(frozen=True)
 class Settings:
     authenticates: bool
+    peers: list[Obj]  # who may connect if it does not authenticate
     domain: str | None
+    max_link_seconds: int
     wake_timeout: int
     max_held: int
     max_open: int  # of one namespace

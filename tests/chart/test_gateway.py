@@ -1,11 +1,14 @@
 """The gateway's part of the chart: what is rendered, and what the API server then allows it."""
 
+import json
+
 import pytest
 
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.paths import CHART
 from sandkeeper.policies import keys
+from sandkeeper.policies.gateway import tokens
 from sandkeeper.policies.objects import annotations, labels, name, namespace, uid
 from sandkeeper.policies.pools import network_policy, reachability
 from tests.chart.rendering import (
@@ -34,13 +37,14 @@ def its_own(objects):
     return [obj for obj in objects if labels(obj)["app.kubernetes.io/component"] == "gateway"]
 
 
-def test_turning_it_on_only_adds_its_objects_and_one_role():
+def test_turning_it_on_only_adds_its_objects_and_its_roles():
     before, after = render(), render(gateway())
 
     added = [obj for obj in after if obj not in before]
 
     assert not [obj for obj in before if obj not in after]
-    assert [name(obj) for obj in added if obj not in its_own(after)] == [f"{GATEWAY}-user"]
+    for_users = [name(obj) for obj in added if obj not in its_own(after)]
+    assert for_users == ["sandkeeper-backend", f"{GATEWAY}-user"]
     assert not its_own(before)
 
 
@@ -119,15 +123,46 @@ def test_its_rights_follow_the_auth_and_the_watched_namespaces():
 
     to_route = {(None, "pods", verb) for verb in ("list", "watch")}
     to_route |= {(None, "sandboxes", verb) for verb in ("get", "list", "watch", "patch")}
-    to_check_links = {(None, "secrets", verb) for verb in ("get", "list", "watch")}
+    to_check_links = {(None, "secrets", verb) for verb in ("get", "list", "watch", "create")}
     to_review = {(None, "tokenreviews", "create"), (None, "subjectaccessreviews", "create")}
 
     assert held("none") == to_route
     assert held("token") == to_route | to_review | to_check_links
     assert {where for where, *_ in held("token", watchNamespaces=["a"]) - to_review} == {"a"}
     rules = one(render(gateway()), "ClusterRole", GATEWAY)["rules"]
-    (keys_only,) = (rule["resourceNames"] for rule in rules if rule["resources"] == ["secrets"])
-    assert keys_only == ["sandkeeper-gateway-key"]
+    reading, creating = (rule for rule in rules if rule["resources"] == ["secrets"])
+    assert (reading["resourceNames"], creating["verbs"]) == (["sandkeeper-gateway-key"], ["create"])
+
+
+def flags_of(values):
+    arguments = pod_spec(render(values), GATEWAY)["containers"][0]["args"]
+    return dict(flag.split("=", 1) for flag in arguments[1:])
+
+
+def test_with_no_credential_and_no_peers_it_listens_on_loopback():
+    assert flags_of(gateway("none"))["--bind"] == "127.0.0.1:8080"
+    assert "--bind" not in flags_of(gateway("none", peers=[BACKEND])) | flags_of(gateway())
+
+
+def test_a_peer_with_no_namespace_is_one_in_the_gateways_own():
+    own = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": HOME}}}
+    given = [{"podSelector": {}}, {"namespaceSelector": {}}, {"ipBlock": {"cidr": "10.0.0.0/8"}}]
+
+    checked = json.loads(flags_of(gateway("none", peers=given))["--peers"])
+
+    assert checked == [given[0] | own, *given[1:]]
+
+
+def test_a_pod_waits_an_hour_for_its_last_request_and_is_not_consolidated_away():
+    pod = one(render(gateway()), "Deployment", GATEWAY)["spec"]["template"]
+    staying = "karpenter.sh/do-not-disrupt"
+    movable = render(gateway(podAnnotations={staying: "false"}))
+
+    assert flags_of(gateway())["--drain-seconds"] == "3600"
+    assert pod["spec"]["terminationGracePeriodSeconds"] > 3600
+    assert annotations(pod)[staying] == "true"
+    assert annotations(pod)["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+    assert annotations(one(movable, "Deployment", GATEWAY)["spec"]["template"])[staying] == "false"
 
 
 def test_a_pod_that_is_replaced_has_time_to_leave_the_service_and_then_to_drain():
@@ -188,7 +223,7 @@ def test_everybody_may_read_the_domain_and_nothing_else():
     config = one(objects, "ConfigMap", GATEWAY)
     (rule,) = one(objects, "Role", f"{GATEWAY}-url")["rules"]
 
-    assert config["data"] == {"url": "https://example.net"}
+    assert config["data"] == {"url": "https://example.net", "api": "https://example.net"}
     assert rights(objects, "system:authenticated") == {(namespace(config), "configmaps", "get")}
     assert rule["resourceNames"] == [GATEWAY]
 
@@ -237,3 +272,25 @@ def test_the_api_server_lets_it_write_the_heartbeat_and_nothing_else(cluster, ap
     assert api.patch("Sandbox", "sandbox", refused[1])["spec"]["operatingMode"] == "Suspended"
     judged = wait_for(lambda: api.get("ValidatingAdmissionPolicy", GATEWAY).get("status"), "types")
     assert not judged.get("typeChecking")
+
+
+def test_the_api_server_lets_it_create_no_secret_but_a_signing_key(cluster, api):
+    grant_gateway(cluster)
+    itself = api.as_user(f"system:serviceaccount:{HOME}:{GATEWAY}")
+    key = tokens.new_key_secret(api.namespace)
+    of_account = {"annotations": {"kubernetes.io/service-account.name": "default"}}
+    token = {
+        "type": "kubernetes.io/service-account-token",
+        "metadata": key["metadata"] | of_account,
+    }
+
+    def refused(secret):
+        try:
+            itself.request("POST", api.path("Secret"), secret, dryRun="All")
+        except ApiError as error:
+            return "may create only its signing key" in error.message
+        return False
+
+    wait_for(lambda: refused(key | {"metadata": {"name": "another"}}), "the policy to apply")
+    assert refused(key | token)
+    assert tokens.key_of(itself.create(key))

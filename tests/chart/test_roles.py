@@ -27,6 +27,8 @@ VIEWER |= each(READ, "", "events")
 RESTORE = each(["restore"], EXTENSIONS, "sandboxclaims")
 RESTORER = RESTORE | each(("get", "list"), "", "persistentvolumeclaims")
 GATEWAY_USER = each(["create"], CORE, "sandboxes/proxy")
+BACKEND = TENANT | GATEWAY_USER | each(READ, CORE, "sandboxes")
+BACKEND |= each(["create"], CORE, "sandboxes/link")
 
 
 def rights(client):
@@ -56,6 +58,7 @@ def test_each_role_grants_exactly_the_rights_in_the_manual(cluster, api):
     assert rights(roles.viewer(api)) - everybody == VIEWER
     assert rights(roles.user_with(api, "sandkeeper-restorer")) - everybody == RESTORER
     assert rights(roles.user_with(api, "sandkeeper-gateway-user")) - everybody == GATEWAY_USER
+    assert rights(roles.user_with(api, "sandkeeper-backend")) - everybody == BACKEND
 
 
 def test_each_role_can_do_its_job_and_not_the_others(api, new_namespace):
@@ -99,7 +102,7 @@ def test_the_built_in_roles_gain_these_rights_only_on_request(api):
 
     try:
         apply({"userRoles": {"aggregate": True}})
-        editing = TENANT | AUTHOR | RESTORE | GATEWAY_USER | viewing
+        editing = TENANT | AUTHOR | RESTORE | BACKEND | viewing
         wait_for(lambda: ours(edit) == editing, "edit to gain the rights")
         assert ours(view) == viewing
     finally:

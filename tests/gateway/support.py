@@ -1,20 +1,26 @@
 """A gateway as a test steers it, and a server for it to reach at a simulated pod's IP."""
 
 import asyncio
+import base64
 import hashlib
 import http.client
 import json
+import secrets
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import grpc
+import websocket
 from aiohttp import web
 
 from sandkeeper.dev.simulator.pods import any_ip
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.gateway import links, tokens
+from sandkeeper.policies.objects import uid
 from tests.support import workloads
 from tests.support.builders import sandbox
 from tests.support.operator import Process
@@ -24,6 +30,7 @@ PORT = 8888
 DOMAIN = "sandboxes.localhost"
 ACCOUNT = "system:serviceaccount:agent-sandbox-system:sandkeeper-gateway"
 PATIENCE = 100
+HELD = "sandkeeper_gateway_held_requests"
 
 
 @dataclass
@@ -43,16 +50,20 @@ class Gateway(Process):
         self.url = cluster.gateway.url(name)
         self.address = "127.0.0.1", urlsplit(self.url).port
 
-    def connect(self):
-        return http.client.HTTPConnection(*self.address, timeout=PATIENCE)
+    def connect(self, source="127.0.0.1"):
+        return http.client.HTTPConnection(*self.address, PATIENCE, (source, 0))
+
+    def websocket(self, headers):
+        url = self.url.replace("http", "ws") + "/socket"
+        return websocket.create_connection(url, PATIENCE, header=headers, http_no_proxy=["*"])
 
     def channel(self):
         target = self.url.removeprefix("http://")
         return grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)])
 
-    def send(self, headers, path="/", method="GET", body=None):
+    def send(self, headers, path="/", method="GET", body=None, source="127.0.0.1"):
         """Send a request, and return its connection without waiting for the answer."""
-        connection = self.connect()
+        connection = self.connect(source)
         connection.request(method, path, body, headers)
         return connection
 
@@ -60,8 +71,7 @@ class Gateway(Process):
         return answer_to(self.send(*request, **options))
 
     def wait_held(self, count):
-        held = "sandkeeper_gateway_held_requests"
-        wait_for(lambda: self.metric(held) == count, f"{count} held request(s)")
+        wait_for(lambda: self.metric(HELD) == count, f"{count} held request(s)")
 
 
 @contextmanager
@@ -156,12 +166,35 @@ def pause(api, name="sandbox"):
     return workloads.wait_paused(api, name)
 
 
+class Team:
+    """A namespace with a signing key, and "sandbox" running in it."""
+
+    def __init__(self, api, server):
+        self.api, self.server = api, server
+        self.new_key()
+        self.sandbox = start(api, server)
+        self.host = links.host_name(uid(self.sandbox), PORT, DOMAIN)
+
+    def new_key(self):
+        self.key = secrets.token_bytes(32)
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": tokens.KEY_SECRET}}
+        self.api.apply(secret | {"data": {tokens.KEY_FIELD: base64.b64encode(self.key).decode()}})
+
+    def token(self, name="sandbox", seconds=600, key=None, **more):
+        scope = tokens.Scope(self.api.namespace, name, int(time.time()) + seconds, **more)
+        return tokens.sign(scope, key or self.key)
+
+    def cookie(self):
+        return {"Cookie": f"{links.COOKIE}={self.token(uid=uid(self.sandbox), port=PORT)}"}
+
+
 class Server:
     """Says what it received. `/silent` and `/events` go on until `release()`."""
 
     def __init__(self, ip=None, port=PORT):
         self.ip, self.port = ip or any_ip(), port
         self.paths = []
+        self.completed = []  # the paths of the requests whose whole body came
         self.uploaded = 0
         self._released = asyncio.Event()
         self._loop = asyncio.new_event_loop()
@@ -200,6 +233,8 @@ class Server:
             return await self._events(request)
         if request.path == "/socket":
             return await self._socket(request)
+        if request.path == "/execute":
+            return web.json_response({"stdout": (await request.json())["command"], "exit_code": 0})
         if request.path == "/silent":
             await self._released.wait()
         if request.path == "/hang-up":
@@ -208,6 +243,7 @@ class Server:
         async for chunk in request.content.iter_any():
             digest.update(chunk)
             self.uploaded += len(chunk)
+        self.completed.append(request.raw_path)
         seen = {
             "ip": self.ip,
             "method": request.method,

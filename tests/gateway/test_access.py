@@ -1,9 +1,9 @@
 """Who gets through a gateway with `auth: token`: Kubernetes users, scoped tokens, links."""
 
-import base64
 import json
-import secrets
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
@@ -17,11 +17,11 @@ from tests.gateway.support import (
     DOMAIN,
     PORT,
     Server,
+    Team,
     account_token,
     bearer,
     pause,
     running_gateway,
-    start,
     start_pausable,
     to,
 )
@@ -31,28 +31,6 @@ from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.xdist_group("gateway-access")
 NO_SUCH_UID = "00000000-0000-0000-0000-000000000000"
-
-
-class Team:
-    """A namespace with a signing key, and "sandbox" running in it."""
-
-    def __init__(self, api, server):
-        self.api, self.server = api, server
-        self.new_key()
-        self.sandbox = start(api, server)
-        self.host = links.host_name(uid(self.sandbox), PORT, DOMAIN)
-
-    def new_key(self):
-        self.key = secrets.token_bytes(32)
-        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": tokens.KEY_SECRET}}
-        self.api.apply(secret | {"data": {tokens.KEY_FIELD: base64.b64encode(self.key).decode()}})
-
-    def token(self, name="sandbox", seconds=600, key=None, **more):
-        scope = Scope(self.api.namespace, name, int(time.time()) + seconds, **more)
-        return tokens.sign(scope, key or self.key)
-
-    def cookie(self):
-        return {"Cookie": f"{links.COOKIE}={self.token(uid=uid(self.sandbox), port=PORT)}"}
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +73,7 @@ def test_a_kubernetes_user_needs_the_proxy_right(gateway, ours, theirs, cluster)
     assert gateway.ask(to(ours.api) | viewer).status == 403
     assert gateway.ask(to(theirs.api) | user).status == 403
     assert gateway.ask({"Host": theirs.host} | user).status == 403
-    assert gateway.ask(to(ours.api, "missing") | user).status == 404
+    assert gateway.ask(to(ours.api, "missing") | user).status == 502
 
 
 def test_a_scoped_token_opens_only_what_it_names(gateway, ours, theirs):
@@ -110,6 +88,23 @@ def test_a_scoped_token_opens_only_what_it_names(gateway, ours, theirs):
     for no_namespace in ("", "..", "a/b", "\ud800", "absent"):
         assert status(tokens.sign(Scope(no_namespace, "sandbox", 2**40), ours.key)) == 401
     assert status(ours.token("\ud800", uid=NO_SUCH_UID)) == 403
+
+
+@pytest.mark.parametrize("character", ["\x01", "\x1f", "\x7f"])
+def test_a_control_character_is_refused_and_no_header_is_logged(gateway, ours, cluster, character):
+    token = ours.token()
+    probes = urlsplit(cluster.processes.program(gateway.name).ready_url)
+    with closing(HTTPConnection(probes.netloc)) as prober:
+        prober.request("GET", probes.path, headers=bearer(token + character))
+        assert prober.getresponse().status == 400
+
+    for sent in (
+        bearer(token + character),
+        {"Host": ours.host, "Cookie": f"{links.COOKIE}={token}{character}"},
+        bearer(token) | {"X-Sandbox-Timeout": token + character, "X-Sandbox-ID": "missing"},
+    ):
+        assert gateway.ask(to(ours.api) | sent).status == 400
+    assert token[-20:] not in gateway.log()
 
 
 def test_a_remembered_decision_serves_no_other_caller(gateway, ours):
@@ -190,7 +185,7 @@ def test_a_token_for_another_teams_uid_does_not_show_whether_it_exists(gateway, 
     for guess in (uid(theirs.sandbox), NO_SUCH_UID):
         host = {"Host": links.host_name(guess, PORT, DOMAIN)}
         reply = gateway.ask(host | bearer(ours.token(uid=guess)))
-        assert (reply.status, reply.json["detail"].endswith(guess)) == (404, True)
+        assert (reply.status, reply.json["detail"].endswith(guess)) == (502, True)
 
 
 def test_an_answer_leaves_no_cookie_or_cached_copy_for_other_sandboxes(gateway, ours):

@@ -9,10 +9,16 @@ import pytest
 from sandkeeper.gateway import config, connections
 from sandkeeper.gateway.allowance import CacheAllowance
 from sandkeeper.policies import keys
-from sandkeeper.policies.activity import wake
-from sandkeeper.policies.gateway import routing
+from sandkeeper.policies.activity.heartbeat import value
+from sandkeeper.policies.gateway import routing, wake
 from sandkeeper.policies.gateway.refusal import GRPC_STATUSES, STATUSES, Refusal
-from sandkeeper.policies.gateway.requests import Request, Target, hold_seconds, read_target
+from sandkeeper.policies.gateway.requests import (
+    Request,
+    Target,
+    hold_seconds,
+    read_link_order,
+    read_target,
+)
 from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.times import format_time
 from tests.support import builders
@@ -61,7 +67,8 @@ def pod(ip=IP, ready=True, metadata=None, **spec):
         pytest.param({"host": "api.d.test", "name": "a"}, Target(8888, ("default", "a")), id="api"),
         pytest.param({"host": f"80-{UID}.x.d.test"}, "X-Sandbox-ID header is", id="other-domain"),
         pytest.param({"host": f"65536-{UID}.d.test"}, "Invalid port format.", id="host-port"),
-        pytest.param({"name": "a" * 64}, "Invalid sandbox ID format.", id="long-name"),
+        pytest.param({"name": "a" * 254}, "Invalid sandbox ID format.", id="long-name"),
+        pytest.param({"name": "a.b"}, Target(8888, ("default", "a.b")), id="dotted-name"),
         pytest.param({"name": "a\n"}, "Invalid sandbox ID format.", id="line-break"),
         pytest.param({"name": "a", "namespace": "A"}, "Invalid namespace format.", id="namespace"),
         pytest.param({"name": "a", "port": "0"}, "Invalid port format.", id="port-zero"),
@@ -78,11 +85,48 @@ def test_target(given, target):
 
 
 @pytest.mark.parametrize(
-    ("header", "seconds"),
-    [("60", 59), ("0.5", 0.45), ("500", 120), ("", 120), ("-1", 120), ("nan", 120), ("inf", 120)],
+    ("header", "grpc", "seconds"),
+    [
+        ("60", "", 30),
+        ("0.5", "", 0.25),
+        ("500", "", 120),
+        *((bad, bad, 120) for bad in ("", "-1", "nan", "inf", "3s")),
+        ("", "3S", 1.5),
+        ("60", "1H", 30),
+        ("60", "2000m", 1),
+    ],
 )
-def test_a_hold_ends_before_the_client_gives_up(header, seconds):
-    assert hold_seconds(header, 120) == seconds
+def test_a_hold_takes_at_most_half_of_the_clients_time(header, grpc, seconds):
+    assert hold_seconds(header, grpc, 120) == seconds
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b"[]", "Send a JSON object"),
+        (b"\xff", "Send a JSON object"),
+        (b"{}", "Invalid sandbox ID"),
+        (b'{"sandbox": "a", "for": 5}', "use sandbox, namespace, port, path, seconds"),
+        (b'{"sandbox": "a", "port": "80"}', "port must be a whole number"),
+        (b'{"sandbox": "a", "port": 0}', "Invalid port"),
+        (b'{"sandbox": "a", "seconds": true}', "seconds must be a whole number"),
+        (b'{"sandbox": "a", "seconds": 601}', "seconds must be 1 to 600"),
+        (b'{"sandbox": "a", "path": "lab"}', "starts with a slash"),
+        (b'{"sandbox": "a", "path": "/\\ud800"}', "path must be text"),
+    ],
+)
+def test_a_bad_order_for_a_link_is_told_its_fix(body, words):
+    with pytest.raises(Refusal, match=words):
+        read_link_order(body, 600)
+
+
+def test_a_link_lasts_for_an_hour_or_the_longest_that_is_allowed():
+    orders = [read_link_order(b'{"sandbox": "a"}', most) for most in (600, 9000)]
+
+    assert [order.seconds for order in orders] == [600, 3600]
+
+
+JOB = builders.pod_template(restartPolicy="Never")
 
 
 @pytest.mark.parametrize(
@@ -94,12 +138,15 @@ def test_a_hold_ends_before_the_client_gives_up(header, seconds):
         pytest.param(sandbox(operatingMode="Suspended", annotations=PAUSED), None, id="paused"),
         pytest.param(sandbox(operatingMode="Suspended"), 409, id="suspended"),
         pytest.param(sandbox(shutdownTime=format_time(NOW + 1)), None, id="about-to-expire"),
-        pytest.param(sandbox(shutdownTime=format_time(NOW)), 404, id="expired"),
-        pytest.param(sandbox(metadata=GOING), 404, id="being-deleted"),
-        pytest.param(sandbox(metadata=owned_by("SandboxWarmPool")), 404, id="member"),
-        pytest.param(sandbox(labels={keys.POOL: "x"}), 404, id="orphaned-member"),
-        pytest.param(sandbox("PodFailed"), 502, id="pod-ended"),
-        pytest.param(sandbox("PodFailed", {"generation": 2}), None, id="restarted-since"),
+        pytest.param(sandbox(shutdownTime=format_time(NOW)), 502, id="expired"),
+        pytest.param(sandbox(metadata=GOING), 502, id="being-deleted"),
+        pytest.param(sandbox(metadata=owned_by("SandboxWarmPool")), 502, id="member"),
+        pytest.param(sandbox(labels={keys.POOL: "x"}), 502, id="orphaned-member"),
+        pytest.param(sandbox("PodFailed", podTemplate=JOB), 502, id="job-failed"),
+        pytest.param(sandbox("PodFailed"), None, id="evicted"),
+        pytest.param(
+            sandbox("PodFailed", {"generation": 2}, podTemplate=JOB), None, id="restarted-since"
+        ),
     ],
 )
 def test_refusal(found, status):
@@ -147,50 +194,50 @@ def test_a_new_pod_gets_time_to_open_its_port(ready_for, wait):
     assert routing.closed_port_deadline(endpoint, NOW) == NOW + wait
 
 
-def idle(seconds, of=3600, heartbeat=None, audit=False, **fields):
-    """A Sandbox that has been idle for `seconds` of a rule's period."""
+def idle(seconds, of=3600, beat=None, counted=True, audit=False, **fields):
+    """A Sandbox that has been idle for `seconds` of a rule's period. `beat` is its heartbeat."""
     rule = {"eligibleAfter": format_time(NOW - seconds + of), "audit": audit}
-    clock = {"lastActivity": format_time(NOW - seconds), "rules": {"pauseSandbox": rule}}
-    clock["heartbeats"] = {"sandbox": hashlib.sha256(b"counted").hexdigest()[:16]}
+    clock = {"lastActivity": format_time(NOW - 9000), "rules": {"pauseSandbox": rule}}
+    clock["activeUntil"], beat = format_time(NOW - seconds), beat or "earlier"
+    seen = beat if counted else "earlier"
+    clock["heartbeats"] = {"sandbox": hashlib.sha256(seen.encode()).hexdigest()[:16]}
     built = sandbox(status={"activity": clock}, **fields)
-    built["metadata"].setdefault("annotations", {})[keys.LAST_ACTIVITY] = heartbeat or "counted"
+    built["metadata"].setdefault("annotations", {})[keys.LAST_ACTIVITY] = beat
     return built
 
 
+def paused(**fields):
+    return idle(9000, operatingMode="Suspended", annotations=dict(PAUSED), **fields)
+
+
 @pytest.mark.parametrize(
-    ("found", "due", "first"),
+    ("found", "first"),
     [
-        pytest.param(sandbox(), False, False, id="no-rules"),
-        pytest.param(idle(14, of=60), False, False, id="within-a-batch"),
-        pytest.param(idle(15, of=60), True, False, id="a-quarter-of-the-period"),
-        pytest.param(idle(600, of=86400), True, False, id="ten-minutes-at-most"),
-        pytest.param(idle(3569), True, False, id="not-yet-close"),
-        pytest.param(idle(3570), True, True, id="close"),
-        pytest.param(idle(7, of=16), True, False, id="first-half-of-a-short-period"),
-        pytest.param(idle(8, of=16), True, True, id="second-half-of-a-short-period"),
-        pytest.param(idle(9000), True, True, id="overdue"),
-        pytest.param(idle(9000, audit=True), True, False, id="an-audit-rule-holds-nothing-up"),
-        pytest.param(idle(9000, heartbeat="new"), False, False, id="one-is-not-yet-counted"),
-        pytest.param(idle(9000, operatingMode="Suspended"), False, False, id="suspended"),
-        pytest.param(
-            idle(9000, operatingMode="Suspended", annotations=dict(PAUSED)),
-            False,
-            True,
-            id="paused",
-        ),
-        pytest.param(
-            idle(9000, heartbeat="new", operatingMode="Suspended", annotations=dict(PAUSED)),
-            False,
-            False,
-            id="already-woken",
-        ),
+        pytest.param(sandbox(), False, id="no-rules"),
+        pytest.param(idle(0), True, id="not-covered"),
+        pytest.param(idle(-3), False, id="covered"),
+        pytest.param(idle(-2), True, id="nginx-would-remember-it-for-longer"),
+        pytest.param(idle(9, beat=value(NOW, 20), counted=False), False, id="not-yet-counted"),
+        pytest.param(idle(9, beat=value(NOW - 30, 20)), True, id="run-out"),
+        pytest.param(idle(9, beat=value(NOW + 99, 20)), True, id="from-a-clock-that-is-ahead"),
+        pytest.param(idle(9, beat="a user's", counted=False), True, id="one-that-covers-nothing"),
+        pytest.param(idle(9000, audit=True), False, id="an-audit-rule-holds-nothing-up"),
+        pytest.param(idle(9000, operatingMode="Suspended"), False, id="suspended"),
+        pytest.param(paused(), True, id="paused"),
+        pytest.param(paused(beat="new", counted=False), False, id="already-woken"),
+        pytest.param(sandbox("PodFailed"), True, id="evicted"),
     ],
 )
-def test_heartbeats(found, due, first):
-    assert (wake.is_heartbeat_due(found, NOW), wake.needs_heartbeat_first(found, NOW)) == (
-        due,
-        first,
-    )
+def test_when_a_request_waits_for_a_heartbeat(found, first):
+    assert wake.needs_heartbeat_first(found, NOW) is first
+
+
+@pytest.mark.parametrize(
+    ("found", "seconds"),
+    [(idle(9, of=16), 9), (idle(-9, of=900), 230), (idle(0, of=86400), 605), (paused(), 0)],
+)
+def test_a_heartbeat_counts_ahead_for_a_quarter_of_the_idle_period(found, seconds):
+    assert wake.seconds_ahead(found) == seconds
 
 
 def test_nginx_remembers_a_decision_under_everything_that_it_depends_on():

@@ -14,6 +14,8 @@ from sandkeeper.cli.app import app
         pytest.param(["--auth=token", '--domain=a"; }'], "write a DNS name", id="bad-domain"),
         pytest.param(["--auth=none", "--bind=a;b:80"], "write IP:port", id="bad-address"),
         pytest.param(["--auth=none", "--watch-namespaces=a/b"], "write names", id="bad-namespace"),
+        pytest.param(["--auth=none", "--peers=10.0.0.0/8"], "write a JSON list", id="no-json"),
+        pytest.param(["--auth=none", "--peers=[{}]"], "is not a peer", id="empty-peer"),
         pytest.param(["--auth=none", "--nginx=/missing"], "give its path", id="no-nginx"),
     ],
 )

@@ -6,18 +6,21 @@ import queue
 import random
 import resource
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import grpc
 import pytest
-import websocket
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import name
+from sandkeeper.policies.objects import name, uid
 from tests.gateway.support import (
     ACCOUNT,
+    HELD,
     PATIENCE,
     Server,
+    answer_to,
     bearer,
     grpc_call,
     grpc_server,
@@ -131,8 +134,7 @@ def test_server_sent_events_arrive_as_they_are_written(gateway, home, server):
 
 
 def test_a_websocket_passes_without_its_origin(gateway, home, server):
-    url = gateway.url.replace("http", "ws") + "/socket"
-    peer = websocket.create_connection(url, PATIENCE, header=to(home), http_no_proxy=["*"])
+    peer = gateway.websocket(to(home))
 
     assert "origin" not in json.loads(peer.recv())
     peer.send("hello")
@@ -158,12 +160,11 @@ def test_grpc_streams_both_ways_and_gets_refusals_as_statuses(gateway, home, ser
                 next(replies)
         assert (replies.code().name, replies.details()) == ("DATA_LOSS", "from the sandbox")
 
-        refused = [
-            grpc_call(channel, [], each) for each in (headers, to(home, "x"), to(home, Port=0))
-        ]
+        targets = headers | {"X-Sandbox-Timeout": "1"}, to(home, "x"), to(home, Port=0)
+        refused = [grpc_call(channel, [], each) for each in targets]
         assert [each.code().name for each in refused] == [
             "UNAVAILABLE",
-            "NOT_FOUND",
+            "UNAVAILABLE",
             "INVALID_ARGUMENT",
         ]
         assert refused[-1].details() == "Invalid port format."
@@ -198,11 +199,46 @@ def test_an_offer_of_h2c_lets_the_sandbox_read_no_later_request(gateway, home, s
             assert peer.recv(4096) == b""
 
 
+@pytest.mark.parametrize(
+    ("port", "size", "chunked"),
+    [(8010, 0, False), (8011, 50_000, False), (8012, 5_000_000, False), (8013, 10, True)],
+    ids=["no-body", "small", "large", "chunked"],
+)
+def test_a_request_waits_for_a_server_that_restarts(gateway, home, port, size, chunked):
+    body, headers = random.Random(size).randbytes(size), to(home, f"restarts-{port}", Port=port)
+    with Server(port=port) as first:
+        start(home, first, f"restarts-{port}")
+        for _ in range(3):
+            assert gateway.ask(headers, "/", "POST", b"x").status == 200
+
+    with ThreadPoolExecutor() as threads:
+        asked = threads.submit(gateway.ask, headers, "/", "POST", [body] if chunked else body)
+        wait_for(lambda: asked.done() or gateway.metric(HELD), "it to be held")
+        with Server(first.ip, port) as second:
+            assert asked.result().json.get("sha256") == hashlib.sha256(body).hexdigest()
+    assert second.paths == ["/"]
+
+
+def test_a_body_that_comes_late_goes_to_where_the_sandbox_is_then(gateway, home):
+    with Server() as old, Server() as new:
+        start(home, old, "moves")
+        assert gateway.ask(to(home, "moves")).status == 200
+        slow = gateway.send(to(home, "moves") | {"Content-Length": 1}, "/late", "POST")
+        time.sleep(1)
+        lost = home.delete("Pod", "moves", gracePeriodSeconds="0")
+        workloads.run(home, new, "moves", after=uid(lost))
+        wait_for(lambda: gateway.ask(to(home, "moves")).json["ip"] == new.ip, "the new route")
+        slow.send(b"x")
+
+        assert answer_to(slow).json["ip"] == new.ip
+        assert "/late" not in old.paths
+
+
 def test_a_request_that_the_sandbox_drops_is_not_sent_again(gateway, home, server):
     reply = gateway.ask(to(home), "/hang-up")
 
     assert reply.status == 502
-    assert reply.json == {"detail": "Could not connect to the backend sandbox: sandbox"}
+    assert reply.json["detail"].startswith("Could not connect to the backend sandbox: sandbox.")
     assert server.paths.count("/hang-up") == 1
 
 
@@ -223,7 +259,7 @@ def test_a_ready_sandbox_with_no_rules_costs_the_api_server_nothing(gateway, hom
         pytest.param({}, "/", 400, "X-Sandbox-ID header is required.", id="no-name"),
         pytest.param({"X-Sandbox-ID": "../a"}, "/", 400, "Invalid sandbox ID", id="bad-name"),
         pytest.param({"X-Sandbox-ID": '\xff\t"'}, "/", 400, "Invalid sandbox ID", id="not-text"),
-        pytest.param({"X-Sandbox-ID": "nobody"}, "/", 404, "does not exist", id="missing"),
+        pytest.param({"X-Sandbox-ID": "nobody"}, "/", 502, "does not exist", id="missing"),
         pytest.param({"X-Sandbox-ID": "a"}, "/../x", 400, "above the root", id="climbing-path"),
         pytest.param({"Big": "x" * 17000}, "/", 431, "16 KiB", id="large-header"),
         pytest.param(dict.fromkeys("abcd", "x" * 9000), "/", 431, "16 KiB", id="many-headers"),
@@ -231,7 +267,7 @@ def test_a_ready_sandbox_with_no_rules_costs_the_api_server_nothing(gateway, hom
         pytest.param(
             {"X-Sandbox-ID": "a", "Origin": "x" * 16000, "Authorization": "x" * 16000},
             "/",
-            404,
+            502,
             "does not exist",
             id="headers-at-the-limit",
         ),
@@ -252,7 +288,7 @@ def test_a_refusal_does_not_wait_for_the_body(gateway, home):
     head = f"POST / HTTP/1.1\r\nHost: x\r\nX-Sandbox-ID: nobody\r\nContent-Length: {2**30}\r\n\r\n"
     with socket.create_connection(gateway.address, PATIENCE) as client:
         client.sendall(head.encode())
-        assert client.recv(100).startswith(b"HTTP/1.1 404")
+        assert client.recv(100).startswith(b"HTTP/1.1 502")
 
 
 def test_what_is_not_a_users_running_sandbox_is_refused(gateway, home):
@@ -265,6 +301,6 @@ def test_what_is_not_a_users_running_sandbox_is_refused(gateway, home):
         names = "suspended", "expired", name(member), "on-host"
         statuses = [gateway.ask(to(home, each)).status for each in names]
 
-        assert statuses == [409, 404, 404, 502]
+        assert statuses == [409, 502, 502, 502]
         assert in_member.paths == on_node.paths == []
         assert gateway.ask(to(home, name(home.claim()))).json["ip"] == in_member.ip

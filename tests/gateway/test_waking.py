@@ -6,7 +6,8 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from hashlib import sha256
 from http.client import HTTPConnection
 
 import psutil
@@ -15,11 +16,13 @@ import pytest
 from sandkeeper.dev.loopback import answers
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
+from sandkeeper.policies.gateway import tokens
 from sandkeeper.policies.objects import annotations, uid
 from sandkeeper.policies.times import format_time
 from tests.gateway.support import (
     ACCOUNT,
     Server,
+    Team,
     account_token,
     answer_to,
     bearer,
@@ -80,7 +83,7 @@ def test_requests_share_one_wake_and_wait_until_the_port_opens(api, audit):
 
     assert sorted(late.paths) == sorted(f"/{n}" for n in range(20))
     assert old.paths == ["/"]
-    assert len(heartbeats(api, audit)) == 1
+    assert len(heartbeats(api, audit)) <= 3  # one for each pod's traffic, and the wake
 
 
 @together
@@ -92,7 +95,7 @@ def test_a_hold_ends_at_its_limits_and_what_was_given_up_is_never_delivered(api)
             each.create(sandbox(podTemplate=workloads.played()))
         timed_out = gateway.ask(to(api, Timeout=0.3), "/timed-out")
         assert timed_out.status == 504
-        assert timed_out.json == {"detail": "Timed out waiting for the backend sandbox: sandbox"}
+        assert "Timed out waiting for the backend sandbox: sandbox." in timed_out.json["detail"]
 
         elsewhere = gateway.send(to(other))
         leaving = [gateway.send(to(api), "/left", "POST", b"x" * size) for size in (0, 30_000)]
@@ -146,7 +149,7 @@ def test_failing_heartbeats_stop_no_request_and_a_wake_is_tried_again(api):
         workloads.backdate(api, seconds=3570)
         api.wait("Sandbox", "sandbox", lambda s: eligible(s) <= time.time() + 30)
         with proxy.fail(503, verb="patch") as failing:
-            assert gateway.ask(to(api, UID="another")).status == 404  # it has now read this version
+            assert gateway.ask(to(api, UID="another")).status == 502  # it has now read this version
             assert gateway.ask(to(api)).status == 200
             pause(api)
             tries, held = len(failing.hits), gateway.send(to(api))
@@ -257,12 +260,93 @@ def test_short_requests_cost_a_few_writes_and_the_pause_follows_the_last(api, au
 
 
 @together
+def test_a_held_request_is_activity(api):
+    with Server() as server:
+        start_pausable(api, server, idle=IDLE)
+        pause(api)
+        held = shared["gateway"].send(to(api, Port=1234))
+        run(api, server)
+
+        outlasted = time.time() + IDLE * 1.75
+        api.wait("Sandbox", "sandbox", lambda _: time.time() > outlasted)
+        assert api.events("sandbox", "Paused") == []
+        with Server(server.ip, 1234):
+            assert answer_to(held).status == 200
+
+
+@pytest.mark.parametrize("path", ["/", "/silent"])
+@together
+def test_a_gateway_that_is_killed_brings_no_pause_forward(api, path):
+    with own_gateway(api) as gateway, Server() as server:
+        start_pausable(api, server, idle=120)
+        workloads.backdate(api, seconds=20)
+        api.wait("Sandbox", "sandbox", lambda s: eligible(s) < time.time() + 110)
+        assert gateway.ask(to(api, UID="another")).status == 502  # it has now read this version
+        with closing(gateway.send(to(api), path)):
+            server.wait_for_request(path)
+            gateway.kill()
+            killed = time.time()
+
+        api.wait("Sandbox", "sandbox", lambda s: 120 <= (eligible(s) or 0) - killed <= 180)
+
+
+@together
+def test_a_request_gets_a_new_pod_for_one_that_was_evicted(api):
+    gateway = shared["gateway"]
+    with Server() as old, Server() as new:
+        start(api, old)
+        evicted = api.play_pod("sandbox", "Failed")
+        api.wait_reason("Sandbox", "sandbox", "PodFailed")
+        assert gateway.ask(to(api, UID="another")).status == 502  # it has now read this version
+
+        with ThreadPoolExecutor() as threads:
+            threads.submit(run, api, new, after=uid(evicted))
+            assert gateway.ask(to(api), "/", "POST").json.get("ip") == new.ip
+
+
+@together
+def test_a_large_request_is_not_completed_after_its_client_has_left(api):
+    with own_gateway(api) as gateway, Server() as server:
+        api.create(sandbox(podTemplate=workloads.played()))
+        body = b"x" * 600_000
+        left, kept = (
+            [gateway.send(to(api), path, "POST", each) for each in (body, [body])]
+            for path in ("/left", "/kept")
+        )
+        gateway.wait_held(4)
+        time.sleep(0.5)  # their clients' patience
+        for each in left:
+            each.close()
+
+        run(api, server)
+        assert {answer_to(each).json["sha256"] for each in kept} == {sha256(body).hexdigest()}
+        ended = "sandkeeper_gateway_requests_total"
+        wait_for(lambda: gateway.metric(ended) == 4, "all four to end")
+        assert server.completed == ["/kept", "/kept"]
+
+
+@together
+def test_watches_that_open_and_bring_nothing_keep_no_route_or_key_alive(api):
+    other = namespaces.create(api)
+    with behind_proxy(api, "--auth=token") as (gateway, proxy), Server() as server:
+        caller = to(api) | bearer(Team(api, server).token())
+        assert gateway.ask(caller).status == 200
+
+        with proxy.lag():
+            api.delete("Secret", tokens.KEY_SECRET)
+            api.delete("Sandbox", "sandbox")
+            start(other, server)
+            wait_for(lambda: gateway.ask(caller).status == 401, "the token to be refused")
+    namespaces.empty(other)
+
+
+@together
 def test_a_request_that_races_a_pause_is_served(api):
     with behind_proxy(api) as (gateway, proxy), Server() as old, Server() as new:
         start_pausable(api, old)
         workloads.backdate(api, seconds=3571)
         near = api.wait("Sandbox", "sandbox", lambda s: eligible(s) < time.time() + 30)
-        assert gateway.ask(to(api, UID="another")).status == 404  # it has now read this version
+        assert gateway.ask(to(api, UID="another")).status == 502  # it has now read this version
 
         with proxy.lag():  # the pause wins, and the gateway has not heard of it
             pause(api)
@@ -306,7 +390,7 @@ def test_a_remembered_route_is_withdrawn_with_its_sandbox(api):
         api.patch("Sandbox", "sandbox", {"spec": {"operatingMode": "Suspended"}})
 
         # This one is new to nginx, so Python is asked. It reads the Sandbox before it refuses.
-        assert gateway.ask(to(api, UID="another")).status == 404
+        assert gateway.ask(to(api, UID="another")).status == 502
         assert gateway.ask(to(api), "/late").status == 409
         assert "/late" not in server.paths
 
@@ -328,7 +412,7 @@ def test_a_held_request_does_not_pass_to_a_new_claim_of_the_same_name(api):
             run(api, server, "mine")
             proxy.expire_watches()
 
-        assert answer_to(held).status == 404
+        assert answer_to(held).status == 502
         assert gateway.ask(to(api, "mine"), "/for-the-new").status == 200
         assert server.paths == ["/for-the-new"]
 

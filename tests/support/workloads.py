@@ -98,7 +98,7 @@ def _on(sandbox, pod):
 def backdate(api, name="sandbox", seconds=7200):
     """Make it look as if its run began, and it was last used, that long ago."""
     then = format_time(time.time() - seconds)
-    clock = {"lastActivity": then, "runStartTime": then, "lastProbe": None}
+    clock = {"lastActivity": then, "runStartTime": then, "lastProbe": None, "activeUntil": None}
     api.set_status("Sandbox", name, {"activity": clock})
 
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from sandkeeper.policies.gateway import links, tokens
 from sandkeeper.policies.objects import name, uid
-from tests.gateway.support import DOMAIN, Server, running_gateway, start
+from tests.gateway.support import DOMAIN, Server, account_token, bearer, running_gateway, start
 from tests.support.builders import claim, sandbox
 
 GATEWAY = "--gateway-url=https://sandboxes.test:8443/"
@@ -46,6 +46,23 @@ def test_the_gateway_takes_a_namespaces_first_link_at_once(cluster, api, admin):
         assert gateway.ask(cookie, traded.headers["Location"]).json["path"] == "/lab"
 
 
+def test_a_backend_gets_its_link_from_the_gateway(cluster, api, person):
+    flags = "--auth=token", "--domain=localhost"
+    with running_gateway(cluster, "gateway-url", *flags) as gateway, Server() as server:
+        start(api, server)
+        words = "url", "sandbox", f"--gateway-url=http://localhost:{gateway.address[1]}"
+        backend = person(cluster, api.namespace, account_token(api, "sandkeeper-backend"))
+
+        made = backend.json(*words, "--for=8h")
+
+        assert (
+            gateway.ask({"Host": urlsplit(made["url"]).netloc} | bearer(made["token"])).status
+            == 200
+        )
+        assert scope_of(api, made["url"]).expires > time.time() + 7 * 3600
+        assert "seconds must be 1 to 86400" in backend(*words, "--for=2d", code=1).stderr
+
+
 def test_the_domain_comes_from_the_install(api, admin):
     api.create(sandbox())
     system = api.within("sandkeeper-system")
@@ -78,5 +95,6 @@ def test_url_says_what_is_missing(api, admin, student, tenant):
     assert "must be allowed to read the Secret" in complaint(viewer, "claim")
     assert "needs 32 bytes or more" in complaint(admin, "claim")
     assert "has no sandbox to open" in complaint(admin, "unbound")
+    assert "needs https" in complaint(admin, "claim", "--gateway-url=http://sandboxes.test")
     assert "start it with a slash" in complaint(admin, "claim", "--path=lab")
     assert "not a gateway's URL" in complaint(admin, "claim", "--gateway-url=http://127.0.0.1:80")

@@ -50,10 +50,29 @@ none of their defaults, so those that the pod needs are repeated here.
 */}}
 {{- define "sandkeeper.gateway.values" }}
 {{- $values := pick .Values.controller "podSecurityContext" "securityContext" }}
-{{- $_ := merge $values (dict "replicas" 2 "wakeTimeoutSeconds" 120 "drainSeconds" 120) }}
+{{- $_ := merge $values (dict "replicas" 2 "wakeTimeoutSeconds" 120 "drainSeconds" 3600) }}
 {{- $_ := set $values "resources" (dict "requests" (dict "cpu" "100m" "memory" "192Mi")) }}
 {{- range $key, $value := .Values.gateway }}
 {{- $_ := set $values $key $value }}
 {{- end }}
 {{- toJson $values }}
+{{- end }}
+
+{{/*
+The peers that the gateway checks itself, as a JSON list. It does so only with auth set to none, where
+a cluster that enforces no NetworkPolicy would otherwise let any pod use any sandbox.
+*/}}
+{{- define "sandkeeper.gateway.checkedPeers" }}
+{{- $peers := list }}
+{{- $home := dict "matchLabels" (dict "kubernetes.io/metadata.name" .Values.controller.routerNamespace) }}
+{{- if eq .Values.gateway.auth "none" }}
+{{- range .Values.gateway.peers }}
+{{- $peer := deepCopy . }}
+{{- if not (or (hasKey . "ipBlock") (hasKey . "namespaceSelector")) }}
+{{- $_ := set $peer "namespaceSelector" $home }}
+{{- end }}
+{{- $peers = append $peers $peer }}
+{{- end }}
+{{- end }}
+{{- toJson $peers }}
 {{- end }}

@@ -1,5 +1,8 @@
 {{- with include "sandkeeper.gateway" . | fromJson }}
 {{- $values := include "sandkeeper.gateway.values" $ | fromJson }}
+{{- /* An autoscaler that empties a node gives its pods less time than a long command may need. */}}
+{{- $staying := dict "karpenter.sh/do-not-disrupt" "true" "cluster-autoscaler.kubernetes.io/safe-to-evict" "false" }}
+{{- $_ := set $values "podAnnotations" (merge dict ($values.podAnnotations | default dict) $staying) }}
 {{- $own := merge (dict "root" $ "values" $values) . }}
 {{- $selector := include "sandkeeper.selector" $own }}
 {{- /* The Service, an Ingress and a load balancer each take a moment to stop sending a pod requests. */}}
@@ -28,6 +31,13 @@ spec:
           args:
             - gateway
             - --auth={{ $values.auth }}
+            {{- with include "sandkeeper.gateway.checkedPeers" $ | fromJsonArray }}
+            - {{ print "--peers=" (toJson .) | toJson }}
+            {{- else }}
+            {{- if eq $values.auth "none" }}
+            - --bind=127.0.0.1:8080
+            {{- end }}
+            {{- end }}
             - --wake-timeout-seconds={{ int $values.wakeTimeoutSeconds }}
             - --shutdown-delay-seconds={{ $leaveSeconds }}
             - --drain-seconds={{ int $values.drainSeconds }}

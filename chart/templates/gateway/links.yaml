@@ -1,4 +1,4 @@
-{{- /* `sandkeeper url` reads the domain here. It is no secret, since every link shows it. */}}
+{{- /* `sandkeeper url` reads the gateway's names here. They are no secret, since DNS has them. */}}
 {{- $gateway := include "sandkeeper.gateway" . | fromJson }}
 {{- if and $gateway .Values.gateway.domain }}
 {{- $own := dict "root" . "component" "gateway" "name" $gateway.name -}}
@@ -7,6 +7,7 @@ kind: ConfigMap
 {{ include "sandkeeper.metadata" $own }}
 data:
   url: https://{{ .Values.gateway.domain }}
+  api: https://{{ .Values.gateway.host | default .Values.gateway.domain }}
 {{- $_ := set $own "name" (print $gateway.name "-url") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

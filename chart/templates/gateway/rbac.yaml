@@ -11,6 +11,10 @@
   resources: [secrets]
   resourceNames: [{{ include "sandkeeper.gateway.secret" . }}]
   verbs: [get, list, watch]
+# RBAC cannot limit a creation to one name, so the same policy does.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
 {{- end }}
 {{- end }}
 
@@ -23,11 +27,20 @@
   verbs: [create]
 {{- end }}
 
+{{- define "sandkeeper.gateway.peerRules" }}
+- apiGroups: [""]
+  resources: [pods, namespaces]
+  verbs: [list, watch]
+{{- end }}
+
 {{- with include "sandkeeper.gateway" . | fromJson }}
 {{- $own := merge (dict "root" $ "accountNamespace" .namespace) . }}
 {{- include "sandkeeper.serviceAccount" $own }}
 {{- include "sandkeeper.grantWhereWatched" (merge (dict "rules" (include "sandkeeper.gateway.sandboxRules" $)) $own) }}
 {{- if eq $.Values.gateway.auth "token" }}
 {{- include "sandkeeper.grant" (merge (dict "name" (print .name "-cluster") "cluster" true "rules" (include "sandkeeper.gateway.reviewRules" $)) $own) }}
+{{- end }}
+{{- if contains "namespaceSelector" (include "sandkeeper.gateway.checkedPeers" $) }}
+{{- include "sandkeeper.grant" (merge (dict "name" (print .name "-peers") "cluster" true "rules" (include "sandkeeper.gateway.peerRules" $)) $own) }}
 {{- end }}
 {{- end }}

@@ -47,7 +47,7 @@ def confined(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
         yield Finding(f"ValidatingAdmissionPolicy {called}", problem, _RESTORE)
     fence = f"{_NETWORKING}/namespaces/{home}/networkpolicies/{called}"
     if "--auth=none" in _arguments(deployment) and not cluster.get(fence):
-        problem = "it is missing and gateway.auth is none, so any pod can use any sandbox"
+        problem = "it is missing, so only the gateway's own check keeps other pods out"
         yield Finding(f"NetworkPolicy {home}/{called}", problem, _RESTORE)
 
 

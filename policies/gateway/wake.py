@@ -1,0 +1,67 @@
+"""When traffic to a Sandbox has to be written down as a heartbeat.
+
+Each heartbeat counts ahead for a batch, and is stored before the traffic that it stands for. So a
+gateway has nothing left to write, at whatever moment it is killed.
+"""
+
+import math
+
+from sandkeeper.policies import keys
+from sandkeeper.policies.activity import heartbeat
+from sandkeeper.policies.activity.clock import new_heartbeats
+from sandkeeper.policies.objects import Obj, annotations, dig
+from sandkeeper.policies.states import is_suspended, restarts_on_use
+from sandkeeper.policies.times import parse_time
+
+_BATCHES = 4  # in each idle period
+_SHORTEST_BATCH, _LONGEST_BATCH = 1, 600
+# A busy Sandbox gets its next heartbeat this long before the last one runs out.
+RENEWAL_SECONDS = 5
+# nginx follows a decision for up to this long.
+_DECISION_SECONDS = 3
+
+
+def is_paused(sandbox: Obj) -> bool:
+    """Whether a rule suspended it, and not a person."""
+    return is_suspended(sandbox) and keys.PAUSED_BY in annotations(sandbox)
+
+
+def wakes_on_use(sandbox: Obj) -> bool:
+    """Whether it gets a pod only once it has a heartbeat."""
+    return is_paused(sandbox) or restarts_on_use(sandbox)
+
+
+def needs_heartbeat_first(sandbox: Obj, now: float) -> bool:
+    """Whether a request must wait for a heartbeat: to get a pod, or to forestall a rule.
+
+    A rule acts only on the version of the Sandbox that it checked. So either the heartbeat is
+    stored and the rule does not act, or the pause is stored and the request wakes the Sandbox.
+    """
+    if wakes_on_use(sandbox):
+        return not new_heartbeats(sandbox, None)
+    enforced = any(not rule.get("audit") for rule in _running_rules(sandbox))
+    return enforced and active_until(sandbox, now) < now + _DECISION_SECONDS
+
+
+def active_until(sandbox: Obj, now: float) -> float:
+    """Until when traffic needs no new heartbeat. That is for ever if no rule would read one."""
+    if not _running_rules(sandbox):
+        return math.inf
+    # The controller may have yet to count the last one. A clock that runs ahead is not believed.
+    written, seconds = heartbeat.interval(sandbox)
+    promised = written + seconds if written <= now + 1 else 0
+    return max(promised, heartbeat.idle_from(sandbox["status"]["activity"]))
+
+
+def seconds_ahead(sandbox: Obj) -> int:
+    """For how long the next heartbeat should count."""
+    due = [parse_time(rule["eligibleAfter"]) for rule in _running_rules(sandbox)]
+    if not due:
+        return 0
+    period = int(min(due) - heartbeat.idle_from(sandbox["status"]["activity"]))
+    return min(max(period // _BATCHES, _SHORTEST_BATCH), _LONGEST_BATCH) + RENEWAL_SECONDS
+
+
+def _running_rules(sandbox: Obj) -> list[Obj]:
+    rules = dig(sandbox, "status", "activity", "rules", default={})
+    return [] if is_suspended(sandbox) else list(rules.values())
