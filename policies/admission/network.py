@@ -5,6 +5,7 @@ from ipaddress import ip_network
 
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
 from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.pools.isolation import HOST_NETWORK_FIX, uses_host_network
 from sandkeeper.policies.pools.ranges import Network, holds
 from sandkeeper.policies.pools.template import is_managed
 from sandkeeper.policies.selectors import selector_faults
@@ -13,7 +14,6 @@ from sandkeeper.policies.violation import Violation
 _SELECTORS = ("podSelector", "namespaceSelector")
 _PORT_NAME = re.compile(r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
 _LAST_PORT = 65535
-_UNMANAGED = "set spec.networkPolicyManagement to Unmanaged"
 
 
 def rules(request: Request) -> Findings:
@@ -22,9 +22,9 @@ def rules(request: Request) -> Findings:
         if given is not None:
             yield Caution("spec.networkPolicy", "is ignored while Unmanaged", "remove one of them")
         return
-    if dig(request.spec, "podTemplate", "spec", "hostNetwork") is True:
-        problem = "takes the pod out of its NetworkPolicy, so it is not isolated"
-        yield Caution("spec.podTemplate.spec.hostNetwork", problem, f"remove it, or {_UNMANAGED}")
+    if uses_host_network(request.obj):
+        problem = "takes the pod out of its NetworkPolicy, so no sandbox would start"
+        yield Violation("spec.podTemplate.spec.hostNetwork", problem, HOST_NETWORK_FIX)
     for direction, peers in (("ingress", "from"), ("egress", "to")):
         for position, rule in enumerate(dig(given, direction, default=())):
             field = f"spec.networkPolicy.{direction}[{position}]"

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, is_deleting
+from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting
 from sandkeeper.policies.pools import network_policy
 from sandkeeper.policies.pools.references import is_name
 from sandkeeper.policies.pools.template import is_managed
 
 REASON = "NetworkPolicyNotReady"
+HOST_NETWORK_FIX = "remove it, or set the template's networkPolicyManagement to Unmanaged"
 
 
 class Write(NamedTuple):
@@ -39,6 +40,11 @@ def template_name(sandbox: Obj | None) -> str | None:
     return recorded if is_name(recorded) else None
 
 
+def uses_host_network(obj: Obj | None) -> bool:
+    """Whether the pod of a template or a Sandbox is one to which no NetworkPolicy applies."""
+    return dig(obj, "spec", "podTemplate", "spec", "hostNetwork") is True
+
+
 def write_of(template: Obj, last: Write | None) -> Write:
     """What is known of the write of the template's present rules."""
     rules = template["spec"].get("networkPolicy")
@@ -52,13 +58,15 @@ def obstacle(
 
     `sandbox` is the one in question, if it exists. It stands in for a template that is gone.
     """
-    if template and not is_managed(template):
+    if not (is_managed(template) if template else keys.ISOLATED in annotations(sandbox)):
         return None
+    if uses_host_network(sandbox or template):
+        problem = f'hostNetwork takes a pod out of the NetworkPolicy of SandboxTemplate "{name}"'
+        return Obstacle(f"{problem}; {HOST_NETWORK_FIX}", invalid=True)
     stored = policy if policy and not is_deleting(policy) else None
     subject = f'NetworkPolicy "{network_policy.name_for(name)}"'
     if template is None or is_deleting(template):
-        managed = template or keys.ISOLATED in annotations(sandbox)
-        if not managed or (stored and network_policy.isolates(stored, name)):
+        if stored and network_policy.isolates(stored, name):
             return None
         return Obstacle(f'{subject} is gone or changed; create SandboxTemplate "{name}" again')
     write = write_of(template, last)

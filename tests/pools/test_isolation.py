@@ -3,9 +3,9 @@
 import pytest
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import condition, dig, is_true, labels, name, uid
+from sandkeeper.policies.objects import condition, dig, is_true, labels, name, owns, uid
 from tests.core.steps import edit, launch_type, said, wait_message
-from tests.support.builders import claim, policy, pool, sandbox, template
+from tests.support.builders import claim, pod_template, policy, pool, sandbox, template
 from tests.support.pools import members, wait_members
 from tests.support.together import together
 
@@ -62,6 +62,48 @@ def test_a_name_that_is_taken_holds_up_even_members_that_ran_unmanaged(api):
 
     api.delete(*POLICY)
     assert uid(api.sandbox_of("claim")) == uid(member)
+
+
+@together
+def test_a_policy_that_a_backup_brought_back_without_its_owners_is_taken_over(api):
+    marks = {keys.TEMPLATE_REF_HASH: keys.name_hash("template")}
+    restored = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
+    restored |= {"metadata": {"name": POLICY[1], "labels": marks}}
+    restored = api.create(restored | {"spec": {"podSelector": {"matchLabels": marks}}})
+
+    api.warm_pool()
+
+    taken = api.get(*POLICY)
+    assert uid(taken) == uid(restored)
+    assert owns(api.get("SandboxTemplate", "template"), taken)
+
+
+@together
+def test_a_pod_on_the_hosts_network_starts_only_from_an_unmanaged_template(api):
+    api.warm_pool(
+        0, networkPolicyManagement="Unmanaged", podTemplate=pod_template(hostNetwork=True)
+    )
+    api.claim("running")
+    api.claim("paused")
+    suspend(api, "paused")
+
+    api.unchecked.patch(
+        "SandboxTemplate", "template", {"spec": {"networkPolicyManagement": "Managed"}}
+    )
+    assert "Unmanaged" in wait_degraded(api, "InvalidConfiguration")
+    api.create(claim())
+    assert (
+        "hostNetwork" in said(api.wait_reason("SandboxClaim", "claim", "InvalidConfiguration"))[2]
+    )
+
+    edit(api, "SandboxTemplate", "template", podTemplate=pod_template(hostNetwork=None))
+    api.wait_ready("SandboxClaim", "claim")
+    edit(api, "Sandbox", "paused", operatingMode="Running")
+    wait_message(api, "SandboxClaim", "paused", "hostNetwork")
+    assert {name(pod) for pod in api.list("Pod")} == {"running", "claim"}
+
+    edit(api, "SandboxTemplate", "template", networkPolicyManagement="Unmanaged")
+    api.wait_all_ready("SandboxClaim", 3)
 
 
 @together

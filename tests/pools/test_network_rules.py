@@ -70,11 +70,11 @@ def test_the_webhook_and_kubernetes_agree(api):
         assert stores(policy) == stores(made_from) == (field is None), rule
 
 
-@pytest.mark.parametrize(
-    ("management", "warned"),
-    [("Managed", "spec.podTemplate.spec.hostNetwork"), ("Unmanaged", "spec.networkPolicy")],
-)
-def test_rules_that_would_not_apply_get_a_warning(management, warned):
+def test_the_hosts_network_is_only_for_unmanaged_templates_whose_rules_get_a_warning():
     given = {"networkPolicy": {}, "podTemplate": pod_template(hostNetwork=True)}
 
-    assert fields(judge(template(networkPolicyManagement=management, **given)).warnings) == [warned]
+    managed = judge(template(**given))
+    unmanaged = judge(template(networkPolicyManagement="Unmanaged", **given))
+
+    assert fields(managed.faults) == ["spec.podTemplate.spec.hostNetwork"]
+    assert (unmanaged.faults, fields(unmanaged.warnings)) == ([], ["spec.networkPolicy"])
