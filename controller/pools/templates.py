@@ -13,7 +13,7 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import blames_object
 from sandkeeper.policies.lifetime.limits import pod_labels
-from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, owner_reference, owns
+from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, owner, owner_reference, owns
 from sandkeeper.policies.pools import isolation, network_policy, ranges
 from sandkeeper.policies.pools.template import is_managed
 
@@ -40,9 +40,10 @@ class TemplateReconciler:
 
     def sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
         """A Sandbox may need a port opened, or be the last to need a port or the whole policy."""
-        if _probed_by(old) == _probed_by(new):
-            return
         cluster = self._cluster
+        # A new leader begins by reconciling every template and policy.
+        if not cluster.scheduler.active or _probed_by(old) == _probed_by(new):
+            return
         for key in filter(None, {origin_key(old), origin_key(new)}):
             template, home = cluster.templates.get(key), cluster.namespaces.get(("", key[0]))
             size = len(cluster.sandboxes_by_template[key])
@@ -110,7 +111,7 @@ class TemplateReconciler:
         write = isolation.write_of(template, cluster.policy_writes.get(key))
         try:
             policy = await self._find(key)
-            if policy and _is_foreign(policy, template, home):
+            if policy and _is_foreign(policy, template, home) and not _is_restored(policy, key):
                 cluster.policy_writes[key] = isolation.Write(write.rules, error=_NAME_IS_TAKEN)
                 message = f'NetworkPolicy "{_policy_key(key)[1]}" is not this template\'s'
                 cluster.events.record(
@@ -190,6 +191,11 @@ def _label(key: Key) -> dict[str, str]:
 
 def _is_foreign(policy: Obj, template: Obj, home: Obj) -> bool:
     return not (owns(template, policy) or network_policy.is_ours(policy, home))
+
+
+def _is_restored(policy: Obj, key: Key) -> bool:
+    """Whether it is ours from a backup, which keeps its label and drops its owners."""
+    return owner(policy) is None and _label(key).items() <= labels(policy).items()
 
 
 def _probed_by(sandbox: Obj | None) -> object:
