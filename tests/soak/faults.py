@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from sandkeeper.dev.waiting import wait_for
 from tests.soak.checker.state import get
+from tests.soak.rig import GATEWAY_FLAGS
 from tests.support.operator import Process
 
 _WRITES = ("create", "update", "patch", "delete")
@@ -25,6 +26,7 @@ OTHERS = (
     "answer_500",
     "stop_webhook",
     "rotate_token",
+    "kill_gateway",
 )
 # No token is issued while the API server is down, and only one fault can hold a request.
 NEVER_WITH = {"restart_api_server": "rotate_token", "freeze_leader": "delay_writes"}
@@ -120,6 +122,12 @@ class Faults:
         self._processes.stop("webhook")
         time.sleep(random.uniform(2, 8))
         self._processes.start("webhook")
+
+    def kill_gateway(self, random):
+        """The traffic that it has carried must still count."""
+        self._processes.kill("gateway")
+        time.sleep(random.uniform(0, 3))
+        self._processes.start("gateway", *GATEWAY_FLAGS)
 
     def rotate_token(self, _):
         for component in ("controller", "webhook"):

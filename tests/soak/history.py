@@ -9,7 +9,7 @@ import threading
 import time
 
 from sandkeeper.dev.waiting import wait_for
-from tests.soak.checker.state import State
+from tests.soak.checker.state import State, is_ready
 from tests.soak.etcd import writes
 
 _RESOURCES = {
@@ -71,13 +71,15 @@ class History:
 
     def _content(self, key, value):
         steps = key.split("/")
-        if len(steps) < 3 or steps[-2] != self._namespace or steps[-3] not in _RESOURCES:
+        inside = len(steps) > 2 and steps[-2] == self._namespace and steps[-3] in _RESOURCES
+        if not inside and f"/sandboxpolicies/{self._namespace}-" not in key:
             return {}
         if not value:
             return {"key": key}
         obj = json.loads(value)
         obj["metadata"].pop("managedFields", None)
-        if obj["kind"] == "Pod":  # half of a history's size, and the rules read only the address
-            del obj["spec"]
-            obj["status"] = {"podIP": obj["status"].get("podIP")}
+        if obj["kind"] == "Pod":  # half of a history's size, and the rules read little of it
+            pvcs = (each.get("persistentVolumeClaim") for each in obj["spec"].get("volumes", ()))
+            obj["spec"] = {"claimNames": [each["claimName"] for each in pvcs if each]}
+            obj["status"] = {"podIP": obj["status"].get("podIP"), "ready": is_ready(obj)}
         return {"key": key, "object": obj}

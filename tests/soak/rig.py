@@ -11,6 +11,7 @@ from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.dev.waiting import WaitTimeout, wait_for
+from tests.gateway.support import running_gateway
 from tests.soak.checker.rest import unsettled
 from tests.soak.checker.state import CLAIM, condition
 from tests.soak.etcd import Etcd
@@ -21,6 +22,7 @@ from tests.support.operator import LEASE
 from tests.support.proxy import Proxy
 
 REPLICAS = ("controller", "controller-2")
+GATEWAY_FLAGS = ("--auth=token",)
 
 
 class SoakProxy(Proxy):
@@ -70,6 +72,10 @@ class Rig:
         kubeconfig = self.cluster.operator.kubeconfig("controller", self.proxy.url)
         self.processes.start(name, f"--kubeconfig={kubeconfig}", wait=wait)
 
+    def gateway(self):
+        """Run one for the block. It talks to the API server directly."""
+        return running_gateway(self.cluster, "gateway", *GATEWAY_FLAGS)
+
     def leader(self):
         """Wait until both replicas are up and one of them acts, and return that one."""
 
@@ -96,6 +102,7 @@ class Rig:
         api = namespaces.create(self._admin)
         with History(self.etcd, api.namespace, self.cluster.folder / f"{name}.jsonl") as history:
             yield Stage(api, history)
+        namespaces.remove_all(api, "SandboxPolicy")
         namespaces.empty(api)
 
 

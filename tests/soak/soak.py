@@ -11,13 +11,14 @@ from tests.soak.containers import Containers
 from tests.soak.faults import NEVER_WITH, OF_PROCESSES, OTHERS, TAKE_OVERS, Faults
 from tests.soak.rig import REPLICAS
 from tests.soak.users import Users
+from tests.soak.visitors import Visitors
 from tests.soak.workloads import Workloads
 
 # Every run starts with these, so that the shortest has each fault once.
 OPENING = (
     ("delay_watches", "drop_replies", "answer_429", "answer_500", "stop_webhook"),
     ("kill_mid_adoption", "delay_writes"),
-    ("freeze_leader", "rotate_token"),
+    ("freeze_leader", "rotate_token", "kill_gateway"),
     ("stop_leader",),
     ("restart_api_server", "compact_etcd", "silence_watches"),
     ("kill_leader",),
@@ -57,9 +58,12 @@ def soak(rig, *, seed, minutes, rate, say=print):
         rig.stage("history") as stage,
         Workloads(stage.history) as workloads,
         Containers(rig.proxy, rig.cluster.folder / "pods", stage.history),
+        rig.gateway() as gateway,
+        Visitors(stage.api, stage.history, gateway, workloads.port) as visitors,
         ThreadPoolExecutor(1) as thread,
     ):
-        users, faults = Users(stage.api, stage.history, Random(seed), rate), Faults(rig, stage)
+        users = Users(stage.api, stage.history, visitors, Random(seed), rate)
+        faults = Faults(rig, stage)
         users.create_pools(workloads.port)
         stage.create_canary_pool(replicas=2)
         stage.rest()
@@ -100,6 +104,8 @@ def _recover(rig, stage, names, outcome):
         if not rig.processes.running(name):
             outcome.errors.append(f"{name} exited during {names}\n{rig.processes.tail(name)}")
             rig.start_replica(name)
+    if not rig.processes.running("gateway"):
+        raise AssertionError(f"the gateway exited during {names}\n{rig.processes.tail('gateway')}")
     # With a new claim, a controller that hears nothing cannot pass for one with nothing to do.
     stage.release_after_rest(stage.claim())
     stage.rest()

@@ -1,10 +1,12 @@
 """Writes histories by hand, for the checker's own tests. Times are seconds from 1970."""
 
 from datetime import UTC, datetime
+from functools import partial
 
+from tests.soak import administrator
 from tests.soak.checker import policies
 from tests.soak.checker.deadlines import CLAIMED_AT
-from tests.soak.checker.state import CLAIM, POD, POOL, SANDBOX
+from tests.soak.checker.state import CLAIM, POD, POLICY, POOL, SANDBOX
 from tests.soak.checker.verdict import check
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
@@ -44,17 +46,29 @@ class Story:
         if owners is not None:
             references = [{"kind": self._objects[o]["kind"], "uid": o} for o in owners]
             metadata["ownerReferences"] = references
-        if terminating:
-            metadata["deletionTimestamp"] = stamp(self._now)
+        if terminating:  # True, or the seconds of grace
+            metadata["deletionTimestamp"] = stamp(self._now + terminating)
         metadata["generation"] = metadata.get("generation", 0) + bool(spec)
         parts = {"spec": old["spec"] | spec, "status": old["status"] | dict(status)}
         self._objects[uid] = old | parts | {"metadata": metadata}
         return self._write(uid, object=self._objects[uid])
 
+    def has(self, uid):
+        return uid in self._objects
+
     def delete(self, *uids):
         for uid in uids:
             self._write(uid)
         return self
+
+    def policy(self, uid, **spec):
+        """Create or edit a policy, and let its status show the edit."""
+        if uid not in self._objects:
+            spec = {"graceSeconds": 0} | spec
+        write = self.edit if uid in self._objects else partial(self.create, POLICY)
+        write(uid, annotations={policies.EDITED_AT: stamp(self._now)}, **spec)
+        seen = {"observedGeneration": self._objects[uid]["metadata"]["generation"]}
+        return self.edit(uid, status={"conditions": [{"type": "Ready"} | seen]})
 
     def user_deletes(self, uid):
         return self.note(asked=uid).delete(uid)
@@ -89,10 +103,12 @@ def pooled():
     return story.create(POD, "pod", owners=["box"])
 
 
-def governed(policy, **claim_spec):
-    """As `served`, under one of the soak's policies, whose label the member has always had."""
-    pod = {"metadata": {"labels": {policies.LABEL: policy}}}
-    story = pooled().edit("box", podTemplate=pod).at(100).create(CLAIM, "claim", **claim_spec)
+def governed(label, **claim_spec):
+    """As `served`, under the soak's fixed policies. The member has always had their label."""
+    story = pooled().edit("box", podTemplate={"metadata": {"labels": {policies.LABEL: label}}})
+    for name, spec in administrator.fixed(probe={}).items():
+        story.policy(name, **spec)
+    story.at(100).create(CLAIM, "claim", **claim_spec)
     story.edit("box", owners=["claim"], annotations={CLAIMED_AT: stamp(100)})
     story.edit("pool", replicas=0, status={"readyReplicas": 0})
     return story.name_in_status("claim", "box")

@@ -9,8 +9,7 @@ import pytest
 
 from tests.soak.checker.deadlines import CLAIMED_AT, EXTEND_BY, HEARTBEAT
 from tests.soak.checker.rest import BARE
-from tests.soak.checker.safety import BY_HAND
-from tests.soak.checker.state import CLAIM, POD, SANDBOX
+from tests.soak.checker.state import BY_HAND, CLAIM, POD, SANDBOX
 from tests.soak.checker.verdict import check
 from tests.soak.faults import OF_PROCESSES, OTHERS, TAKE_OVERS
 from tests.soak.soak import OPENING, episodes

@@ -32,6 +32,10 @@ def test_nothing_is_lost_under_every_fault(rig):
     assert outcome.verdict.judged["kept volumes deleted"] > 0
     judged = outcome.verdict.judged
     assert judged["claims that turned Ready after a setup"] > 0
+    assert judged["changes of a policy's terms"] > 3
+    assert judged["requests that reached a pod"] > 0
+    assert judged["volumes kept by default"] > 0
+    assert judged["restores refused"] > 0
     assert judged["autoscaled resizes up"] > 0
     assert judged["autoscaled resizes down"] > 0
     assert sum(count for what, count in judged.items() if "endings by a policy" in what) > 0

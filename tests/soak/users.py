@@ -1,4 +1,4 @@
-"""The users: a seeded stream of claims, edits, extensions, activity and deletions."""
+"""The users: a seeded stream of claims, edits, extensions, traffic, restores and deletions."""
 
 import threading
 import time
@@ -9,14 +9,17 @@ from datetime import UTC, datetime
 import urllib3
 
 from sandkeeper.dev.api import ApiError
-from tests.soak.checker import policies, setups, teams
+from sandkeeper.dev.waiting import wait_for
+from tests.soak.administrator import Administrator, rules
+from tests.soak.checker import policies, setups, teams, volumes
 from tests.soak.checker.deadlines import EXTEND_BY, HEARTBEAT
 from tests.soak.checker.rest import BARE
-from tests.soak.checker.safety import BY_HAND
 from tests.soak.checker.state import (
+    BY_HAND,
     CLAIM,
     POD,
     POOL,
+    PVC,
     SANDBOX,
     annotation,
     get,
@@ -34,25 +37,26 @@ _POOLS = {
     "team": None,
     policies.CAPPED: None,
     policies.WATCHED: None,
+    policies.RETIMED: None,
+    policies.RULED: None,
     "elastic": None,
     setups.POOL_NAME: "RollingUpdate",
 }
 # Some get more claims than the others: to fill a limit, or since they have more cases to meet.
-_DEMAND = [*_POOLS, "team", policies.CAPPED, setups.POOL_NAME, setups.POOL_NAME]
+_DEMAND = [*_POOLS, "team", policies.CAPPED, policies.RULED, *[setups.POOL_NAME] * 2]
 _AUTOSCALING = {"maxReplicas": 4, "scaleDownDelaySeconds": 6}
 _SCRIPT = f'. "$SANDKEEPER_CLAIM_DIR/env" && sleep "$SLEEP" && printf %s "$OWNER" >{setups.RAN}'
 # Few enough that a name is often used again while its last holder is still being cleared away.
 _NAMES = [f"user-{number}" for number in range(80)]
-_IDLE_RULES = [
-    {"config": {"secondsSinceActive": 16}, "effect": {"pauseSandbox": True}},
-    {"config": {"secondsSinceActive": 20}, "effect": {"deleteSandbox": True}},
-]
+_REUSED = [f"thesis-{number}" for number in range(4)]
+_IDLE_RULES = rules(pauseSandbox=16, deleteSandbox=20)
 
 
 class Users:
-    def __init__(self, api, history, random, rate):
+    def __init__(self, api, history, visitors, random, rate):
         self.done, self.failed = Counter(), Counter()
         self._api, self._history, self._random, self._rate = api, history, random, rate
+        self._visitors, self._administrator = visitors, Administrator(api, random)
         self._turn = threading.Lock()
         self._stopped = threading.Event()
         self._weights = {
@@ -60,7 +64,12 @@ class Users:
             self.burst_of_claims: 2,
             self.burst_for_autoscaling: 1,
             self.create_sandbox: 2,
-            self.restore: 3,
+            self.restore: 6,
+            self.reuse_a_name: 10,
+            self.keep_longer: 1,
+            self.edit_a_policy: 8,
+            self.visit: 12,
+            self.visit_wrongly: 2,
             self.edit_pod_labels: 6,
             self.edit_ttl: 5,
             self.edit_files: 4,
@@ -89,6 +98,7 @@ class Users:
             "beating": {"activityProbe": {"heartbeat": {}}, "activityRules": _IDLE_RULES},
             "probed": {"activityProbe": http, "activityRules": _IDLE_RULES},
             "team": {
+                "podTemplate": builders.pod_template(annotations=builders.steer(stop_seconds=2)),
                 "claimedPodMetadata": {"labels": {teams.LIMITED: "true"}},
                 "ttl": {"seconds": 10},
                 "volumeClaimTemplates": [builders.volume()],
@@ -99,9 +109,12 @@ class Users:
                 "envVarsInjectionPolicy": "Allowed",
             },
         }
-        for name in (policies.CAPPED, policies.WATCHED):
+        for name in (policies.CAPPED, policies.WATCHED, policies.RETIMED, policies.RULED):
             fields[name] = {"podTemplate": builders.pod_template(labels={policies.LABEL: name})}
-        self._create_policies(http)
+        for name in (policies.RETIMED, policies.RULED):
+            fields[name]["volumeClaimTemplates"] = [builders.volume()]
+        fields[policies.RULED]["activityProbe"] = {"heartbeat": {}}
+        self._administrator.create_policies(http)
         offer = {"name": "token", "annotations": {"sandkeeper.io/for-pool": setups.POOL_NAME}}
         secret = {"metadata": offer, "stringData": {"token": setups.SECRET}}
         self._api.create({"apiVersion": "v1", "kind": "Secret", **secret})
@@ -113,39 +126,28 @@ class Users:
                 size = {"replicas": 1, "autoscaling": _AUTOSCALING}
             self._api.create(builders.pool(name, template=name, updateStrategy=update, **size))
 
-    def _create_policies(self, probe):
-        def create(name, label, values, **spec):
-            namespace = self._api.namespace
-            policy = builders.policy(f"{namespace}-{name}", only=namespace, graceSeconds=0, **spec)
-            among = {"key": label, "operator": "In", "values": values}
-            policy["spec"]["match"]["matchPodConfig"] = {"selector": {"matchExpressions": [among]}}
-            self._api.create(policy)
-
-        label, capped, watched = policies.LABEL, policies.CAPPED, policies.WATCHED
-        ttl = {"defaultSeconds": policies.DEFAULT_SECONDS, "maxSeconds": policies.MAX_SECONDS}
-        rules = [
-            {"config": {"secondsSinceActive": idle}, "effect": {effect: True}}
-            for effect, idle in policies.IDLE_SECONDS.items()
-        ]
-        create("limit", teams.LIMITED, ["true"], concurrency=[{"maxRunning": teams.MOST_RUNNING}])
-        create(capped, label, [capped], ttl=ttl)
-        create(watched, label, [watched], activityProbe=probe, activityRules=rules)
-        audited = {"maxSeconds": policies.AUDITED_SECONDS}
-        create("audit", label, [capped, watched], mode="Audit", ttl=audited)
-
     def make_first_claims(self):
-        """So that even the shortest run has a setup, a resize and each lifetime of a policy."""
+        """So that even the shortest run gives the rarer rules something to judge."""
         wishes = [
             (setups.POOL_NAME, {"ttl": {"seconds": 20, "startPolicy": "onReady"}} | self._setup()),
             (policies.CAPPED, {}),
             (policies.CAPPED, {"ttl": {"seconds": 1, "startPolicy": "never"}}),
             (policies.WATCHED, {}),
-            *[("elastic", {"ttl": {"seconds": 5}})] * 2,
+            *[("team", {"ttl": {"seconds": 6, "startPolicy": "onReady"}})] * 5,
+            ("timed", {}),
+            ("timed", {"restoreFrom": "nobody", "ttl": {"seconds": 20}}),
+            *[("elastic", {"ttl": {"seconds": 5}})] * 3,
         ]
-        for number, (pool, fields) in enumerate(wishes):
-            self._api.create(builders.claim(f"canary-first-{number}", pool=pool, **fields))
+        made = self._api.create_all(
+            builders.claim(f"canary-first-{number}", pool=pool, **fields)
+            for number, (pool, fields) in enumerate(wishes)
+        )
+        self._history.catch_up()
+        lives = [self._history.state.lives[each["metadata"]["uid"]] for each in made]
+        wait_for(lambda: all(c.ended or "status" in c.latest for c in lives), "their first answers")
 
     def run(self):
+        self._administrator.allow_edits()
         while not self._stopped.wait(self._random.expovariate(self._rate)):
             with self._turn:
                 self._attempt(*self._random.choices(list(self._weights), self._weights.values()))
@@ -157,11 +159,12 @@ class Users:
     def away(self):
         with self._turn:
             yield
+            self._administrator.allow_edits()
 
     def _attempt(self, operation):
         name = operation.__name__.replace("_", " ")
         try:
-            operation()
+            name = operation() or name
         except _NoTarget:
             return
         except (ApiError, urllib3.exceptions.HTTPError):  # it is gone, or a fault is on
@@ -213,10 +216,58 @@ class Users:
         self.burst_of_claims("elastic")
 
     def restore(self):
-        pvc = self._pick(teams.PVC, lambda obj: annotation(obj, "sandkeeper.io/kept-until"))
-        fields = {"restoreFrom": annotation(pvc.latest, "sandkeeper.io/kept-name")}
-        fields["ttl"] = {"seconds": self._random.randint(3, 30)}
-        self._api.create(builders.claim(self._free_name(CLAIM), pool="team", **fields))
+        """Under the old name if that is free, as the command does, or under another."""
+        kept = self._pick(PVC, lambda obj: annotation(obj, volumes.KEPT_UNTIL)).latest
+        wanted, pool = (annotation(kept, f"sandkeeper.io/kept-{each}") for each in ("name", "pool"))
+        self._restore(wanted, pool, self._random.choice([wanted, self._free_name(CLAIM)]))
+
+    def _restore(self, wanted, pool, name):
+        fields = {"restoreFrom": wanted, "ttl": {"seconds": self._random.randint(3, 30)}}
+        if self._random.random() < 0.2:  # it ends before its pod is Ready
+            slow = {"annotations": builders.steer(start_seconds=10)}
+            fields |= {"ttl": {"seconds": 3}, "additionalPodMetadata": slow}
+        self._api.create(builders.claim(name, pool=pool, **fields))
+
+    def reuse_a_name(self):
+        """Release one of a few names, claim it anew, or restore it, whether or not it is kept."""
+        random = self._random
+        name, pool = random.choice(_REUSED), random.choice(["team", "timed", "timed"])
+        holders = [life for life in self._history.existing(CLAIM) if life.name == name]
+        if random.random() < 0.2:
+            self._restore(name, pool, self._free_name(CLAIM))
+        elif holders:
+            self.delete(holders[0])
+        elif random.random() < 0.5:
+            self._restore(name, pool, name)
+        else:
+            self._api.create(builders.claim(name, pool=pool, ttl={"seconds": random.randint(3, 9)}))
+
+    def keep_longer(self):
+        pvc = self._pick(PVC, lambda obj: annotation(obj, volumes.KEPT_UNTIL))
+        later = {volumes.KEPT_UNTIL: _stamp(40 + volumes.DEFAULT_SECONDS), BY_HAND: _stamp()}
+        self._edit(pvc, later)
+
+    def edit_a_policy(self):
+        return self._choose(list(filter(None, [self._administrator.edit()])))
+
+    def visit(self):
+        """Some visits outlast an idle rule's period, as many requests or as a single one."""
+        random = self._random
+        sandbox = self._pick_served(random.choice([None, None, "beating", policies.RULED]))
+        target = sandbox.name, random.choice([None, sandbox.uid])
+        how = random.choice([{}, {}, {"times": 45}, {"seconds": 45}])
+        self._visitors.send(target, (sandbox.name, sandbox.uid), **how)
+
+    def visit_wrongly(self):
+        """With another's token, with a wrong key, or for an earlier Sandbox of the name."""
+        sandbox, other = self._pick(SANDBOX), self._pick(SANDBOX)
+        with self._history.lock:
+            earlier = self._history.state.namesakes[SANDBOX, sandbox.name][0]
+        name, any_one = sandbox.name, (sandbox.name, None)
+        self._visitors.send(any_one, (other.name, other.uid))
+        self._visitors.send(any_one, any_one, signed=False)
+        self._visitors.send(any_one, (name, earlier.uid))
+        self._visitors.send((name, earlier.uid), any_one)
 
     def create_sandbox(self):
         name, ttl = f"bare-{self._random.randrange(10)}", {"seconds": self._random.randint(3, 30)}
@@ -301,9 +352,14 @@ class Users:
         # The faults make claims of their own, and count on their being left alone.
         return self._choose([life for life in found if not life.name.startswith("canary")])
 
-    def _pick_served(self):
+    def _pick_served(self, pool=None):
         """A Sandbox that a user knows of, from the status of a claim."""
-        claim = self._pick(CLAIM, lambda obj: get(obj, "status", "sandbox", "name"))
+
+        def suits(claim):
+            served = get(claim, "status", "sandbox", "name")
+            return served and pool in (None, claim["spec"]["warmPoolRef"]["name"])
+
+        claim = self._pick(CLAIM, suits)
         with self._history.lock:
             sandbox = self._history.state.named_sandbox(claim)
         return self._choose([sandbox] if sandbox and sandbox.ended is None else [])

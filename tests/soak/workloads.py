@@ -1,16 +1,20 @@
-"""Plays the programs inside the sandboxes: each answers the HTTP probe on its pod's address."""
+"""Plays the programs in the sandboxes: each answers probes and requests at its pod's address."""
 
 import json
-import select
+import selectors
 import threading
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
-from socketserver import TCPServer
+from socketserver import ThreadingTCPServer
 
 from sandkeeper.dev.loopback import free_port
 from tests.soak.checker import policies
-from tests.soak.checker.state import SANDBOX, get
+from tests.soak.checker.state import POD, SANDBOX, get
+
+# The headers of a visitor's request: what the checker is to know of it, and its answer's length.
+REQUEST, STREAM_SECONDS = "Soak-Request", "Soak-Seconds"
 
 
 def has_http_probe(sandbox):
@@ -22,7 +26,8 @@ class Workloads:
     def __init__(self, history):
         self.port = free_port()
         self._history = history
-        self._servers = {}  # by address and Sandbox
+        self._servers = {}  # by address and pod
+        self._selector = selectors.DefaultSelector()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
@@ -35,44 +40,60 @@ class Workloads:
         self._thread.join()
 
     def _serve(self):
-        while not self._stopped.is_set():
-            self._listen_on(self._probed())
-            for server in select.select(list(self._servers.values()), [], [], 0.3)[0]:
-                server.handle_request()
-        self._listen_on(set())
-
-    def _probed(self):
-        return {
-            (address, sandbox)
-            for sandbox in self._history.existing(SANDBOX)
-            if has_http_probe(sandbox.latest)
-            for address in get(sandbox.latest, "status", "podIPs") or ()
-        }
+        with self._selector:
+            while not self._stopped.is_set():
+                pods = self._history.existing(POD)
+                self._listen_on(
+                    {(get(p.latest, "status", "podIP"), p) for p in pods if not p.ended}
+                )
+                for ready, _ in self._selector.select(0.3):
+                    ready.fileobj.handle_request()
+            self._listen_on(set())
 
     def _listen_on(self, wanted):
         for gone in self._servers.keys() - wanted:
+            self._selector.unregister(self._servers[gone])
             self._servers.pop(gone).server_close()
-        for address, sandbox in wanted - self._servers.keys():
-            self._servers[address, sandbox] = _Workload((address, self.port), sandbox)
+        for address, pod in wanted - self._servers.keys():
+            if address:
+                server = _Workload((address, self.port), pod, self._history)
+                self._servers[address, pod] = server
+                self._selector.register(server, selectors.EVENT_READ)
 
 
-class _Workload(TCPServer):
-    allow_reuse_address = True
+class _Workload(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
 
-    def __init__(self, address, sandbox):
+    def __init__(self, address, pod, history):
         super().__init__(address, _Reply)
-        self.sandbox = sandbox
+        self.pod, self.history = pod, history
+        self.sandbox = history.state.owner(pod, SANDBOX)
 
 
 class _Reply(BaseHTTPRequestHandler):
-    timeout = 1  # a frozen controller must not hold up the other one's probes
+    def handle(self):
+        with suppress(ConnectionError):  # a killed process hangs up in the middle of a request
+            super().handle()
 
     def do_GET(self):
-        last = datetime.fromtimestamp(max(self.server.sandbox.worked, default=0), UTC)
-        with suppress(ConnectionError):  # a killed controller hangs up in the middle of a probe
-            self.send_response(200)
-            self.end_headers()
+        server, request = self.server, self.headers[REQUEST]
+        if request:
+            server.history.note(reached=server.pod.uid, request=json.loads(request))
+        self.send_response(200)
+        self.end_headers()
+        if request:
+            self._stream(int(self.headers[STREAM_SECONDS]))
+        else:
+            last = datetime.fromtimestamp(max(server.sandbox.worked, default=0), UTC)
             self.wfile.write(json.dumps({"last_activity": last.isoformat()}).encode())
+
+    def _stream(self, seconds):
+        for left in range(seconds, -1, -1):
+            line = {"used": self.server.sandbox.uid, "at": time.time()}
+            self.wfile.write(json.dumps(line).encode() + b"\n")
+            time.sleep(bool(left))
+            if self.server.pod.ended:
+                return
 
     def log_message(self, *_):
         pass

@@ -4,25 +4,25 @@ These come from what users wrote, not from the deadlines that the controller sho
 deadline that is worked out wrongly is caught too.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
-from tests.soak.checker import policies
 from tests.soak.checker.state import annotation, condition, get, is_suspended, seconds
 
 EXTEND_BY = "agents.x-k8s.io/extend-by"
-HEARTBEAT = "sandkeeper.io/last-activity"  # the soak's users write the time of sending there
+HEARTBEAT = "sandkeeper.io/last-activity"  # the users and the gateway write the time of sending
 CLAIMED_AT = "sandkeeper.io/claimed-at"
 
 
 @dataclass(frozen=True)
 class View:
-    """A claim, its Sandbox and that one's pod at one moment. Any may be None."""
+    """A claim, its Sandbox and that one's pod at one moment, of which any may be None."""
 
     claim: dict | None
     sandbox: dict | None
+    limits: dict = field(default_factory=dict)  # see `policies.limits`
     pod: dict | None = None
-    worked: float = 0
+    worked: float = 0  # when it last worked, or had a request open
 
 
 def timer(obj):
@@ -48,16 +48,21 @@ def expiry(view):
 
 def policy_default(view):
     has_ttl = get(view.claim, "spec", "ttl") or get(view.sandbox, "spec", "ttl")
-    if has_ttl or not policies.holds(policies.CAPPED, view.sandbox):
-        return inf
-    asked = max(_extension(view.claim), _extension(view.sandbox))
-    return _claimed(view.sandbox) // 1 + policies.DEFAULT_SECONDS + asked
+    given = [] if has_ttl else view.limits.get("defaultSeconds", ())
+    ends = [_lifetime(view, each) for each in given if each.created <= _claimed(view.sandbox)]
+    return min(ends, default=inf) + max(_extension(view.claim), _extension(view.sandbox))
 
 
 def policy_maximum(view):
-    if not policies.holds(policies.CAPPED, view.sandbox):
-        return inf
-    return _claimed(view.sandbox) // 1 + policies.MAX_SECONDS
+    return min((_lifetime(view, each) for each in view.limits.get("maxSeconds", ())), default=inf)
+
+
+def _lifetime(view, limit):
+    return max(_claimed(view.sandbox) // 1 + limit.value, _end_of_grace(view, limit))
+
+
+def _end_of_grace(view, limit):
+    return limit.since + limit.grace if _claimed(view.sandbox) < limit.since else 0
 
 
 def own_expiry(view):
@@ -93,17 +98,21 @@ def pause(view):
 
 def _idle(view, effect):
     rules = get(view.sandbox, "spec", "activityRules") or ()
-    limits = [rule["config"]["secondsSinceActive"] for rule in rules if rule["effect"].get(effect)]
-    if policies.holds(policies.WATCHED, view.sandbox):
-        limits = [min([*limits[:1], policies.IDLE_SECONDS[effect]])]
-    if not limits:
+    own = [rule["config"]["secondsSinceActive"] for rule in rules if rule["effect"].get(effect)]
+    if not own and effect not in view.limits:
         return inf
-    signs = [annotation(view.claim, HEARTBEAT), annotation(view.sandbox, HEARTBEAT)]
+    beats = (annotation(obj, HEARTBEAT) or "" for obj in (view.claim, view.sandbox))
+    signs = [beat.partition("/")[0] for beat in beats]  # the gateway writes an interval
     signs.append(get(view.pod, "metadata", "creationTimestamp"))
     if is_suspended(view.sandbox):
         signs.append(condition(view.sandbox, "Suspended").get("lastTransitionTime"))
     active = max(view.worked, _claimed(view.sandbox), *(seconds(sign) or 0 for sign in signs))
-    return active // 1 + limits[0]
+    # A new or tighter rule first waits out its own period, and the policy's grace.
+    lent = [
+        max(max(active, limit.since) // 1 + limit.value, _end_of_grace(view, limit))
+        for limit in view.limits.get(effect, ())
+    ]
+    return min(lent + [active // 1 + idle for idle in own[:1]])
 
 
 def _claimed(obj):

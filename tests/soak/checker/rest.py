@@ -1,31 +1,40 @@
 """What must hold once the faults have stopped. Each rule yields its name and what is wrong."""
 
-from tests.soak.checker import autoscaling, deadlines, setups, teams
+from tests.soak.checker import autoscaling, deadlines, policies, setups, teams, volumes
 from tests.soak.checker.deadlines import EXTEND_BY, View
+from tests.soak.checker.safety import passed_maximum
 from tests.soak.checker.state import (
     CLAIM,
     POD,
+    POLICY,
     POOL,
+    PVC,
     SANDBOX,
     annotation,
     condition,
     get,
+    is_ready,
     is_suspended,
+    kept_for,
     owners,
 )
 
 BARE = "soak.example/bare"  # marks a Sandbox that a user made, the only kind with no owner
-_CHILDREN = (SANDBOX, POD, "Service", "PersistentVolumeClaim")
+_CHILDREN = (SANDBOX, POD, "Service", PVC)
 
 
 def unsettled(state, now):
     for life in state.existing():
-        if life.ended is None and teams.kept_for(life.latest):
-            yield from teams.has_clock(state, life, now)
+        if life.ended is None and kept_for(life.latest):
+            yield from volumes.has_clock(state, life, now)
         elif life.kind in _CHILDREN:
             yield from _has_owner(state, life)
         if annotation(life.latest, EXTEND_BY):
             yield "extension", f"{life} still waits for its extension"
+    for policy in state.existing(POLICY):
+        seen = condition(policy.latest, "Ready").get("observedGeneration")
+        if seen != policy.latest["metadata"]["generation"]:
+            yield "unserved", f"{policy} does not show its last edit"
     for pool in state.existing(POOL):
         yield from _is_full(state, pool)
         yield from autoscaling.bounded(pool, pool.latest["spec"])
@@ -60,11 +69,12 @@ def _is_served(state, claim, now):
         if spare is not named:
             yield "orphan", f"{spare} belongs to {claim}, whose status does not name it"
     sandbox = named if named in owned else None
-    view = View(claim.latest, sandbox and sandbox.latest)
+    box = sandbox and sandbox.latest
+    view = View(claim.latest, box, policies.limits(state, box))
     if min(deadlines.expiry(view), deadlines.shutdown(view, "Delete")) <= now:
         yield "overdue", f"{claim} has outlived its deadline"
     ended_unasked = named and named.ended and not named.asked and claim.uid in owners(named.latest)
-    if ended_unasked and deadlines.policy_maximum(View(None, named.latest)) <= named.ended:
+    if ended_unasked and passed_maximum(state, named, named.ended):
         yield "overdue", f"{claim} has outlived {named}, which a policy's maximum ended"
 
     ready = condition(claim.latest, "Ready")
@@ -76,14 +86,14 @@ def _is_served(state, claim, now):
         right = get(claim.latest, "spec", "restoreFrom")
     else:
         right = named and ready.get("reason") == "SandboxMissing"
-        right = right or (not named and teams.rightly_waits(state, claim))
+        right = right or (not named and teams.rightly_waits(state, claim, now))
     if not right:
         yield "unserved", f"{claim} says {ready.get('reason')}, with {sandbox or 'no Sandbox'}"
 
 
 def _runs_as_asked(state, sandbox, now):
     pods, wanted = len(_living(state, sandbox, POD)), int(not is_suspended(sandbox.latest))
-    if teams.rightly_waits(state, sandbox):
+    if teams.rightly_waits(state, sandbox, now):
         wanted = 0
     if pods != wanted or _is_ready(sandbox) != wanted:
         reason = condition(sandbox.latest, "Ready").get("reason")
@@ -97,4 +107,4 @@ def _living(state, owner, kind):
 
 
 def _is_ready(life):
-    return condition(life.latest, "Ready").get("status") == "True"
+    return is_ready(life.latest)

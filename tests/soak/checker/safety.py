@@ -2,9 +2,10 @@
 
 from math import inf
 
-from tests.soak.checker import autoscaling, deadlines, setups, teams
+from tests.soak.checker import autoscaling, deadlines, policies, setups, teams, volumes
 from tests.soak.checker.deadlines import EXTEND_BY, View
 from tests.soak.checker.state import (
+    BY_HAND,
     CLAIM,
     POD,
     POOL,
@@ -16,7 +17,6 @@ from tests.soak.checker.state import (
     seconds,
 )
 
-BY_HAND = "soak.example/by-hand"  # changes whenever a user suspends a Sandbox
 # Kubernetes has no transaction over two objects. So a reprieve that comes after the deadline, and
 # is not written to the very object that is ended, may lose to a request that is on its way.
 IN_FLIGHT_SECONDS = 60
@@ -38,9 +38,7 @@ class Safety:
             yield from setups.set_up_before_ready(self._state, change)
         if change.new and kind == POOL:
             yield from autoscaling.within_bounds(change)
-        yield from teams.within_limit(self._state, change)
-        if change.ends and kind == teams.PVC:
-            yield from teams.kept_long_enough(self._state, change)
+        yield from volumes.judge(self._state, change)
         if change.new and change.old:
             yield from self._extended_once(change)
         if change.ends and kind in (CLAIM, SANDBOX, POD) and not change.life.asked:
@@ -110,7 +108,9 @@ class Safety:
         sandbox = self._state.owner(change.life, SANDBOX)
         if sandbox is None or sandbox.ended is not None:
             return
-        if deadlines.policy_maximum(View(None, sandbox.latest)) <= change.time:
+        if teams.may_be_excess(self._state, change.life):
+            return
+        if passed_maximum(self._state, sandbox, change.time):
             return  # the pod then ends even if its Sandbox cannot be deleted
         moments = _moments(change.time, [at for at, _ in sandbox.versions])
         if not any(is_suspended(obj) for obj in (sandbox.latest, *map(sandbox.before, moments))):
@@ -119,7 +119,7 @@ class Safety:
     def _in_time(self, change, verb, deadline_of):
         claim, sandbox = self._family(change.life)
         pods = self._state.owned(sandbox, POD) if sandbox else []
-        worked = sandbox.worked if sandbox else []
+        worked = sandbox.worked + sandbox.used if sandbox else []
 
         def view(moment):
             def version(life):
@@ -127,10 +127,11 @@ class Safety:
 
             pod = next((p.latest for p in reversed(pods) if p.versions[0][0] < moment), None)
             last = max((at for at in worked if at < moment), default=0)
-            return View(version(claim), version(sandbox), pod, last)
+            limits = policies.limits(self._state, version(sandbox), moment)
+            return View(version(claim), version(sandbox), limits, pod, last)
 
         writes = [at for life in (claim, sandbox, *pods) if life for at, _ in life.versions]
-        moments = _moments(change.time, writes + worked)
+        moments = _moments(change.time, writes + worked + _policy_edits(self._state))
         if all(deadline_of(view(moment)) > moment for moment in moments):
             early = deadline_of(view(change.time)) - change.time
             when = f"{early:.1f} s early" if early < inf else "with no deadline"
@@ -149,6 +150,20 @@ def switched_by_controller(change):
     return switched and annotation(old, BY_HAND) == annotation(new, BY_HAND)
 
 
+def passed_maximum(state, sandbox, now):
+    """Whether a policy's maximum may have ended the Sandbox at that time."""
+    return any(
+        deadlines.policy_maximum(View(None, sandbox.latest, limits)) <= moment
+        for moment in _moments(now, _policy_edits(state))
+        for limits in [policies.limits(state, sandbox.latest, moment)]
+    )
+
+
+def _policy_edits(state):
+    edits = [at for policy in state.policies for at, _ in policy.edits]
+    return edits + [policy.ended for policy in state.policies if policy.ended]
+
+
 def _moments(now, changes):
     """The moments at which a request that arrives now may have been decided on."""
-    return [now, *(at for at in changes if at > now - IN_FLIGHT_SECONDS)]
+    return [now, *(at for at in changes if now - IN_FLIGHT_SECONDS < at <= now)]

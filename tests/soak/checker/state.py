@@ -6,7 +6,10 @@ Each entry has a `time`, and one of:
     revision      a write to etcd; in the namespace it has a `key`, and an `object` unless deleted
     asked         the UID of an object that a user is about to delete
     worked        the UID of a Sandbox whose workload reports activity from this moment
+    used          the UID of a Sandbox that had a request open through the gateway, `at` a time
+    reached       the UID of a pod that has received a `request` through the gateway
     delivered     the UID of a pod that is set up; its `files`, and its script's output, `ran`
+    faults        the names of the faults that strike from now on
     rest          the faults and the users have stopped, and the operator has had time to catch up
 """
 
@@ -15,6 +18,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 CLAIM, SANDBOX, POOL, POD = "SandboxClaim", "Sandbox", "SandboxWarmPool", "Pod"
+POLICY, PVC = "SandboxPolicy", "PersistentVolumeClaim"
+BY_HAND = "soak.example/by-hand"  # changes when a user writes what the controller writes too
 # So long after an object has gone, only its first and last versions are kept. No rule looks as far
 # back, and the others would take gigabytes in an hour.
 _DETAIL_SECONDS = 300
@@ -39,8 +44,16 @@ def owners(obj, kind=None):
     return [each["uid"] for each in references if kind in (None, each["kind"])]
 
 
+def is_ready(obj):
+    return condition(obj, "Ready").get("status") == "True"
+
+
 def is_suspended(sandbox):
     return get(sandbox, "spec", "operatingMode") == "Suspended"
+
+
+def kept_for(pvc):
+    return get(pvc, "metadata", "labels", "sandkeeper.io/kept-for")
 
 
 def _spec_of(obj):
@@ -61,7 +74,12 @@ class Life:
     versions: list = field(default_factory=list)  # of (time, object)
     ended: float | None = None  # when its deletion began
     asked: bool = False
+    has_run: bool = False  # a pod of this Sandbox has been Ready
     worked: list = field(default_factory=list)
+    used: list = field(default_factory=list)
+    edits: list = field(default_factory=list)  # of a policy's spec: (time, object)
+    mounts: list = field(default_factory=list)  # a pod's PVCs
+    users: list = field(default_factory=list)  # a PVC's Sandboxes: its maker, then each to mount it
     specs: list = field(default_factory=list)  # a claim's or a pool's first version of each spec
     delivered: list = field(default_factory=list)  # of (files, what the script wrote)
     children: list = field(default_factory=list)  # all that it has ever owned
@@ -94,6 +112,8 @@ class State:
         self.lives = {}  # by UID
         self.stored = {}  # by etcd's key: those that exist now
         self.namesakes = defaultdict(list)  # by kind and name, oldest first
+        self.faults = ()  # of the present episode
+        self.policies = []  # all that have existed
         self._gone = deque()  # of (time, Life)
 
     def apply(self, entry):
@@ -105,6 +125,10 @@ class State:
             self._life(entry["asked"]).asked = True
         if "worked" in entry:
             self._life(entry["worked"]).worked.append(entry["time"])
+        if "faults" in entry:
+            self.faults = entry["faults"]
+        if "used" in entry:
+            self._life(entry["used"]).used.append(entry["at"])
         if "delivered" in entry:
             held, delivery = (
                 self._life(entry["delivered"]).delivered,
@@ -118,7 +142,8 @@ class State:
         return [life for life in self.stored.values() if kind in (None, life.kind)]
 
     def owner(self, life, kind):
-        return next((self.lives.get(uid) for uid in owners(life.latest, kind)), None)
+        found = (self.lives[uid] for uid in owners(life.latest, kind))
+        return next((each for each in found if each.versions), None)
 
     def owned(self, life, kind):
         """What it owns now or owned to the end, oldest first."""
@@ -132,6 +157,18 @@ class State:
 
     def _life(self, uid):
         return self.lives.setdefault(uid, Life("", "", uid))
+
+    def _connect(self, new):
+        if new.kind == POLICY:
+            self.policies.append(new)
+        elif new.kind == PVC:
+            makers = owners(new.latest) or [kept_for(new.latest)]
+            new.users = [self._life(uid) for uid in makers if uid]
+        elif new.kind == POD and (sandbox := self.owner(new, SANDBOX)):
+            for name in get(new.latest, "spec", "claimNames") or ():
+                for pvc in self.namesakes[PVC, name][-1:]:
+                    new.mounts.append(pvc)
+                    pvc.users += [sandbox] * (sandbox not in pvc.users)
 
     def _write(self, time, key, new):
         while self._gone and self._gone[0][0] < time - _DETAIL_SECONDS:
@@ -151,8 +188,14 @@ class State:
             life.versions.append((time, new))
             if life.kind in (CLAIM, POOL) and _spec_of(new) != _spec_of(old):
                 life.specs.append(new)
+            if life.kind == POLICY and _spec_of(new) != _spec_of(old):
+                life.edits.append((time, new))
             for uid in set(owners(new)) - set(owners(old)):
                 self._life(uid).children.append(life)
+            if get(new, "status", "ready") and (sandbox := self.owner(life, SANDBOX)):
+                sandbox.has_run = True
+            if old is None:
+                self._connect(life)
         ends = life.ended is None and (new is None or "deletionTimestamp" in new["metadata"])
         if ends:
             life.ended = time

@@ -9,10 +9,21 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.soak.checker import autoscaling, deadlines, policies, setups, teams
+from tests.soak.checker import autoscaling, deadlines, policies, setups, teams, traffic, volumes
 from tests.soak.checker.rest import unsettled
 from tests.soak.checker.safety import Safety, switched_by_controller
-from tests.soak.checker.state import CLAIM, POOL, SANDBOX, State, condition, get, is_suspended
+from tests.soak.checker.state import (
+    CLAIM,
+    POD,
+    POLICY,
+    POOL,
+    SANDBOX,
+    State,
+    condition,
+    get,
+    is_suspended,
+    kept_for,
+)
 
 
 @dataclass(frozen=True)
@@ -38,16 +49,22 @@ def check_file(path):
 
 def check(entries):
     verdict, state = Verdict(), State()
-    safety, revision, ended, found = Safety(state), None, False, {}
+    safety, places = Safety(state), teams.Places(state)
+    revision, ended, found = None, False, {}
     for entry in entries:
         problems = list(_gaps(entry, revision))
         revision = entry.get("revision", entry.get("start", revision))
         ended |= "end" in entry
         if change := state.apply(entry):
-            problems += safety.judge(change)
+            problems += [*safety.judge(change), *places.judge(change)]
+            verdict.judged.update(_volume_events(state, change))
             verdict.judged.update(_events(change))
             verdict.judged.update(_policy_events(state, change))
+        if "reached" in entry:
+            problems += traffic.reached_the_right_pod(state, entry)
+            verdict.judged["requests that reached a pod"] += 1
         if "rest" in entry:
+            problems += places.rest(entry["time"])
             problems += unsettled(state, entry["time"])
             verdict.judged["states at rest"] += 1
         for problem in problems:
@@ -86,10 +103,8 @@ def _events(change):
     waits, waited = (condition(obj, "Ready").get("reason") == teams.WAITS for obj in (new, old))
     if waits and not waited:
         yield "waits for a place"
-    if teams.kept_for(old) and change.ends:
-        yield "kept volumes deleted"
-    if new and teams.kept_for(old) not in (None, teams.kept_for(new)):
-        yield "volumes restored"
+    if life.kind == POLICY and policies.terms(old) != policies.terms(new):
+        yield "changes of a policy's terms"
     if life.kind == SANDBOX and switched_by_controller(change):
         yield "pauses by a rule" if is_suspended(new) else "resumes by a heartbeat"
     if setups.is_ready_with_setup(new) and not setups.is_ready_with_setup(old):
@@ -100,21 +115,40 @@ def _events(change):
             yield "autoscaled resizes up" if now > was else "autoscaled resizes down"
 
 
+def _volume_events(state, change):
+    life, old, new = change.life, change.old, change.new
+    if kept_for(old) and change.ends:
+        yield "kept volumes deleted"
+    if new and kept_for(old) not in (None, kept_for(new)):
+        yield "volumes restored"
+    if kept_for(new) and not kept_for(old) and volumes.is_kept_by_default(state, life.users[-1]):
+        yield "volumes kept by default"
+    if volumes.is_refused(new) and not volumes.is_refused(old):
+        yield "restores refused"
+    if life.kind == POD and old is None and any(len(pvc.users) > 1 for pvc in life.mounts):
+        yield "pods on restored volumes"
+
+
 def _policy_events(state, change):
     life = change.life
     paused = life.kind == SANDBOX and switched_by_controller(change) and is_suspended(change.new)
-    if paused and policies.holds(policies.WATCHED, change.new):
+    if paused and policies.limits(state, change.new):
         yield "pauses by a policy's rule"
+    if paused and life.used:
+        yield "pauses after traffic"
     if change.ends and life.kind == CLAIM and not life.asked:
         sandbox = state.named_sandbox(life)
-        view = deadlines.View(life.latest, sandbox and sandbox.latest)
+        box = sandbox and sandbox.latest
+        view = deadlines.View(life.latest, box, policies.limits(state, box))
+        if policies.holds(policies.RETIMED, box) or policies.holds(policies.RULED, box):
+            yield "endings under an edited policy"
         if min(deadlines.own_expiry(view), deadlines.shutdown(view, "Delete")) <= change.time:
             return
         if deadlines.policy_default(view) <= change.time:
             yield "endings by a policy's defaultSeconds"
         elif deadlines.policy_maximum(view) <= change.time:
             yield "endings by a policy's maxSeconds"
-        elif policies.holds(policies.WATCHED, view.sandbox):
+        elif "deleteSandbox" in view.limits:
             yield "endings by a policy's rule"
 
 
