@@ -103,10 +103,8 @@ def test_a_deleted_sandbox_does_not_look_like_a_missing_file(api):
     with Server() as server, claimed(api, server, sandboxd=True) as handle:
         assert handle.files.exists("notes.txt")
         api.delete("SandboxClaim", "mine")
-        api.wait_gone("Sandbox", "mine")
-        wait_for(lambda: api.find("Pod", "mine") is None, "its pod to go")
 
-        assert refusal(handle.files.exists, "notes.txt")[0] == 502
+        assert refusal(wait_for, lambda: not handle.files.exists("notes.txt"))[0] == 502
 
 
 @pytest.mark.parametrize("called", ["ada.lovelace", "a.b" * 84], ids=["dots", "long"])

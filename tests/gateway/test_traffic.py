@@ -215,7 +215,8 @@ def test_a_request_waits_for_a_server_that_restarts(gateway, home, port, size, c
         asked = threads.submit(gateway.ask, headers, "/", "POST", [body] if chunked else body)
         wait_for(lambda: asked.done() or gateway.metric(HELD), "it to be held")
         with Server(first.ip, port) as second:
-            assert asked.result().json.get("sha256") == hashlib.sha256(body).hexdigest()
+            reply = asked.result()
+    assert (reply.status, reply.json.get("sha256")) == (200, hashlib.sha256(body).hexdigest())
     assert second.paths == ["/"]
 
 
