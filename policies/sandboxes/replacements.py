@@ -9,7 +9,6 @@ from typing import NamedTuple
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.objects import Obj, annotations, compact, condition, dig, uid
 from sandkeeper.policies.states import is_member, is_suspended
-from sandkeeper.policies.states import restarts_on_use as restarts_on_use
 from sandkeeper.policies.times import created, format_time, read_time
 
 _LONGEST_REASON = 128
