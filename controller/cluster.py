@@ -23,6 +23,7 @@ from sandkeeper.policies.kept_volumes import set_of
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
 from sandkeeper.policies.objects import (
     Obj,
+    annotations,
     dig,
     is_deleting,
     labels,
@@ -80,6 +81,8 @@ class CachedCluster:
         self.pods_by_owner = self.pods.index(_owner_uid)
         self.services_by_owner = self.services.index(_owner_uid)
         self.volumes_by_owner = self.volumes.index(_owner_uid)
+        self.volumes_by_set = self.volumes.index(lambda v: set_of(v) and (namespace(v), set_of(v)))
+        self.restoring_sandboxes = self.sandboxes.index(_set_if_restoring)
         self.kept_volumes_by_namespace = self.volumes.index(lambda v: set_of(v) and namespace(v))
         self.sandboxes_by_owner = self.sandboxes.index(_owner_uid)
         self.sandboxes_by_namespace = self.sandboxes.index(namespace)
@@ -187,6 +190,11 @@ def hashed_name(obj: Obj) -> Hashable:
 
 def _owner_uid(obj: Obj) -> str | None:
     return dig(owner(obj), "uid")
+
+
+def _set_if_restoring(sandbox: Obj) -> Key | None:
+    set_id = annotations(sandbox).get(keys.RESTORES)
+    return (namespace(sandbox), set_id) if set_id else None
 
 
 def _pool_hash_if_orphan(sandbox: Obj) -> Hashable:

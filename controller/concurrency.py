@@ -18,7 +18,17 @@ from sandkeeper.policies import concurrency, keys, pods
 from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.concurrency import CLAIM, Limit, Places
 from sandkeeper.policies.lifetime.limits import pod_labels
-from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace, owner, uid
+from sandkeeper.policies.objects import (
+    Obj,
+    dig,
+    is_deleting,
+    is_true,
+    labels,
+    name,
+    namespace,
+    owner,
+    uid,
+)
 from sandkeeper.policies.pools.pod_labels import claim_marks, claimed_pod_labels
 from sandkeeper.policies.selectors import matches
 from sandkeeper.policies.states import is_member, is_suspended, ready_reason
@@ -70,6 +80,9 @@ class Concurrency:
         if not places or uid(sandbox) not in places.waiting or is_suspended(sandbox):
             return None
         pod = self._cluster.pod_of(sandbox)
+        if pod and is_true(self._cluster.claim_of(sandbox), "Ready"):
+            self._hold(places, sandbox)  # that leader's Ready arrived too, so somebody has it
+            return None
         return (
             self.ask(sandbox) if pod and (is_deleting(pod) or not pods.is_finished(pod)) else None
         )

@@ -16,6 +16,9 @@ FINAL_REASONS = frozenset(
     "PodSucceeded".split()
 )
 
+# The message of `Finished` for a job whose pod was taken away.
+POD_LOST = "Pod was deleted while it ran; `sandkeeper resume` runs it again"
+
 
 class Condition(NamedTuple):
     type: str

@@ -4,7 +4,8 @@ The PVCs of one Sandbox are a *set*. Each has the set's ID as a label and the re
 because its Sandbox may go while no controller runs. It has no owner, so the garbage collector
 leaves it alone, and no label by which any controller would adopt it.
 
-A Sandbox's own annotations name its PVCs and its set. Unlike its UID, they outlive a backup.
+A set's ID is the UID of the Sandbox that last had it. That Sandbox's annotations name the set and
+its PVCs, because a backup changes its UID.
 """
 
 import json
@@ -56,10 +57,10 @@ def set_of(pvc: Obj | None) -> str | None:
 
 def is_holder(sandbox: Obj | None, set_id: str | None) -> bool:
     """Whether the set is this Sandbox's own."""
-    return bool(sandbox and set_id in (uid(sandbox), _own_set(sandbox)))
+    return bool(sandbox and set_id in (uid(sandbox), _noted_set(sandbox)))
 
 
-def _own_set(sandbox: Obj) -> str:
+def _noted_set(sandbox: Obj) -> str:
     return (recorded_names(sandbox) and annotations(sandbox).get(keys.KEPT_FOR)) or uid(sandbox)
 
 
@@ -72,7 +73,7 @@ def is_anothers(pvc: Obj | None, sandbox: Obj) -> bool:
     """Whether it was kept for another Sandbox. A name alone never gives a kept volume."""
     if pvc is None or not is_left(pvc) or set_of(pvc) == uid(sandbox):
         return False
-    given = None, _own_set(sandbox), annotations(sandbox).get(keys.RESTORES)
+    given = None, _noted_set(sandbox), annotations(sandbox).get(keys.RESTORES)
     return not (name(pvc) in recorded_names(sandbox).values() and set_of(pvc) in given)
 
 
@@ -113,7 +114,7 @@ def wanted_metadata(pvc: Obj, volume: str, sandbox: Obj, claim: Obj | None, seco
     stopped = {keys.KEPT_ENDED: None, keys.KEPT_SANDBOX: name(sandbox)}
     if ended and until and until <= ended + (seconds_of(pvc) or 0) + 1:
         stopped[keys.KEPT_UNTIL] = None
-    label = {keys.KEPT_FOR: set_of(pvc) if written else _own_set(sandbox)}
+    label = {keys.KEPT_FOR: uid(sandbox)}
     wanted = {"labels": _unadoptable(pvc) | label, "annotations": compact(has | stopped)}
     return compact(metadata | wanted | {"ownerReferences": others})
 
@@ -144,7 +145,7 @@ def sandbox_notes(sandbox: Obj, names: dict[str, str]) -> Obj:
     """The Sandbox's annotations: its PVCs, its set, and the period that they were last given."""
     return {
         keys.VOLUMES: json.dumps({name(sandbox): names}, sort_keys=True),
-        keys.KEPT_FOR: _own_set(sandbox),
+        keys.KEPT_FOR: uid(sandbox),
         keys.KEPT_SECONDS: _spec_seconds(sandbox),
         keys.RESTORES: None,  # that set is its own by now
     }
@@ -158,10 +159,10 @@ def recorded_names(sandbox: Obj) -> dict[str, str]:
 
 
 def clock_start(pvc: Obj, now: float) -> Obj:
-    """The metadata of a kept PVC whose Sandbox has gone. A time that a person gave it holds."""
+    """The metadata of a kept PVC that gets a full period from now, or a person's later time."""
     marks, seconds = annotations(pvc) | {keys.KEPT_ENDED: format_precise(now)}, seconds_of(pvc)
     until = read_time(marks.get(keys.KEPT_UNTIL))
-    if seconds and (keys.KEPT_UNTIL not in marks or (until and until <= now)):
+    if seconds and (keys.KEPT_UNTIL not in marks or (until and until <= now + seconds)):
         marks[keys.KEPT_UNTIL] = format_time(now + seconds + 1)
     return pvc["metadata"] | {"labels": _unadoptable(pvc), "annotations": marks}
 

@@ -32,7 +32,7 @@ from sandkeeper.policies.objects import (
     uid,
 )
 from sandkeeper.policies.pools.references import is_name
-from sandkeeper.policies.states import ready_reason, was_ready
+from sandkeeper.policies.states import is_suspended, ready_reason, was_ready
 from sandkeeper.policies.times import format_precise, format_time, read_time
 
 log = structlog.get_logger()
@@ -132,6 +132,8 @@ class ClaimReconciler:
             inputs.check_metadata(claim, self._binder.label_domains, sandbox)
             files.check_has_setup(claim, sandbox)
             wanted = binding.in_claims_mode(binding.in_step(sandbox, claim), claim)
+            if is_suspended(wanted) and not is_suspended(sandbox):
+                await self._cluster.claims.require_unchanged(claim)  # it may have been resumed
             return claim, await self._cluster.sandboxes.update(sandbox, wanted)
         if self._was_bound(claim):
             return claim, None  # its user could mistake a new, empty Sandbox for the lost one

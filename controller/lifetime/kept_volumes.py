@@ -33,14 +33,23 @@ _PAGE = 200
 
 
 def pvc_names(cluster: CachedCluster, sandbox: Obj) -> dict[str, str]:
-    return volumes.pvc_names(sandbox, lambda each: cluster.volumes.get((namespace(sandbox), each)))
+    where = namespace(sandbox)
+    own_set = cluster.volumes_by_set[where, uid(sandbox)]
+    return volumes.pvc_names(sandbox, lambda each: cluster.volumes.get((where, each)), own_set)
+
+
+def rival_for(cluster: CachedCluster, pvc: Obj, sandbox: Obj) -> Obj | None:
+    users = holder_of(cluster, pvc), *cluster.restoring_sandboxes[namespace(pvc), kept.set_of(pvc)]
+    return next((each for each in users if each and uid(each) != uid(sandbox)), None)
 
 
 async def keep(cluster: CachedCluster, sandbox: Obj, seconds: int) -> None:
     claim = cluster.claim_of(sandbox)
     for volume, pvc_name in pvc_names(cluster, sandbox).items():
         pvc = cluster.volumes.get((namespace(sandbox), pvc_name))
-        if pvc and not is_deleting(pvc):
+        if pvc is None or is_deleting(pvc):
+            continue
+        if kept.is_restoring(sandbox) or not rival_for(cluster, pvc, sandbox):
             metadata = kept.wanted_metadata(pvc, volume, sandbox, claim, seconds)
             await cluster.volumes.update(pvc, pvc | {"metadata": metadata})
 
@@ -109,9 +118,10 @@ class KeptVolumeReconciler:
         for at, pvc in due:
             if later := wait_for_clock(cluster.client, at):
                 again = earliest(again, later)
-            elif (
-                name(pvc) in in_use or self._restoring[where, annotations(pvc).get(keys.KEPT_NAME)]
-            ):
+            elif self._restoring[where, annotations(pvc).get(keys.KEPT_NAME)]:
+                # Whoever gives up on a stuck restore must have time to try another.
+                written.append(await self._try(pvc, self._start_clock(pvc)))
+            elif name(pvc) in in_use:
                 again = earliest(again, time.time() + _RECHECK_SECONDS)
             else:
                 written.append(await self._try(pvc, self._delete(pvc, at)))

@@ -115,10 +115,15 @@ def _reported(found: Children, *, of_pod: bool = False) -> Iterator[None]:
 async def _run_pod(
     cluster: CachedCluster, sandbox: Obj, found: Children, history: PodHistory
 ) -> None:
+    ended = not found.pod and lasting_end(sandbox, None, history.losses.get(uid(sandbox)))
+    if ended and not is_true(sandbox, "Finished"):
+        # A pod also leaves the cache when somebody takes its label off.
+        live = await pod_child.find(cluster, sandbox, live=True)
+        found.pod = live if live and owns(sandbox, live) else None
     if found.pod is None:
         if uid(sandbox) in cluster.stopped:
             raise ChildError("it is past its deadline, so it gets no new pod")
-        if lasting_end(sandbox, None, history.losses.get(uid(sandbox))):
+        if ended:
             return
         backoff = history.backoffs.get(uid(sandbox))
         if backoff and backoff.not_before > time.time():

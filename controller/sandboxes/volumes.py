@@ -5,7 +5,7 @@ from sandkeeper.controller.lifetime import kept_volumes
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import kept_volumes as kept
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, compact, is_deleting, name, namespace
+from sandkeeper.policies.objects import Obj, annotations, compact, is_deleting, name, namespace, uid
 from sandkeeper.policies.sandboxes import volumes as rules
 from sandkeeper.policies.sandboxes.manifests import ChildError, new_volume, owned_metadata
 
@@ -18,7 +18,8 @@ async def ensure(cluster: CachedCluster, sandbox: Obj, *, has_pod: bool) -> None
         if pvc is None:
             rules.check_may_be_empty(sandbox, volume, pvc_name)
             pvc = await _create(cluster, new_volume(sandbox, entry, pvc_name))
-        rules.check_not_anothers(sandbox, pvc)
+        rival = None if has_pod else kept_volumes.rival_for(cluster, pvc, sandbox)
+        rules.check_not_anothers(sandbox, pvc, rival)
         metadata = pvc["metadata"] if kept.is_left(pvc) else owned_metadata(sandbox, pvc, "PVC")
         if not is_deleting(pvc):
             await cluster.volumes.update(pvc, pvc | {"metadata": metadata})
@@ -42,12 +43,13 @@ async def record(cluster: CachedCluster, sandbox: Obj) -> Obj:
     await kept_volumes.keep(cluster, sandbox, kept.keep_seconds(sandbox))
     names, has = kept_volumes.pvc_names(cluster, sandbox), annotations(sandbox)
     pvcs = [cluster.volumes.get((namespace(sandbox), each)) for each in names.values()]
-    notes: Obj = {}
+    for pvc in pvcs:
+        if not pvc or is_deleting(pvc) or kept.set_of(pvc) not in (None, uid(sandbox)):
+            return sandbox  # its note may be all that leads to a PVC that is yet to come back
+    notes: Obj = {keys.EMPTY_VOLUME: None}  # that consent must not cover a later loss too
     unusual = any(pvc != rules.usual_name(sandbox, volume) for volume, pvc in names.items())
-    if unusual or keys.VOLUMES in has or any(kept.is_left(pvc) for pvc in pvcs):
-        notes = kept.sandbox_notes(sandbox, names)
-    if all(pvc and not is_deleting(pvc) for pvc in pvcs):
-        notes[keys.EMPTY_VOLUME] = None  # it must not cover a later loss too
+    if unusual or keys.VOLUMES in has or any(map(kept.is_left, pvcs)):
+        notes |= kept.sandbox_notes(sandbox, names)
     if compact(has | notes) == compact(has):
         return sandbox
     return await cluster.sandboxes.patch(sandbox, {"metadata": {"annotations": notes}})

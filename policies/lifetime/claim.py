@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.conditions import POD_LOST
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.lifetime.deadline import (
     Action,
@@ -85,6 +86,7 @@ def _lifecycle_deadlines(claim: Obj, sandbox: Obj | None) -> Iterator[Deadline]:
     if (
         keep is not None
         and is_true(claim, "Finished")
+        and dig(condition(claim, "Finished"), "message") != POD_LOST  # a drain must delete no files
         and (not sandbox or is_true(sandbox, "Finished"))
     ):
         finished = parse_time(dig(condition(claim, "Finished"), "lastTransitionTime"))

@@ -7,6 +7,7 @@ even if the controller was down when the first one went.
 from typing import NamedTuple
 
 from sandkeeper.policies import keys, pods
+from sandkeeper.policies.conditions import POD_LOST
 from sandkeeper.policies.objects import Obj, annotations, compact, condition, dig, uid
 from sandkeeper.policies.states import is_member, is_suspended
 from sandkeeper.policies.times import created, format_time, read_time
@@ -16,7 +17,7 @@ _LONGEST_REASON = 128
 FINISHED = {
     "Succeeded": ("PodSucceeded", "Pod completed successfully"),
     "Failed": ("PodFailed", "Pod failed"),
-    "Lost": ("PodFailed", "Pod was deleted while it ran; `sandkeeper resume` runs it again"),
+    "Lost": ("PodFailed", POD_LOST),
 }
 
 
@@ -54,7 +55,7 @@ def lasting_end(sandbox: Obj, pod: Obj | None, loss: Loss | None) -> str | None:
         return None
     # Deleting a pod that has failed is how a person asks for another.
     was_running = "podUID" in status and "podLossReason" not in status and not finished
-    return "Lost" if was_running or finished.get("message") == FINISHED["Lost"][1] else None
+    return "Lost" if was_running or finished.get("message") == POD_LOST else None
 
 
 def _is_recreated(sandbox: Obj) -> bool:

@@ -74,9 +74,9 @@ def sandbox_status(sandbox: Obj, found: Children | None, cluster_domain: str, no
 
 
 def has_started(sandbox: Obj, found: Children) -> bool:
-    """Whether the status for these children would say that its pod is Ready or has ended."""
-    ready, _, _, finished = sandbox_conditions(sandbox, found)
-    return bool(finished or (ready and ready.status == "True"))
+    """Whether the status for these children would say that its pod is Ready or has succeeded."""
+    ready = sandbox_conditions(sandbox, found)[0]
+    return bool(ready and (ready.status == "True" or ready.reason == "PodSucceeded"))
 
 
 def _shown_pod(sandbox: Obj, children: Children) -> Obj | None:
@@ -94,8 +94,8 @@ def sandbox_conditions(sandbox: Obj, children: Children) -> list[Condition | Non
 def _finished(sandbox: Obj, children: Children) -> Condition | None:
     """A pod that exits because it is being deleted has not finished, whatever its phase.
 
-    `Finished` starts a claim's `ttlSecondsAfterFinished`. If a drain could set it, the drain would
-    delete a live sandbox and its volumes.
+    `Finished` starts a claim's `ttlSecondsAfterFinished`. If a drain could start that, the drain
+    would delete a live sandbox and its volumes.
     """
     pod, outcome = children.pod, lasting_end(sandbox, children.pod, children.loss)
     if pod and not pods.is_terminating(pod) and not is_suspended(sandbox):

@@ -15,13 +15,17 @@ def usual_name(sandbox: Obj, volume: str) -> str:
     return f"{volume}-{name(sandbox)}"
 
 
-def pvc_names(sandbox: Obj, find: Callable[[str], Obj | None]) -> dict[str, str]:
+def pvc_names(
+    sandbox: Obj, find: Callable[[str], Obj | None], own_set: Collection[Obj] = ()
+) -> dict[str, str]:
     """The PVC for each volume. It has another name if the usual one is kept for somebody else."""
     entries = sandbox["spec"].get("volumeClaimTemplates", ())
     volumes = [dig(entry, "metadata", "name", default="") for entry in entries]
     if not all(volumes) or len(set(volumes)) < len(volumes):
         raise ChildError.of_spec("spec.volumeClaimTemplates: give each a metadata.name of its own")
-    recorded = kept.recorded_names(sandbox) if volumes else {}
+    # A `kubectl replace` drops the Sandbox's note, but not the PVCs' own record.
+    recorded = {annotations(pvc).get(keys.KEPT_VOLUME, ""): name(pvc) for pvc in own_set}
+    recorded |= kept.recorded_names(sandbox)
 
     def free_name(volume: str) -> str:
         usual = usual_name(sandbox, volume)
@@ -47,7 +51,10 @@ def check_may_be_empty(sandbox: Obj, volume: str, pvc_name: str) -> None:
         )
 
 
-def check_not_anothers(sandbox: Obj, pvc: Obj) -> None:
+def check_not_anothers(sandbox: Obj, pvc: Obj, rival: Obj | None) -> None:
+    """`rival` is another Sandbox that has the PVC's set, or is restoring it."""
+    if rival:
+        raise ChildError(f'PVC "{name(pvc)}" is in use by the Sandbox "{name(rival)}"')
     if kept.is_anothers(pvc, sandbox):
         raise ChildError(
             f'PVC "{name(pvc)}" is kept for another Sandbox; to take it over once that one is '

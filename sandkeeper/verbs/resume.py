@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, pods
@@ -53,6 +52,8 @@ def has_ended(found: target.Target) -> bool:
 
 def is_paused(found: target.Target) -> bool:
     """Whether by a rule or by a person."""
+    if found.claim and is_suspended(found.claim):
+        return True
     if found.sandbox:
         return is_suspended(found.sandbox)
     return state(found.named) in ("Paused", "Suspended")
@@ -71,10 +72,10 @@ def _wait_for_new_run(wait: Wait, before: Obj) -> None:
 
 def _wake(cluster: Cluster, found: target.Target) -> Obj:
     """Return the object that was written."""
-    if found.claim and found.claim["spec"].get("operatingMode") == "Suspended":
-        found = replace(found, claim=_set_running(cluster, found.claim))
-        if found.claim and (not found.sandbox or keys.SUSPENDED_BY in annotations(found.sandbox)):
-            return found.claim
+    if found.claim and is_suspended(found.claim):
+        written, sandbox = _set_running(cluster, found.claim), found.sandbox
+        if not (sandbox and is_suspended(sandbox)) or keys.SUSPENDED_BY in annotations(sandbox):
+            return written
     if found.sandbox:
         with cluster.if_allowed(_EDITING):
             return _set_running(cluster, found.sandbox)

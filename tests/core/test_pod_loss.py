@@ -217,7 +217,7 @@ def test_a_sandbox_has_an_event_for_each_stage_of_its_life(api):
 @together
 def test_a_job_that_loses_its_pod_fails_and_runs_again_only_after_a_suspension(api, audit):
     api.warm_pool(replicas=0, podTemplate=pod_template(restartPolicy="Never"))
-    api.claim()
+    api.claim(lifecycle={"ttlSecondsAfterFinished": 0, "shutdownPolicy": "Delete"})
 
     evict(api, "claim")
     failed = api.wait_reason("SandboxClaim", "claim", "PodFailed")
@@ -229,6 +229,17 @@ def test_a_job_that_loses_its_pod_fails_and_runs_again_only_after_a_suspension(a
     assert api.list("Pod") == []
     assert said(suspend_and_resume(api, "claim"), "Finished") is None
     assert len(pod_requests(audit, api, "create")) == 2
+
+
+@together
+def test_a_job_whose_pod_is_stripped_of_its_label_runs_on(api):
+    api.create(sandbox(podTemplate=pod_template(restartPolicy="Never")))
+    api.wait_ready("Sandbox", "sandbox")
+
+    api.patch("Pod", "sandbox", {"metadata": {"labels": {keys.NAME_HASH: None}}})
+
+    api.wait("Pod", "sandbox", lambda pod: keys.NAME_HASH in pod["metadata"]["labels"])
+    assert said(clocks.edit(api, "Sandbox", "sandbox", service=False))[0] == "True"
 
 
 @together

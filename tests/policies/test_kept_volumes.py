@@ -119,7 +119,7 @@ def test_how_long_volumes_are_kept(given, cause, expected):
     ("until", "expected"),
     [
         pytest.param(None, format_time(1101), id="a-full-period"),
-        pytest.param(format_time(1050), format_time(1050), id="a-persons-earlier-time"),
+        pytest.param(format_time(1050), format_time(1101), id="never-less-than-that"),
         pytest.param(format_time(9000), format_time(9000), id="a-persons-later-time"),
         pytest.param(format_time(999), format_time(1101), id="one-that-passed-while-it-was-in-use"),
         pytest.param("never", "never", id="a-damaged-one"),

@@ -6,7 +6,7 @@ import pytest
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import annotations, condition, labels, name, owner_reference, uid
-from tests.support.builders import claim, pod_template, policy, sandbox, volume
+from tests.support.builders import claim, pod_template, policy, sandbox, steer, volume
 from tests.support.clocks import HOUR, edit, from_now
 from tests.support.together import together
 from tests.teams.volumes import CLAIM, PVC, mounted, start, wait_clock
@@ -254,3 +254,76 @@ def test_a_clock_that_could_not_be_started_is_tried_again(api, proxy, settle):
         api.wait_gone("Pod", "sandbox")
 
     assert wait_clock(api, "data-sandbox") > time.time()
+
+
+def backup_of(saved):
+    return sandbox(name(saved), annotations=annotations(saved), **saved["spec"])
+
+
+def slow_restore(api):
+    """End the Sandbox "work", and start a restore whose pod is not Ready. Return a backup."""
+    saved = start(api, sandbox("work", **KEEPS))
+    api.delete("Sandbox", "work")
+    wait_clock(api, "data-work")
+    slow = pod_template(annotations=steer("NotReady"))
+    api.warm_pool(0, podTemplate=slow, volumeClaimTemplates=[volume()], keepVolumesSeconds=0)
+    api.create(claim("again", restoreFrom="work"))
+    api.wait(CLAIM, "again", lambda it: "Running but not Ready" in message(it))
+    return backup_of(saved)
+
+
+@together
+def test_a_sandbox_cannot_take_over_the_volumes_of_one_that_runs(api):
+    first = start(api, sandbox(**KEEPS))
+    notes = annotations(first) | {keys.VOLUMES: '{"other": {"data": "data-sandbox"}}'}
+
+    api.create(sandbox("other", annotations=notes, **KEEPS))
+
+    api.wait("Sandbox", "other", lambda it: 'in use by the Sandbox "sandbox"' in message(it))
+    assert labels(api.get(PVC, "data-sandbox"))[keys.KEPT_FOR] == uid(first)
+    assert not api.find("Pod", "other")
+
+
+@together
+def test_a_backup_does_not_start_on_volumes_that_are_being_restored(api):
+    api.create(slow_restore(api))
+
+    api.wait("Sandbox", "work", lambda it: 'in use by the Sandbox "again"' in message(it))
+    assert not api.find("Pod", "work")
+
+
+@together
+def test_a_restore_whose_pod_fails_before_it_is_ready_leaves_the_set(api):
+    slow_restore(api)
+    before = annotations(api.get(PVC, "data-work"))
+
+    api.play_pod("again", "Failed")
+    api.wait_reason(CLAIM, "again", "PodFailed")
+
+    assert annotations(api.get(PVC, "data-work")) == before
+
+
+@together
+def test_a_set_whose_time_ends_during_a_restore_gets_another_period(api):
+    slow_restore(api)
+
+    api.annotate(PVC, "data-work", {keys.KEPT_UNTIL: from_now(-1), keys.KEPT_SECONDS: "5"})
+
+    api.wait(PVC, "data-work", lambda it: annotations(it)[keys.KEPT_UNTIL] > from_now(0))
+
+
+@together
+def test_a_sandbox_whose_annotations_are_dropped_keeps_its_volumes(api):
+    start(api, sandbox(**KEEPS))
+    api.delete("Sandbox", "sandbox")
+    saved = start(api, sandbox(**KEEPS))  # its PVC has an unusual name
+    had = mounted(api, saved)
+    api.delete("Sandbox", "sandbox")
+    start(api, backup_of(saved))
+
+    api.patch("Sandbox", "sandbox", {"metadata": {"annotations": None}})
+    edit(api, "Sandbox", "sandbox", operatingMode="Suspended")
+    api.wait_gone("Pod", "sandbox")
+    edit(api, "Sandbox", "sandbox", operatingMode="Running")
+
+    assert mounted(api, api.wait_ready("Sandbox", "sandbox")) == had

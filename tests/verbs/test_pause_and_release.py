@@ -40,6 +40,17 @@ def test_a_claims_author_pauses_and_resumes_but_cannot_undo_anothers_pause(api, 
     assert api.get("Sandbox", "claim")["spec"]["operatingMode"] == "Suspended"
 
 
+def test_resume_takes_back_a_pause_that_the_controller_has_not_seen(api, student, controller):
+    api.warm_pool(replicas=0)
+    api.claim()
+
+    with controller.stopped():
+        student("pause", "claim", "--no-wait")
+        student("resume", "claim", "--no-wait")
+
+    assert api.get("SandboxClaim", "claim")["spec"]["operatingMode"] == "Running"
+
+
 def test_a_paused_claim_says_how_the_sdk_gets_it_back(api):
     api.warm_pool(replicas=0, activityProbe=PROBE, activityRules=PAUSE)
     api.claim()
