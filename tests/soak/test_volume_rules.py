@@ -3,7 +3,7 @@
 import pytest
 
 from tests.soak.checker.state import BY_HAND, CLAIM, POD, PVC, SANDBOX
-from tests.soak.checker.volumes import DEFAULT_SECONDS, KEPT_NAME, KEPT_UNTIL
+from tests.soak.checker.volumes import DEFAULT_SECONDS, KEPT_ENDED, KEPT_NAME, KEPT_UNTIL
 from tests.soak.story import Story, not_ready, stamp
 
 KEPT_FOR = "sandkeeper.io/kept-for"
@@ -31,7 +31,7 @@ def kept(story=None):
     story = run((story or Story()).at(100).create(CLAIM, "thesis"), "thesis", **KEEPS)
     story.edit("pvc", owners=[], labels={KEPT_FOR: "box-thesis"}, annotations={KEPT_NAME: "thesis"})
     release(story.at(200), "thesis")
-    return story.edit("pvc", annotations={KEPT_UNTIL: stamp(250)}).at(210)
+    return story.edit("pvc", annotations={KEPT_ENDED: stamp(200), KEPT_UNTIL: stamp(250)}).at(210)
 
 
 def restoring(story, wanted="thesis", claim="again", **options):
@@ -39,7 +39,7 @@ def restoring(story, wanted="thesis", claim="again", **options):
 
 
 def taken_over(story):
-    marks = {KEPT_NAME: "again", KEPT_UNTIL: None}
+    marks = {KEPT_NAME: "again", KEPT_ENDED: None, KEPT_UNTIL: None}
     return story.edit("pvc", labels={KEPT_FOR: "box-again"}, annotations=marks)
 
 
@@ -117,6 +117,11 @@ def resumed_on_another():
     return story.create(POD, "next", owners=["box-mine"], claimNames=["empty"])
 
 
+def prolonged(at, wanted):
+    story = kept().create(CLAIM, "waits", restoreFrom=wanted).at(at)
+    return story.edit("pvc", annotations={KEPT_ENDED: stamp(at), KEPT_UNTIL: stamp(at + 50)})
+
+
 def passed_on(*, ready):
     return release(restoring(kept(), ready=ready), "again").at(220)
 
@@ -144,6 +149,9 @@ def test_a_pod_gets_only_the_volumes_that_its_claim_meant(story, broken):
     ("story", "broken"),
     [
         pytest.param(taken_over(restoring(kept())), set(), id="once-ready"),
+        pytest.param(prolonged(250, "thesis"), set(), id="more-time-while-a-restore-waits"),
+        pytest.param(prolonged(249, "thesis"), {"set changed"}, id="before-it-is-due"),
+        pytest.param(prolonged(250, "other"), {"set changed"}, id="with-no-restore"),
         pytest.param(taken_over(restoring(kept(), ready=False)), {"set changed"}, id="before"),
         pytest.param(
             kept().edit("pvc", annotations={KEPT_UNTIL: stamp(251)}), {"set changed"}, id="its-time"

@@ -15,6 +15,7 @@ from tests.soak.checker.state import (
 )
 
 KEPT_NAME, KEPT_UNTIL = "sandkeeper.io/kept-name", "sandkeeper.io/kept-until"
+KEPT_ENDED = "sandkeeper.io/kept-ended"  # there once the clock runs
 DEFAULT_SECONDS = 86400
 
 
@@ -25,7 +26,7 @@ def judge(state, change):
     elif kind == PVC and change.ends:
         yield from _kept_long_enough(state, change)
     elif kind == PVC and change.old and change.new:
-        yield from _unchanged_until_ready(change)
+        yield from _unchanged_until_ready(state, change)
     elif kind == CLAIM and is_refused(change.new) and not is_refused(change.old):
         yield from _rightly_refused(state, change.life)
 
@@ -103,14 +104,29 @@ def _marks(pvc):
     return {key: value for key, value in marks.items() if key.startswith("sandkeeper.io/kept-")}
 
 
-def _unchanged_until_ready(change):
+def _is_prolonged(state, change):
+    """Whether a set that fell due while a claim waited to restore it has only got more time."""
+    old, new = _marks(change.old), _marks(change.new)
+    was, now = (seconds(marks.get(KEPT_UNTIL)) or 0 for marks in (old, new))
+    awaited = any(
+        get(life.latest, "spec", "restoreFrom") == old.get(KEPT_NAME)
+        and (life.ended is None or life.ended > was - 60)
+        for life in state.lives.values()
+        if life.kind == CLAIM
+    )
+    times = dict.fromkeys((KEPT_ENDED, KEPT_UNTIL))
+    return awaited and was <= change.time < now and old | times == new | times
+
+
+def _unchanged_until_ready(state, change):
     """Once a set's clock runs, only a person changes it, or a successor whose pod has been Ready.
 
     The pod's Ready counts, since the successor's own record must be there before it shows Ready.
     """
     pvc, old, new = change.life, change.old, change.new
     by_hand = annotation(old, BY_HAND) != annotation(new, BY_HAND)
-    if annotation(old, KEPT_UNTIL) and _marks(old) != _marks(new) and not by_hand:
+    changed = annotation(old, KEPT_ENDED) and _marks(old) != _marks(new)
+    if changed and not by_hand and not _is_prolonged(state, change):
         successors = [each for each in pvc.users[1:] if each.uid != kept_for(old)]
         if not any(each.has_run and each.uid == kept_for(new) for each in successors):
             yield "set changed", f"{pvc} was changed, and no successor has been Ready"
