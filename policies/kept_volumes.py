@@ -25,7 +25,7 @@ from sandkeeper.policies.objects import (
     owns,
     uid,
 )
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.states import is_member, restarts_on_use
 from sandkeeper.policies.times import MAX_SECONDS, created, format_precise, format_time, read_time
 
 DEFAULT_SECONDS = 86400
@@ -45,7 +45,9 @@ _MOST_LISTED = 100  # labels and paths, so that the record fits in annotations
 
 def keep_seconds(sandbox: Obj, cause: str | None = None) -> int:
     """How long its volumes stay if a deadline of this cause ends it. With no cause, a user does."""
-    default = DEFAULT_SECONDS if cause in ("TTL", "Idle") else 0
+    # A pod that its node stopped has not finished its user's work, though it starts that timer.
+    cut_short = cause == "Finished" and restarts_on_use(sandbox)
+    default = DEFAULT_SECONDS if cause in ("TTL", "Idle") or cut_short else 0
     keeps = sandbox["spec"].get("volumeClaimTemplates") and not is_member(sandbox)
     return sandbox["spec"].get("keepVolumesSeconds", default) if keeps else 0
 

@@ -46,7 +46,7 @@ def faults(write: Write, lookups: Lookups) -> Findings:
         yield from _restore(write, lookups)
     for source, field in _new_sources(write).items():
         lookups.pause()
-        yield from _reading(field, source, write.namespace, lookups)
+        yield from _reading(field, source, write, lookups)
 
 
 def nothing_to_keep(request: Request) -> Findings:
@@ -74,20 +74,24 @@ def _restore(write: Write, lookups: Lookups) -> Findings:
         yield Violation("spec.restoreFrom", refusal, _get_the_right(wanted))
 
 
-def _reading(field: str, source: Source, namespace: str, lookups: Lookups) -> Findings:
-    whose = None
+def _reading(field: str, source: Source, write: Write, lookups: Lookups) -> Findings:
+    whose, namespace = None, write.namespace
     if source.namespace in ("", namespace):
         with suppress(Unknown):
             whose = _whose(source, namespace, lookups)
-    if whose and (refusal := lookups.restore_refusal(namespace, whose)):
-        yield Violation(field, f"reads a sandbox's files, and {refusal}", _get_the_right(whose))
+    if whose and lookups.restore_refusal(namespace, whose):
+        # Anybody who reaches the webhook can ask it, so the refusal does not say whose they are.
+        fix = "get the verb restore on sandboxclaims for its name, which sandkeeper-restorer has"
+        yield Violation(field, "reads a sandbox's files, which you may not restore", fix)
+    # A PVC that is no sandbox's is still somebody's, so a claim has no right to it by itself.
+    unknown = whose is None or (not whose and write.kind == "SandboxClaim")
     # Whoever may make PVCs can copy any volume to one of their own, and gains nothing here.
-    if whose is None and not lookups.may_create_volumes(namespace):
+    if unknown and not lookups.may_create_volumes(namespace):
         # No claim can have this name, so the right to it is the right to this source alone.
         called = source.name and f"{source.kind}/{source.name}"
         if refusal := lookups.restore_refusal(source.namespace or namespace, called):
-            fix = f"name a PVC that exists, or {_get_the_right(called)}"
-            yield Violation(field, f"could hold any sandbox's files, and {refusal}", fix)
+            fix = f"name a PVC that exists in a template, or {_get_the_right(called)}"
+            yield Violation(field, f"could hold anybody's files, and {refusal}", fix)
 
 
 def _get_the_right(called: str) -> str:

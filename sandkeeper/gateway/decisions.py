@@ -25,7 +25,7 @@ from sandkeeper.gateway.relays import Relays
 from sandkeeper.gateway.reviews import Reviews
 from sandkeeper.gateway.routes import Route
 from sandkeeper.gateway.settings import Settings, host_and_port
-from sandkeeper.kube.resource import key_of
+from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies.gateway import access, links, tokens
 from sandkeeper.policies.gateway.refusal import GRPC_STATUSES, Refusal
 from sandkeeper.policies.gateway.requests import Request, Target, hold_seconds, read_target
@@ -80,9 +80,12 @@ class Decisions:
         seconds = hold_seconds(*timeouts, self.settings.wake_timeout)
         # A body that came slowly has used up the time, but the Sandbox may well be Ready.
         seconds = max(seconds - spent, min(seconds, _SHORTEST_HOLD_SECONDS))
+        still_admit = admit
+        if told.get("X-Stream") and told.get("X-Grpc"):
+            still_admit = await self._for_command(request, target, told["X-Client"]) or admit
         route = await self.holding.wait(target, seconds, admit)
         reply = self._pass_on(request, target, route)
-        lasts = partial(_while_admitted, admit) if told.get("X-Stream") else None
+        lasts = partial(_while_admitted, still_admit) if told.get("X-Stream") else None
         uploader = None
         if (port := told.get("X-Upload-Port")) and time.monotonic() > since + _LONG_HOLD_SECONDS:
             uploader = told["X-Client"], int(port)
@@ -90,6 +93,18 @@ class Decisions:
             pod = route.endpoint.ip, target.port
             reply.headers["X-Address"] = self.relays.open(pod, lasts, uploader)
         return reply
+
+    async def _for_command(self, request: Request, target: Target, client: str) -> _Admit | None:
+        """A Kubernetes token often lasts minutes, so a command goes by its user's right."""
+        credential = access.credential(request, target)
+        if not _is_kubernetes_token(credential):
+            return None
+        user = await self.reviews.user(credential.token, client, wait=True)
+        return partial(self.reviews.require_right, user, self._key(target), "proxy")
+
+    def _key(self, target: Target) -> Key | None:
+        sandbox = self.cluster.find(target)
+        return key_of(sandbox) if sandbox else target.key
 
     async def _admit(
         self, request: Request, target: Target, client: str, *, wait: bool = True
@@ -106,10 +121,10 @@ class Decisions:
         self, credential: access.Credential, target: Target, client: str, *, wait: bool
     ) -> tokens.Scope | None:
         cluster = self.cluster
-        if credential.carrier == "header" and not tokens.is_scoped(credential.token):
-            sandbox = cluster.find(target)
-            key = key_of(sandbox) if sandbox else target.key
-            await self.reviews.require(credential.token, key, client, "proxy", wait=wait)
+        if _is_kubernetes_token(credential):
+            await self.reviews.require(
+                credential.token, self._key(target), client, "proxy", wait=wait
+            )
             return None
         scope = await self._verify(credential.token, wait=wait)
         key = scope.namespace, scope.name
@@ -140,6 +155,10 @@ class Decisions:
             "X-Route": route.file.name,
         }
         return web.Response(status=204, headers=headers)
+
+
+def _is_kubernetes_token(credential: access.Credential) -> bool:
+    return credential.carrier == "header" and not tokens.is_scoped(credential.token)
 
 
 async def _while_admitted(admit: _Admit) -> None:

@@ -37,22 +37,29 @@ class Reviews:
         self, token: str, key: Key | None, client: str, subresource: str, *, wait: bool
     ) -> str:
         """Return the token's user. Raise Refusal unless they may create this subresource."""
+        user = await self.user(token, client, wait=wait)
+        await self.require_right(user, key, subresource, wait=wait)
+        return user["username"]
+
+    async def user(self, token: str, client: str, *, wait: bool) -> Obj:
         digest = hashlib.sha256(token.encode()).digest()
         found = await self._users.get(digest, {"token": token}, client, wait=wait)
         if found is None:
             raise access.unauthenticated()
+        return found["user"] | {"digest": digest}
+
+    async def require_right(
+        self, user: Obj, key: Key | None, subresource: str, *, wait: bool = True
+    ) -> None:
         if key is None:
             raise access.forbidden()
-        user = dict(found["user"])
+        user = dict(user)
+        asked = user.pop("digest"), key, subresource
         right = {"verb": "create", "group": "agents.x-k8s.io", "resource": "sandboxes"}
         right |= {"subresource": subresource, "namespace": key[0], "name": key[1]}
         spec = {"user": user.pop("username"), **user, "resourceAttributes": right}
-        if (
-            await self._rights.get((digest, key, subresource), spec, spec["user"], wait=wait)
-            is None
-        ):
+        if await self._rights.get(asked, spec, spec["user"], wait=wait) is None:
             raise access.forbidden(subresource)
-        return spec["user"]
 
 
 class _Verdicts:

@@ -34,28 +34,27 @@ def run(
         raise Failure("you may not read the Sandbox, whose UID is part of the link")
     if not sandbox or state(found.named) in ("Expired", "Terminating"):
         raise Failure(f"{title} has no sandbox to open; `sandkeeper explain {title}` says why")
-    published = {"url": base_url} if base_url else _published(cluster)
-    base_url = _checked(published["url"])
+    base_url = _checked(base_url or _published(cluster)["url"])
     scope = tokens.Scope(
         cluster.namespace, name(sandbox), int(time.time()) + seconds, uid(sandbox), port
     )
     if key := _key(cluster):
         token = tokens.sign(scope, key)
     else:
-        token = _ask_gateway(cluster, _checked(published.get("api", base_url)), scope, seconds)
+        token = _ask_gateway(cluster, base_url, scope, seconds)
     if state(sandbox) == "Suspended":
         text.tell(f"warning: the link does not wake it; run `sandkeeper resume {title}` first")
     return links.report(scope, token, base_url, path)
 
 
-def _published(cluster: Cluster) -> Obj:
+def _published(cluster: Cluster, elsewhere: str = "give --gateway-url") -> Obj:
     with cluster.if_allowed("the gateway's ConfigMap"):
         found = cluster.get(f"/api/v1/namespaces/{_INSTALLED_IN}/configmaps/{links.CONFIG_MAP}")
         if found and dig(found, "data", "url"):
             return found["data"]
     raise Failure(
         f'found no gateway with a domain in namespace "{_INSTALLED_IN}"; '
-        "set the chart's gateway.domain, or give --gateway-url if it is installed elsewhere"
+        f"set the chart's gateway.domain, or {elsewhere} if it is installed elsewhere"
     )
 
 
@@ -90,8 +89,8 @@ def _create_key(cluster: Cluster) -> Obj | None:
         return cluster.find("Secret", tokens.KEY_SECRET)  # somebody else was first
 
 
-def _ask_gateway(cluster: Cluster, url: str, scope: tokens.Scope, seconds: int) -> str:
-    """The user's token goes to the gateway only if it would make the link."""
+def _ask_gateway(cluster: Cluster, base_url: str, scope: tokens.Scope, seconds: int) -> str:
+    """The user's token goes only to this cluster's own gateway, and only if it makes the link."""
     right = {"verb": "create", "group": "agents.x-k8s.io", "resource": "sandboxes"}
     right |= {"subresource": "link", "namespace": scope.namespace, "name": scope.name}
     review = {"spec": {"resourceAttributes": right}}
@@ -102,6 +101,10 @@ def _ask_gateway(cluster: Cluster, url: str, scope: tokens.Scope, seconds: int) 
             "to make a link you need a token with the role sandkeeper-backend, "
             f"or must be allowed to read {_the_key(cluster)} and at first to create it"
         )
+    published = _published(cluster, "ask its /links yourself")
+    if _checked(published["url"]) != base_url:
+        raise Failure(f"this cluster's gateway is {published['url']}; leave out --gateway-url")
+    url = _checked(published.get("api", base_url))
     order = {"namespace": scope.namespace, "sandbox": scope.name, "port": scope.port}
     try:
         reply = urllib3.request(

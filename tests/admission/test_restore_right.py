@@ -89,7 +89,8 @@ READS = {
     "kept": (copy("kept"), "thesis"),
     "claimed": (copy("claimed"), "essay"),
     "bare": (copy("bare"), "alone"),
-    "nobodys": (copy("dataset"), None),
+    "no-sandboxs": (copy("dataset"), f"{PVC}/dataset"),
+    "a-templates": (filled(template, dataSource={"kind": PVC, "name": "dataset"}), None),
     **{
         called: (copy(called), f"{PVC}/{called}")
         for called in ("member", "later", "orphan", "ending", "of-a-namesake", "scratch", "..")
@@ -99,7 +100,7 @@ READS = {
     "other-namespace": (copy("dataset", namespace="other"), f"other:{PVC}/dataset"),
     "other-group": (copy("dataset", apiGroup="example.com"), f"{PVC}/dataset"),
     "snapshot": (from_snapshot("kept"), "thesis"),
-    "snapshot-of-nobodys": (from_snapshot("dataset"), None),
+    "snapshot-of-no-sandboxs": (from_snapshot("dataset"), f"{SNAPSHOT}/dataset"),
     **{
         f"snapshot-{called}": (from_snapshot(called), f"{SNAPSHOT}/{called}")
         for called in ("later", "deleted", "older")

@@ -8,10 +8,13 @@ import grpc
 import pytest
 import websocket
 
+from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.gateway import tokens
+from sandkeeper.policies.objects import name
 from tests.gateway.support import (
     Server,
     Team,
+    account_token,
     answer_to,
     bearer,
     grpc_call,
@@ -56,8 +59,8 @@ def test_a_held_request_is_not_delivered_once_its_token_has_ended(api, ending):
         assert server.paths == []
 
 
-def assert_closes(peer):
-    peer.settimeout(30)
+def assert_closes(peer, seconds=30):
+    peer.settimeout(seconds)
     with pytest.raises(websocket.WebSocketConnectionClosedException):
         peer.recv()
 
@@ -104,5 +107,39 @@ def test_streams_of_each_kind_end_with_their_key(api):
             with pytest.raises(grpc.RpcError) as ended:
                 next(echoes)
             assert ended.value.code() != grpc.StatusCode.DEADLINE_EXCEEDED
+        finally:
+            outbox.put(None)
+
+
+@together
+def test_a_command_outlives_a_kubernetes_token_and_ends_with_its_users_right(api):
+    gateway, outbox = shared["gateway"], queue.Queue()
+    with (
+        Server() as server,
+        grpc_server(server.ip, 9090, lambda messages, _: messages),
+        gateway.channel() as channel,
+    ):
+        Team(api, server)
+        caller = bearer(account_token(api, "sandkeeper-gateway-user"))
+        peer = gateway.websocket(to(api) | caller)
+        echoes = grpc_call(channel, iter(outbox.get, None), to(api, Port=9090) | caller)
+
+        def is_open():
+            outbox.put(b"x")
+            try:
+                return next(echoes) == b"x"
+            except grpc.RpcError:
+                return False
+
+        try:
+            assert peer.recv() and is_open()
+            for account in api.list("ServiceAccount"):
+                api.delete("ServiceAccount", name(account))
+            assert_closes(peer, 120)
+            assert is_open()
+
+            for binding in api.list("RoleBinding"):
+                api.delete("RoleBinding", name(binding))
+            wait_for(lambda: not is_open(), "the call to end", timeout=120)
         finally:
             outbox.put(None)

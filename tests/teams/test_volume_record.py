@@ -46,6 +46,10 @@ def end_by(api, cause):
         case "shutdownTime":
             lifecycle = {"shutdownTime": from_now(1), "shutdownPolicy": "Delete"}
             api.patch(CLAIM, "claim", {"spec": {"lifecycle": lifecycle}})
+        case "eviction":
+            lifecycle = {"ttlSecondsAfterFinished": 0, "shutdownPolicy": "Delete"}
+            api.patch(CLAIM, "claim", {"spec": {"lifecycle": lifecycle}})
+            api.set_status("Pod", name(box), {"phase": "Failed", "reason": "Evicted"})
         case "user":
             api.delete(CLAIM, "claim")
     api.wait_gone(CLAIM, "claim")
@@ -53,7 +57,7 @@ def end_by(api, cause):
 
 
 @together
-@pytest.mark.parametrize("cause", ["claim ttl", "sandbox ttl", "policy", "idle"])
+@pytest.mark.parametrize("cause", ["claim ttl", "sandbox ttl", "policy", "idle", "eviction"])
 def test_the_volumes_of_a_sandbox_that_sandkeeper_ends_are_kept_for_a_day(api, cause):
     api.warm_pool(0, volumeClaimTemplates=[volume()])
 

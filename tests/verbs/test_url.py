@@ -3,6 +3,8 @@
 import time
 from urllib.parse import urlsplit
 
+import pytest
+
 from sandkeeper.policies.gateway import links, tokens
 from sandkeeper.policies.objects import name, uid
 from tests.gateway.support import DOMAIN, Server, account_token, bearer, running_gateway, start
@@ -46,11 +48,27 @@ def test_the_gateway_takes_a_namespaces_first_link_at_once(cluster, api, admin):
         assert gateway.ask(cookie, traded.headers["Location"]).json["path"] == "/lab"
 
 
-def test_a_backend_gets_its_link_from_the_gateway(cluster, api, person):
+@pytest.fixture
+def publish(api):
+    system = api.within("sandkeeper-system")
+    head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": links.CONFIG_MAP}}
+    role = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}
+    rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": head["metadata"]}
+    reference = {"apiGroup": "rbac.authorization.k8s.io", "name": links.CONFIG_MAP, "kind": "Role"}
+    everybody = {"kind": "Group", "name": "system:authenticated"}
+    system.apply(rbac | {"kind": "Role", "rules": [role | {"resourceNames": [links.CONFIG_MAP]}]})
+    system.apply(rbac | {"kind": "RoleBinding", "roleRef": reference, "subjects": [everybody]})
+    yield lambda url: system.create(head | {"data": {"url": url}})
+    for kind in ("ConfigMap", "RoleBinding", "Role"):
+        system.delete(kind, links.CONFIG_MAP)
+
+
+def test_a_backend_gets_its_link_from_the_gateway(cluster, api, person, publish):
     flags = "--auth=token", "--domain=localhost"
     with running_gateway(cluster, "gateway-url", *flags) as gateway, Server() as server:
         start(api, server)
-        words = "url", "sandbox", f"--gateway-url=http://localhost:{gateway.address[1]}"
+        publish(f"http://localhost:{gateway.address[1]}")
+        words = "url", "sandbox"
         backend = person(cluster, api.namespace, account_token(api, "sandkeeper-backend"))
 
         made = backend.json(*words, "--for=8h")
@@ -61,6 +79,8 @@ def test_a_backend_gets_its_link_from_the_gateway(cluster, api, person):
         )
         assert scope_of(api, made["url"]).expires > time.time() + 7 * 3600
         assert "seconds must be 1 to 86400" in backend(*words, "--for=2d", code=1).stderr
+        elsewhere = backend(*words, "--gateway-url=http://localhost:1", code=1)
+        assert "this cluster's gateway is" in elsewhere.stderr
 
 
 def test_the_domain_comes_from_the_install(api, admin):

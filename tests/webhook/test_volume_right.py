@@ -12,6 +12,7 @@ from tests.webhook.rights import grant
 
 CLAIMS = "extensions.agents.x-k8s.io"
 SNAPSHOTS = "snapshot.storage.k8s.io"
+A_SANDBOXS = "reads a sandbox's files, which you may not restore"
 
 
 def filled(**source):
@@ -42,16 +43,17 @@ def refusal(user, obj):
     return ""
 
 
-def test_a_tenant_copies_only_the_volumes_that_are_theirs_or_nobodys(api):
+def test_a_tenant_copies_only_the_volumes_that_they_may_restore(api):
     api.warm_pool(volumeClaimTemplates=[volume()], volumeClaimTemplatesPolicy="Overrides")
     running = f"data-{name(api.claim('essay'))}"
     api.create(pvc("dataset"))
     tenant, thesis = roles.tenant(api), copy_of(kept(api))
 
-    assert 'may not restore the volumes of "thesis"' in refusal(tenant, thesis)
-    assert 'may not restore the volumes of "essay"' in refusal(tenant, copy_of(running))
+    assert A_SANDBOXS in refusal(tenant, thesis)
+    assert A_SANDBOXS in refusal(tenant, copy_of(running))
     assert "may not restore" in refusal(tenant, copy_of("data-later"))
-    assert refusal(tenant, copy_of("dataset")) == ""
+    assert "PersistentVolumeClaim/dataset" in refusal(tenant, copy_of("dataset"))
+    assert "essay" not in refusal(tenant, copy_of(running))
 
     grant(api, tenant, "restore", "sandboxclaims", CLAIMS, ["thesis", "VolumeSnapshot/golden"])
 
@@ -90,7 +92,7 @@ def test_a_template_mounts_no_other_sandboxs_volume(api):
     api.create(pvc("dataset"))
     grant(api, editor, "create", "persistentvolumeclaims")
 
-    assert 'may not restore the volumes of "thesis"' in refusal(author, mounting(kept(api)))
+    assert A_SANDBOXS in refusal(author, mounting(kept(api)))
     assert "may not restore" in refusal(author, mounting("data-later"))
     assert refusal(author, mounting("dataset")) == ""
     assert refusal(editor, mounting("data-later")) == ""
@@ -127,5 +129,5 @@ def test_a_snapshot_is_whose_its_volume_is(api, snapshots):
         api.create(head | {"metadata": {"name": source}, "spec": spec})
         refusals.append(refusal(tenant, copy_of(source, "VolumeSnapshot", apiGroup=SNAPSHOTS)))
 
-    assert 'may not restore the volumes of "thesis"' in refusals[0]
-    assert refusals[1] == ""
+    assert A_SANDBOXS in refusals[0]
+    assert "VolumeSnapshot/dataset" in refusals[1]
