@@ -162,10 +162,13 @@ def recorded_names(sandbox: Obj) -> dict[str, str]:
 
 def clock_start(pvc: Obj, now: float) -> Obj:
     """The metadata of a kept PVC that gets a full period from now, or a person's later time."""
-    marks, seconds = annotations(pvc) | {keys.KEPT_ENDED: format_precise(now)}, seconds_of(pvc)
+    marks, seconds = dict(annotations(pvc)), seconds_of(pvc)
     until = read_time(marks.get(keys.KEPT_UNTIL))
-    if seconds and (keys.KEPT_UNTIL not in marks or (until and until <= now + seconds)):
+    if seconds and until and keys.NAME_HASH in labels(pvc):
+        now = min(now, until - seconds)  # in the format with that label, its clock runs already
+    elif seconds and (keys.KEPT_UNTIL not in marks or (until and until <= now + seconds)):
         marks[keys.KEPT_UNTIL] = format_time(now + seconds + 1)
+    marks[keys.KEPT_ENDED] = format_precise(now)
     return pvc["metadata"] | {"labels": _unadoptable(pvc), "annotations": marks}
 
 

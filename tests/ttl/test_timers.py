@@ -159,7 +159,8 @@ def test_an_extension_with_no_timer_sets_none_even_past_the_webhook(api):
 
 @together
 def test_expiry_takes_pod_service_and_volumes_and_is_not_early(api, audit, controller):
-    it = start(api, "Sandbox", ttl={"seconds": HOUR}, service=True, volumeClaimTemplates=[volume()])
+    unkept = {"volumeClaimTemplates": [volume()], "keepVolumesSeconds": 0}
+    it = start(api, "Sandbox", ttl={"seconds": HOUR}, service=True, **unkept)
     children = "Pod", "Service", "PersistentVolumeClaim"
     assert all(api.list(kind) for kind in children)
     seconds = int(time.time() - created(it)) + 4
