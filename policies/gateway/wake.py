@@ -19,6 +19,8 @@ _SHORTEST_BATCH, _LONGEST_BATCH = 1, 600
 RENEWAL_SECONDS = 5
 # nginx follows a decision for up to this long.
 _DECISION_SECONDS = 3
+# It covers a watch that lags, and a difference between the gateway's clock and the controller's.
+_CLOSE_SECONDS = 30
 
 
 def is_paused(sandbox: Obj) -> bool:
@@ -41,6 +43,12 @@ def needs_heartbeat_first(sandbox: Obj, now: float) -> bool:
         return not new_heartbeats(sandbox, None)
     enforced = any(not rule.get("audit") for rule in _running_rules(sandbox))
     return enforced and active_until(sandbox, now) < now + _DECISION_SECONDS
+
+
+def patience(sandbox: Obj, now: float) -> float:
+    """How long a request waits for its heartbeat. Near a rule's time, a pause may be stored."""
+    due = (parse_time(rule["eligibleAfter"]) for rule in _running_rules(sandbox))
+    return 10 if any(at < now + _CLOSE_SECONDS for at in due) else 2
 
 
 def active_until(sandbox: Obj, now: float) -> float:

@@ -22,8 +22,7 @@ from sandkeeper.policies.objects import Obj, uid
 
 log = structlog.get_logger()
 _TICK_SECONDS = 0.5
-# How long a request to a running Sandbox waits for its heartbeat, and the pause after a failure.
-_WRITE_SECONDS = 2
+_REST_SECONDS = 2  # after a write has failed
 
 
 @dataclass
@@ -67,13 +66,14 @@ class Activity:
     def must_write_first(self, sandbox: Obj) -> bool:
         """While writes fail, requests to a running Sandbox do not each wait for one."""
         now, traffic = time.time(), self._traffic.get(uid(sandbox))
-        failing = traffic is not None and now < traffic.failed_at + _WRITE_SECONDS
+        failing = traffic is not None and now < traffic.failed_at + _REST_SECONDS
         needed = wake.needs_heartbeat_first(sandbox, now)
         return needed and (wake.wakes_on_use(sandbox) or not failing)
 
     async def write_first(self, sandbox: Obj) -> bool:
         """Return False if the API server gave no verdict in time."""
-        done, _ = await asyncio.wait([self._write_once(sandbox)], timeout=_WRITE_SECONDS)
+        seconds = wake.patience(sandbox, time.time())
+        done, _ = await asyncio.wait([self._write_once(sandbox)], timeout=seconds)
         if not done:
             self._failed(sandbox)
         return any(write.result() for write in done)
