@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import orjson
+
 from sandkeeper.policies import kept_volumes, keys, setup
 from sandkeeper.policies.objects import (
     Obj,
@@ -101,8 +103,9 @@ def new_pod(sandbox: Obj, claims: dict[str, str] | None = None) -> Obj:
             problem = f"the pod has no container or sidecar {json.dumps(where.container)}"
             raise ChildError.of_spec(f"spec.claimSetup.container: {problem}")
         spec = setup.with_volume(spec, where)
-    metadata = propagated(sandbox, child_metadata(sandbox, name(sandbox)))
-    return {"metadata": metadata, "spec": spec}
+    pod = {"metadata": propagated(sandbox, child_metadata(sandbox, name(sandbox))), "spec": spec}
+    orjson.dumps(pod)  # the API server stores deeper JSON than we can send
+    return pod
 
 
 @_reading_pod_spec()

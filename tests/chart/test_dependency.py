@@ -43,4 +43,7 @@ def test_an_upgrade_that_reuses_values_needs_none_of_the_newer_defaults(tmp_path
     chart = shutil.copytree(CHART, tmp_path / "chart")
     shutil.copy(file, chart / "values.yaml")
 
-    assert rendered(chart, everything()) == render(everything())
+    values = everything()
+    values["gateway"]["drainSeconds"] = 300  # a default that has changed is reused as it was
+
+    assert rendered(chart, values) == render(values)

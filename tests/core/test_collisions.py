@@ -38,7 +38,8 @@ def test_a_foreign_child_is_named_and_left_alone_until_it_goes(api, audit, what,
         f'("{A}adoptable") or sandbox tracking label ("{A}sandbox-name-hash")'
     )
     changes = audit.writes(namespace=api.namespace, resource=f"{KINDS[what].lower()}s")
-    assert {change.code for change in changes} == {409}
+    # Every PVC is cached, so there is no attempt to create that one.
+    assert {change.code for change in changes} == (set() if what == "PVC" else {409})
     if what == "PVC":
         assert api.list("Pod") == []
     if what == "pod":

@@ -34,7 +34,7 @@ def test_a_plain_sandbox_has_one_pod_and_exactly_this_status(api):
     assert its_pod["metadata"]["name"] == "my-sandbox"
     assert its_pod["metadata"]["ownerReferences"] == [reference(made)]
     assert labels(its_pod)[A + "sandbox-name-hash"] == "374de8f5"
-    assert not annotations(its_pod)
+    assert annotations(its_pod) == {"karpenter.sh/do-not-disrupt": "true"}
     assert "automountServiceAccountToken" not in its_pod["spec"]
     assert all_said(ready) == {
         "Ready": ("True", "DependenciesReady", "Pod is Ready"),
