@@ -77,6 +77,7 @@ def values(campus):
 def policy():
     (policy,) = example("jupyter/policy.yaml")
     policy["spec"]["activityProbe"]["probeIntervalSeconds"] = 2
+    policy["spec"]["graceSeconds"] = 0
     rules = policy["spec"]["activityRules"]
     rules[GPU_RULE]["config"] = {"secondsSinceActive": GPU_IDLE, "minRunningSeconds": GPU_RUN}
     rules[TEACHING_RULE]["config"]["secondsSinceActive"] = TEACHING_IDLE

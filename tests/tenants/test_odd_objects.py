@@ -60,7 +60,7 @@ def test_a_tenants_deep_claim_stops_nobody_and_keeps_its_deadline(
 
 def test_odd_objects_of_every_watched_kind_harm_no_other(api, new_namespace, store, controller):
     chance, home, stored = random.Random(int(os.environ.get("SEED", 1))), new_namespace(), set()
-    api.warm_pool()
+    api.warm_pool(2)  # the simulated kubelets start no pod while there is one that they cannot read
     for number in range(8):
         for kind in odd.KINDS[: -1 if number > 1 else None]:  # deleting a namespace is costly
             obj = odd.plain(kind, f"odd-{kind.lower()}-{number}", home.namespace)

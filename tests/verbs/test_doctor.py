@@ -203,6 +203,7 @@ def test_it_prints_the_command_that_joins_a_restored_claim_and_its_sandbox(
     api.wait_list("Sandbox", lambda found: len(found) == 1)
     pairs["cold"] = api.claim("cold")
     into = new_namespace()
+    into.create(restored(api.get("SandboxTemplate", "template")))
     for called, sandbox in pairs.items():
         claim = api.wait("SandboxClaim", called, lambda c: keys.FIRST_READY_AT in annotations(c))
         into.create(restored(api.get("Sandbox", name(sandbox))))
