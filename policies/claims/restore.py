@@ -93,7 +93,10 @@ def restored(sandbox: Obj, chosen: KeptSet, *, others: int) -> tuple[Obj, str]:
 
     notes = {keys.VOLUMES: json.dumps({name(sandbox): placed}), keys.RESTORES: chosen.id}
     seconds = max(kept.seconds_of(pvc) or MAX_SECONDS for pvc in chosen.volumes)
-    spec = {"keepVolumesSeconds": seconds} | sandbox["spec"] | {"volumeClaimTemplates": entries}
+    # A restore must not shorten the time that the files were promised, unless none is wanted.
+    own = sandbox["spec"].get("keepVolumesSeconds", seconds)
+    period = {"keepVolumesSeconds": own and max(own, seconds)}
+    spec = sandbox["spec"] | period | {"volumeClaimTemplates": entries}
     metadata = sandbox["metadata"] | {"annotations": compact(annotations(sandbox) | notes)}
     return sandbox | {"metadata": metadata, "spec": spec}, ". ".join([taken, *said])
 

@@ -158,6 +158,15 @@ def test_a_restore_never_means_the_set_of_a_later_claim(made, asked, expected):
     assert (chosen and chosen.id) == expected
 
 
+@pytest.mark.parametrize(("own", "expected"), [(None, 100), (8, 100), (500, 500), (0, 0)])
+def test_a_restore_never_shortens_a_sets_period_unasked(own, expected):
+    chosen = restore.KeptSet("old", [pvc(volume="data")])
+
+    made, _ = restore.restored(box(keepVolumesSeconds=own), chosen, others=0)
+
+    assert made["spec"]["keepVolumesSeconds"] == expected
+
+
 @pytest.mark.parametrize(
     ("now", "placed", "says"),
     [
