@@ -28,7 +28,7 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.concurrency import REASON as QUEUED
 from sandkeeper.policies.conditions import unexpected
 from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
-from sandkeeper.policies.pools import isolation
+from sandkeeper.policies.pools import isolation, network_policy
 from sandkeeper.policies.size import is_wide
 from sandkeeper.policies.states import is_member, ready_reason
 
@@ -223,7 +223,8 @@ class Reconcilers:
         return concerned
 
     def _network_policy_changed(self, policy: Obj, _old: Obj | None, _new: Obj | None) -> None:
-        self._templates.queue.add((namespace(policy), name(policy).removesuffix("-network-policy")))
+        template = name(policy).removesuffix(network_policy.SUFFIX)
+        self._templates.queue.add((namespace(policy), template))
 
     def _policy_changed(self, policy: Obj, old: Obj | None, new: Obj | None) -> None:
         self._policies.queue.gather(key_of(policy), 0.2)

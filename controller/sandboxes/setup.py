@@ -19,6 +19,7 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import pods, setup
 from sandkeeper.policies.claims import files
 from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.conditions import unexpected
 from sandkeeper.policies.objects import Obj, dig, namespace, uid
 from sandkeeper.policies.sandboxes import setup_progress as rules
 from sandkeeper.policies.sandboxes.setup_progress import Problem, Progress, Step
@@ -188,4 +189,4 @@ def _problem(error: Exception) -> Problem:
         return Problem("Waiting", f"waiting to reach the pod and its Secrets: {cause}")
     kind = type(error).__name__
     log.error("setup failed", error=kind, at="".join(traceback.format_tb(error.__traceback__)))
-    return Problem("Failure", f"{kind}; see the controller's log")
+    return Problem("Failure", unexpected(error))

@@ -12,6 +12,7 @@ from sandkeeper.policies.admission.request import (
     show,
 )
 from sandkeeper.policies.objects import dig
+from sandkeeper.policies.pools import network_policy
 from sandkeeper.policies.violation import Violation
 
 _MAX_LABEL = 63
@@ -28,7 +29,7 @@ def own_name(request: Request) -> Findings:
     elif name and not is_object_name(name):
         yield Violation("metadata.name", f"{show(name)} is not a name", _NAME_RULE)
     elif request.kind == "SandboxTemplate":
-        room = MAX_NAME - len("-network-policy")
+        room = MAX_NAME - len(network_policy.SUFFIX)
         if len(name) > room and request.spec.get("networkPolicyManagement") != "Unmanaged":
             problem = f"{len(name)} characters are too many for its NetworkPolicy's name"
             yield Violation("metadata.name", problem, f"use {room} or fewer")
