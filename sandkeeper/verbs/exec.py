@@ -1,5 +1,6 @@
 """`sandkeeper exec`: wakes a sandbox, and keeps it awake while `kubectl exec` runs in it."""
 
+import math
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from contextlib import suppress
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, setup
 from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, uid
+from sandkeeper.policies.states import restarts_on_use
 from sandkeeper.policies.times import read_time
 from sandkeeper.verbs import resume, target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
@@ -19,8 +21,9 @@ from sandkeeper.verbs.waiting import Wait
 _WITH_VARIABLES = '[ ! -e "$1" ] || . "$1"; shift; exec "$@"'
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SHORTEST_BEAT, _LONGEST_BEAT = 2, 60
-# Idle rules can appear at any time, and the shortest of them act after 16 s.
+# An idle rule can appear or tighten at any time, and the shortest of them act after 16 s.
 _RECHECK_SECONDS = 8
+_LAST_BEAT_SECONDS = 5  # an API server that is away does not hold up the exit for longer
 _HEARTBEATS = "heartbeats"
 
 
@@ -37,15 +40,16 @@ def prepare(
             f'you may not run commands in the pods of namespace "{cluster.namespace}"; '
             "ask for `get` on pods and `create` on pods/exec"
         )
-    if resume.has_ended(found):
+    evicted = found.sandbox and restarts_on_use(found.sandbox)
+    if resume.has_ended(found) and not evicted:
         raise Failure(f"the pod of {title} has ended; `sandkeeper resume {title}` starts a new one")
-    if not resume.is_paused(found):
+    if not (evicted or resume.is_paused(found)):
         # Look again after the heartbeat, since until then a rule could still pause it.
         _keep_awake(cluster, found)
         found = _current(cluster, named)
     if _HEARTBEATS in cluster.hidden:
         text.tell("warning: you may not send heartbeats, so an idle rule can end the command")
-    if resume.is_paused(found):
+    if evicted or resume.is_paused(found):
         text.tell(f"Waking {title}")
         resume.run(cluster, title, timeout, until_ready=True)
     elif until_ready:
@@ -104,29 +108,47 @@ def run(cluster: Cluster, found: target.Target, words: list[str]) -> int:
     done = threading.Event()
 
     def send_heartbeats() -> None:
-        seconds: float = _SHORTEST_BEAT
+        sent_at, seconds = 0.0, float(_SHORTEST_BEAT)
         while not done.wait(seconds):
             seconds = _SHORTEST_BEAT
             # Nothing is printed, since the terminal belongs to the command.
             with suppress(ApiError, Failure):
-                seconds = _keep_awake(cluster, _current(cluster, found.named))
+                now = _current(cluster, found.named)
+                if (left := _next_beat(now, sent_at) - time.time()) > 0:
+                    seconds = min(left, _RECHECK_SECONDS)
+                else:
+                    _keep_awake(cluster, now)
+                    sent_at = time.time()
+        with suppress(ApiError, Failure):  # idle time counts from the command's end
+            _keep_awake(cluster, _current(cluster, found.named))
 
+    beating = threading.Thread(target=send_heartbeats, daemon=True)
     with subprocess.Popen(cluster.kubectl_words(*words)) as kubectl:
         before = [signal.signal(n, lambda got, _: kubectl.send_signal(got)) for n in _PASSED_ON]
-        threading.Thread(target=send_heartbeats, daemon=True).start()
+        beating.start()
         code = kubectl.wait()
     done.set()
     for number, handler in zip(_PASSED_ON, before, strict=True):
         signal.signal(number, handler)
+    beating.join(_LAST_BEAT_SECONDS)
     return code if code >= 0 else 128 - code
 
 
-def _keep_awake(cluster: Cluster, found: target.Target) -> float:
-    """Send a heartbeat if an idle rule applies, and return the seconds until the next is due."""
-    rules = dig(found.sandbox or found.claim, "status", "activity", "rules", default={})
-    if not rules:
-        return _RECHECK_SECONDS
-    with cluster.if_allowed(_HEARTBEATS):
-        resume.heartbeat(cluster, found.claim or found.named)
-    left = min(read_time(rule.get("eligibleAfter")) or 0 for rule in rules.values()) - time.time()
-    return min(max(left / 3, _SHORTEST_BEAT), _LONGEST_BEAT)
+def _rules(found: target.Target) -> list[Obj]:
+    shown = dig(found.sandbox or found.claim, "status", "activity", "rules", default={})
+    return list(shown.values())
+
+
+def _next_beat(found: target.Target, sent_at: float) -> float:
+    """A third of the way from the last heartbeat to the first rule's time."""
+    due = [read_time(rule.get("eligibleAfter")) or 0 for rule in _rules(found)]
+    if not due:
+        return math.inf
+    return sent_at + min(max((min(due) - sent_at) / 3, _SHORTEST_BEAT), _LONGEST_BEAT)
+
+
+def _keep_awake(cluster: Cluster, found: target.Target) -> None:
+    """Send a heartbeat if an idle rule applies."""
+    if _rules(found):
+        with cluster.if_allowed(_HEARTBEATS):
+            resume.heartbeat(cluster, found.claim or found.named)

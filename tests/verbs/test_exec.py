@@ -6,17 +6,21 @@ tests/real/test_verbs.py runs commands in containers.
 import os
 import signal
 import subprocess
+import time
+from contextlib import contextmanager
 
 import pytest
 
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys, setup
-from sandkeeper.policies.objects import annotations, dig, is_true, name
+from sandkeeper.policies.objects import annotations, dig, is_true, name, uid
 from sandkeeper.policies.sandboxes.manifests import new_pod
+from sandkeeper.policies.times import parse_time
 from sandkeeper.verbs.exec import arguments
 from tests.admission.judging import stored
 from tests.support.builders import claim, pod_template, sandbox, steer
+from tests.support.workloads import IDLE, eligible, is_running, rule
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 
 KUBECTL = """#!/bin/sh
@@ -32,6 +36,26 @@ def given_to_kubectl(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     record = tmp_path / "kubectl.arguments"
     return lambda: record.read_text().split("\0")[:-1] if record.exists() else None
+
+
+@contextmanager
+def running_exec(user, given_to_kubectl):
+    words = ["exec", "sandbox", f"--kubeconfig={user.kubeconfig}", "--", "forever"]
+    with subprocess.Popen([*SANDKEEPER, *words]) as running:
+        try:
+            wait_for(given_to_kubectl, "kubectl to start")
+            yield running
+        finally:
+            running.terminate()
+
+
+def heartbeat(found):
+    return annotations(found).get(keys.LAST_ACTIVITY)
+
+
+def wait_next_heartbeat(api):
+    last = heartbeat(api.get("Sandbox", "sandbox"))
+    api.wait("Sandbox", "sandbox", lambda found: heartbeat(found) != last)
 
 
 def test_exec_wakes_the_sandbox_but_only_for_somebody_who_may_exec(
@@ -63,27 +87,57 @@ def test_exec_sends_heartbeats_until_a_signal_ends_it_and_kubectl(api, admin, gi
     rules = [{"config": {"secondsSinceActive": 16}, "effect": {"pauseSandbox": True}}]
     probe = {"heartbeat": {}, "probeIntervalSeconds": 4, "minProbeIntervalSeconds": 1}
     api.create(sandbox(activityProbe=probe, activityRules=rules))
-    words = ["exec", "sandbox", f"--kubeconfig={admin.kubeconfig}", "--", "forever"]
 
-    def heartbeat(found):
-        return annotations(found).get(keys.LAST_ACTIVITY)
-
-    with subprocess.Popen([*SANDKEEPER, *words]) as running:
-        try:
-            wait_for(given_to_kubectl, "kubectl to start")
-            first = heartbeat(api.get("Sandbox", "sandbox"))
-            api.wait("Sandbox", "sandbox", lambda found: heartbeat(found) != first)
-        finally:
-            running.terminate()
+    with running_exec(admin, given_to_kubectl) as running:
+        wait_next_heartbeat(api)
 
     assert running.returncode == 128 + signal.SIGTERM
 
 
-def test_exec_restarts_nothing_and_waits_for_ready_unless_told_not_to(
+def test_a_rule_that_is_tightened_does_not_pause_the_command(api, admin, given_to_kubectl):
+    api.create(sandbox(activityProbe={"heartbeat": {}}, activityRules=PAUSE))
+    api.wait("Sandbox", "sandbox", eligible)
+
+    with running_exec(admin, given_to_kubectl):
+        wait_next_heartbeat(api)  # under this rule, the one after it is a minute away
+        api.patch("Sandbox", "sandbox", {"spec": {"activityRules": [rule()]}})
+        tightened = api.wait("Sandbox", "sandbox", lambda s: eligible(s) <= time.time() + IDLE)
+
+        later = api.wait("Sandbox", "sandbox", lambda s: eligible(s) != eligible(tightened))
+
+    assert is_running(later)
+    assert eligible(later) > eligible(tightened)
+
+
+def test_idle_time_counts_from_the_end_of_the_command(api, admin, given_to_kubectl):
+    api.create(sandbox(activityProbe={"heartbeat": {}}, activityRules=PAUSE))
+    api.wait("Sandbox", "sandbox", eligible)
+
+    with running_exec(admin, given_to_kubectl):
+        wait_next_heartbeat(api)
+        ending = time.time()
+
+    assert parse_time(heartbeat(api.get("Sandbox", "sandbox"))) >= ending
+
+
+def test_exec_gets_a_new_pod_for_one_that_was_evicted(api, admin, given_to_kubectl):
+    api.warm_pool(replicas=0)
+    api.claim()
+    evicted = api.set_status("Pod", "claim", {"phase": "Failed", "reason": "Evicted"})
+    api.wait_reason("SandboxClaim", "claim", "PodFailed")
+
+    admin("exec", "claim", "ls", code=7)
+
+    assert uid(api.get("Pod", "claim")) != uid(evicted)
+    assert is_true(api.get("SandboxClaim", "claim"), "Ready")
+
+
+def test_exec_restarts_no_job_and_waits_for_ready_unless_told_not_to(
     api, admin, given_to_kubectl, monkeypatch
 ):
     for behavior in ("Failed", "NotReady"):
-        api.create(sandbox(behavior.lower(), podTemplate=pod_template(annotations=steer(behavior))))
+        job = pod_template(annotations=steer(behavior), restartPolicy="Never")
+        api.create(sandbox(behavior.lower(), podTemplate=job))
     api.wait_reason("Sandbox", "failed", "PodFailed")
     api.wait("Pod", "notready")
 
