@@ -15,6 +15,7 @@ data:
       MultiplePods = "Degraded",
       ReconcilerError = "Degraded",
       SandboxMissing = "Degraded",
+      VolumeMissing = "Degraded",
       InvalidConfiguration = "Degraded",
       InvalidMetadata = "Degraded",
       EnvVarsInjectionRejected = "Degraded",

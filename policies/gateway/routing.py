@@ -24,7 +24,13 @@ from sandkeeper.policies.objects import (
 from sandkeeper.policies.states import is_member, is_suspended, ready_reason
 from sandkeeper.policies.times import read_time
 
-_WILL_NOT_START = ("PodFailed", "PodSucceeded", "InvalidConfiguration", "MultiplePods")
+_WILL_NOT_START = (
+    "PodFailed",
+    "PodSucceeded",
+    "InvalidConfiguration",
+    "MultiplePods",
+    "VolumeMissing",
+)
 # A pod with no readiness probe is Ready before its server listens, so a new pod gets this long.
 _STARTUP_SECONDS = 30
 # A closed port of an older pod is tried for as long as agent-sandbox's router tries it.
@@ -125,8 +131,7 @@ def waits_for(sandbox: Obj) -> str:
     if is_true(sandbox, "Ready"):
         return "Its pod is not confirmed to be ready, and alone at its address."
     unmet = [
-        # A setup's message may quote its script's output, which a link does not entitle to.
-        each["reason"] if "Setup" in each["reason"] else f"{each['reason']}: {each.get('message')}"
+        f"{each['reason']}: {each.get('message')}"
         for kind in ("Ready", "PodScheduled")
         if (each := condition(sandbox, kind)) and each["status"] == "False"
     ]

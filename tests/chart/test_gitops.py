@@ -208,10 +208,14 @@ def test_the_script_of_helm_test_passes_and_cleans_up(cluster, api):
 
 
 @pytest.mark.parametrize(
-    ("reason", "verdict"), [("PodTerminating", "Progressing"), ("InvalidConfiguration", "Degraded")]
+    ("reason", "verdict"),
+    [
+        ("PodTerminating", "Progressing"),
+        *((each, "Degraded") for each in ("InvalidConfiguration", "SetupFailed", "VolumeMissing")),
+    ],
 )
 @pytest.mark.parametrize("build", [sandbox, claim])
-def test_health_knows_the_reasons_of_agent_sandbox_1_0(build, reason, verdict):
+def test_health_is_degraded_for_a_reason_that_needs_a_person(build, reason, verdict):
     obj = build()
     obj["metadata"]["generation"] = 1
     ready = {"type": "Ready", "status": "False", "reason": reason, "message": "why"}

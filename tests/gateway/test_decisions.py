@@ -144,6 +144,7 @@ JOB = builders.pod_template(restartPolicy="Never")
         pytest.param(sandbox(labels={keys.POOL: "x"}), 502, id="orphaned-member"),
         pytest.param(sandbox("PodFailed", podTemplate=JOB), 502, id="job-failed"),
         pytest.param(sandbox("PodFailed"), None, id="evicted"),
+        pytest.param(sandbox("VolumeMissing"), 502, id="only-a-person-can-bring-a-volume-back"),
         pytest.param(
             sandbox("PodFailed", {"generation": 2}, podTemplate=JOB), None, id="restarted-since"
         ),
@@ -153,6 +154,13 @@ def test_refusal(found, status):
     refusal = routing.refusal(found, NOW)
 
     assert (refusal and refusal.status) == status
+
+
+def test_a_hold_that_ends_on_a_failed_setup_names_the_cause():
+    found = sandbox("SetupFailed")
+    found["status"]["conditions"][0]["message"] = "Setup failed: the script exited with 128"
+
+    assert "the script exited with 128" in routing.waits_for(found)
 
 
 def set_up(pod_uid):
