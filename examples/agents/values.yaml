@@ -50,32 +50,8 @@ pools:
             mv .partial "$clone"
           fi
           ln -sfn "$clone" repo
-      # This replaces the default rules. Sandkeeper adds one for the probe.
-      networkPolicy:
-        ingress:
-          - from:
-              - namespaceSelector:
-                  matchLabels: {kubernetes.io/metadata.name: backend}
-            ports:
-              - port: 7070
-        egress:
-          - to:
-              - ipBlock:
-                  cidr: 0.0.0.0/0
-                  except:
-                    - 10.0.0.0/8
-                    - 172.16.0.0/12
-                    - 192.168.0.0/16
-                    - 169.254.0.0/16
-                    # Many EKS clusters put their pods in one of these two.
-                    - 100.64.0.0/10
-                    - 198.18.0.0/15
       podTemplate:
         spec:
-          # The rules above shut out the cluster's DNS.
-          dnsPolicy: None
-          dnsConfig:
-            nameservers: [8.8.8.8, 1.1.1.1]
           securityContext:
             runAsNonRoot: true
             runAsUser: 1000

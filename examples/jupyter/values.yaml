@@ -31,25 +31,8 @@ pools:
             accessModes: [ReadWriteOnce]
             resources:
               requests: {storage: 10Gi}
-      # Only the gateway may connect. Sandkeeper adds a rule for the probe.
-      networkPolicy:
-        ingress:
-          - from:
-              - namespaceSelector:
-                  matchLabels: {kubernetes.io/metadata.name: gateway}
-            ports:
-              - port: 8888
-        egress:
-          - to:
-              - ipBlock:
-                  cidr: 0.0.0.0/0
-                  except: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 169.254.0.0/16]
       podTemplate:
         spec: &pod
-          # The NetworkPolicy above blocks the cluster's DNS, so the pod uses public resolvers.
-          dnsPolicy: None
-          dnsConfig:
-            nameservers: [8.8.8.8, 1.1.1.1]
           securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 100}
           containers:
             - &jupyter
