@@ -118,11 +118,18 @@ def test_the_controllers_rights_suffice_where_owner_references_are_checked(stric
     api.wait_list("NetworkPolicy", bool)
     refused = api.wait_reason("Sandbox", "heir", "ReconcilerError")
     assert "can't delete" in condition(refused, "Ready")["message"]
+    api.create(sandbox("ending", volumeClaimTemplates=[entry]))
+    api.wait_ready("Sandbox", "ending")
+    api.patch("Sandbox", "ending", {"spec": {"ttl": {"seconds": 1}}})
+    assert "cannot be kept" in api.wait_event("ending", "DeletionRefused")["message"]
+    api.wait_gone("Pod", "ending")
 
     api.apply(one(render(), "ClusterRole", "sandkeeper-controller"))
 
     heir = api.wait_ready("Sandbox", "heir")
     assert owns(heir, api.get("PersistentVolumeClaim", metadata["name"]))
+    api.wait_gone("Sandbox", "ending")
+    assert "ownerReferences" not in api.get("PersistentVolumeClaim", "data-ending")["metadata"]
 
 
 def test_two_replicas_on_the_hosts_network_roll_over_two_nodes(strict):
