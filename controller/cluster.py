@@ -1,6 +1,7 @@
 """What the controller knows of the cluster: a cache for each kind, and its indexes."""
 
 from collections.abc import Hashable
+from typing import Any
 
 from sandkeeper.controller.settings import Settings
 from sandkeeper.controller.trim import (
@@ -20,22 +21,11 @@ from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
 from sandkeeper.policies.kept_volumes import set_of
+from sandkeeper.policies.kinds import Claim, Pod, Policy, Pool, Sandbox, Template, View
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    dig,
-    is_deleting,
-    labels,
-    name,
-    namespace,
-    owner,
-    owns,
-    uid,
-)
+from sandkeeper.policies.objects import dig, namespace, owns
 from sandkeeper.policies.pools import isolation, network_policy
 from sandkeeper.policies.pools.template import TemplateRevision
-from sandkeeper.policies.states import ready_reason
 
 _EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1"
 SANDBOXES = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
@@ -61,29 +51,29 @@ class CachedCluster:
         self.scheduler = Scheduler(settings.max_in_flight)
         self.events = Events(client, self.scheduler, "sandkeeper")
 
-        self.sandboxes = Store(client, SANDBOXES)
+        self.sandboxes = Store(client, SANDBOXES, Sandbox)
         # Send claim status writes ahead of other requests. In a burst, a claim that already has its
         # Sandbox would otherwise queue behind claims that are still being bound.
-        self.claims = Store(client, CLAIMS, status_first=True)
-        self.pools = Store(client, POOLS)
-        self.templates = Store(client, TEMPLATES)
-        self.pods = Store(client, PODS, label=keys.NAME_HASH, trim=trim_pod)
-        self.services = Store(client, SERVICES, label=keys.NAME_HASH, trim=trim_service)
+        self.claims = Store(client, CLAIMS, Claim, status_first=True)
+        self.pools = Store(client, POOLS, Pool)
+        self.templates = Store(client, TEMPLATES, Template)
+        self.pods = Store(client, PODS, Pod, label=keys.NAME_HASH, trim=trim_pod)
+        self.services = Store(client, SERVICES, View, label=keys.NAME_HASH, trim=trim_service)
         # Every PVC, since a kept one lacks that label, and a person may take its own label off.
-        self.volumes = Store(client, VOLUMES, trim=trim_volume)
-        self.network_policies = Store(client, NETWORK_POLICIES, label=keys.TEMPLATE_REF_HASH)
-        self.nodes = Store(client, NODES, trim=trim_node)
-        self.service_ranges = Store(client, SERVICE_CIDRS)
-        self.api_endpoints = Store(client, ENDPOINT_SLICES)
-        self.sandbox_policies = Store(client, POLICIES, trim=with_edit_times)
-        self.namespaces = Store(client, NAMESPACES, trim=with_edit_times)
+        self.volumes = Store(client, VOLUMES, View, trim=trim_volume)
+        self.network_policies = Store(client, NETWORK_POLICIES, View, label=keys.TEMPLATE_REF_HASH)
+        self.nodes = Store(client, NODES, View, trim=trim_node)
+        self.service_ranges = Store(client, SERVICE_CIDRS, View)
+        self.api_endpoints = Store(client, ENDPOINT_SLICES, View)
+        self.sandbox_policies = Store(client, POLICIES, Policy, trim=with_edit_times)
+        self.namespaces = Store(client, NAMESPACES, View, trim=with_edit_times)
 
         self.pods_by_owner = self.pods.index(_owner_uid)
         self.services_by_owner = self.services.index(_owner_uid)
         self.volumes_by_owner = self.volumes.index(_owner_uid)
-        self.volumes_by_set = self.volumes.index(lambda v: set_of(v) and (namespace(v), set_of(v)))
+        self.volumes_by_set = self.volumes.index(lambda v: set_of(v) and (v.namespace, set_of(v)))
         self.restoring_sandboxes = self.sandboxes.index(_set_if_restoring)
-        self.kept_volumes_by_namespace = self.volumes.index(lambda v: set_of(v) and namespace(v))
+        self.kept_volumes_by_namespace = self.volumes.index(lambda v: set_of(v) and v.namespace)
         self.sandboxes_by_owner = self.sandboxes.index(_owner_uid)
         self.sandboxes_by_namespace = self.sandboxes.index(namespace)
         self.sandboxes_by_hash = self.sandboxes.index(hashed_name)
@@ -98,7 +88,7 @@ class CachedCluster:
         self.pools_by_namespace = self.pools.index(namespace)
         self.templates_by_namespace = self.templates.index(namespace)
 
-        stores = [self.sandboxes, self.pods, self.services, self.volumes]
+        stores: list[Store[Any]] = [self.sandboxes, self.pods, self.services, self.volumes]
         if settings.extensions:
             stores += [self.claims, self.pools, self.templates, self.network_policies]
         scopes = settings.watch_namespaces or ("",)
@@ -125,88 +115,90 @@ class CachedCluster:
     def is_terminating(self, where: str) -> bool:
         """Whether this namespace is being deleted. Nothing can then be created in it."""
         found = self.namespaces.get(("", where))
-        return bool(found and is_deleting(found))
+        return bool(found and found.is_deleting)
 
-    def pod_of(self, sandbox: Obj) -> Obj | None:
-        return next(iter(self.pods_by_owner[uid(sandbox)]), None)
+    def pod_of(self, sandbox: Sandbox) -> Pod | None:
+        return next(iter(self.pods_by_owner[sandbox.uid]), None)
 
-    def claim_of(self, sandbox: Obj) -> Obj | None:
-        ref = owner(sandbox, "SandboxClaim")
-        claim = ref and self.claims.get((namespace(sandbox), ref["name"]))
+    def claim_of(self, sandbox: Sandbox) -> Claim | None:
+        ref = sandbox.owner("SandboxClaim")
+        claim = ref and self.claims.get((sandbox.namespace, ref["name"]))
         return claim if claim and owns(claim, sandbox) else None
 
-    def template_of(self, pool: Obj) -> Obj | None:
-        return self.templates.get(template_key(pool))
+    def template_of(self, pool: Pool) -> Template | None:
+        return self.templates.get(pool.template_key)
 
-    def isolation_obstacle(self, key: Key, sandbox: Obj | None = None) -> isolation.Obstacle | None:
+    def isolation_obstacle(
+        self, key: Key, sandbox: Sandbox | None = None
+    ) -> isolation.Obstacle | None:
         """Why the sandboxes of the template with this key may not start."""
         policy = self.network_policies.get((key[0], network_policy.name_for(key[1])))
         template, write = self.templates.get(key), self.policy_writes.get(key)
         return isolation.obstacle(key[1], template, policy, write, sandbox)
 
-    def pod_obstacle(self, sandbox: Obj) -> isolation.Obstacle | None:
+    def pod_obstacle(self, sandbox: Sandbox) -> isolation.Obstacle | None:
         """The same for a Sandbox that exists. Without extensions no policy is managed."""
         key = origin_key(sandbox) if self.settings.extensions else None
         return self.isolation_obstacle(key, sandbox) if key else None
 
-    def revision(self, template: Obj) -> TemplateRevision:
-        known = self._revisions.get(uid(template))
+    def revision(self, template: Template) -> TemplateRevision:
+        known = self._revisions.get(template.uid)
         if known is None or known.template is not template:
-            known = self._revisions[uid(template)] = TemplateRevision(template)
+            known = self._revisions[template.uid] = TemplateRevision(template)
         return known
 
-    def _forget_revision(self, old: Obj | None, _new: Obj | None) -> None:
+    def _forget_revision(self, old: Template | None, _new: Template | None) -> None:
         if old:
-            self._revisions.pop(uid(old), None)
+            self._revisions.pop(old.uid, None)
 
     def deadline_inputs(
-        self, sandbox: Obj, pod: Obj | None, claim: Obj | None
+        self, sandbox: Sandbox, pod: Pod | None, claim: Claim | None
     ) -> DeadlineInputs | None:
         """None until the watch brings the Sandbox's namespace."""
-        found = self.namespaces.get(("", namespace(sandbox)))
+        found = self.namespaces.get(("", sandbox.namespace))
         if found is None:
             return None
         since = max(watch.interrupted_at for watch in self._heartbeat_watches)
         return DeadlineInputs(sandbox, pod, claim, found, list(self.sandbox_policies.all()), since)
 
 
-def template_key(pool: Obj) -> tuple[str, str]:
-    return namespace(pool), pool["spec"]["sandboxTemplateRef"]["name"]
+def template_key(pool: Pool) -> tuple[str, str]:
+    return pool.namespace, pool.template_name
 
 
-def origin_key(sandbox: Obj | None) -> Key | None:
+def origin_key(sandbox: Sandbox | None) -> Key | None:
     """The key of the template that the Sandbox was made from."""
     made_from = isolation.template_name(sandbox)
-    return (namespace(sandbox), made_from) if sandbox and made_from else None
+    return (sandbox.namespace, made_from) if sandbox and made_from else None
 
 
-def pool_key(claim: Obj) -> tuple[str, str]:
-    return namespace(claim), claim["spec"]["warmPoolRef"]["name"]
+def pool_key(claim: Claim) -> tuple[str, str]:
+    return claim.namespace, claim.pool_name
 
 
-def hashed_name(obj: Obj) -> Hashable:
-    return namespace(obj), keys.name_hash(name(obj))
+def hashed_name(obj: View) -> Hashable:
+    return obj.namespace, keys.name_hash(obj.name)
 
 
-def _owner_uid(obj: Obj) -> str | None:
-    return dig(owner(obj), "uid")
+def _owner_uid(obj: View) -> str | None:
+    return obj.owner_uid
 
 
-def _set_if_restoring(sandbox: Obj) -> Key | None:
-    set_id = annotations(sandbox).get(keys.RESTORES)
-    return (namespace(sandbox), set_id) if set_id else None
+def _set_if_restoring(sandbox: Sandbox) -> Key | None:
+    set_id = sandbox.annotations.get(keys.RESTORES)
+    return (sandbox.namespace, set_id) if set_id else None
 
 
-def _pool_hash_if_orphan(sandbox: Obj) -> Hashable:
-    pool_hash = labels(sandbox).get(keys.POOL)
-    return (namespace(sandbox), pool_hash) if pool_hash and not owner(sandbox) else None
+def _pool_hash_if_orphan(sandbox: Sandbox) -> Hashable:
+    pool_hash = sandbox.labels.get(keys.POOL)
+    return (sandbox.namespace, pool_hash) if pool_hash and not sandbox.controller else None
 
 
-def _pool_if_unbound(claim: Obj) -> Hashable:
-    return None if dig(claim, "status", "sandbox", "name") else pool_key(claim)
+def _pool_if_unbound(claim: Claim) -> Hashable:
+    return None if claim.sandbox_name else claim.pool_key
 
 
-def _namespace_if_lacking_template(claim: Obj) -> str | None:
+def _namespace_if_lacking_template(claim: Claim) -> str | None:
     """Such a claim may need the template that a member was made from, rather than its pool's."""
-    lacks = "additionalPodMetadata" in claim["spec"] and ready_reason(claim) == "TemplateNotFound"
-    return namespace(claim) if lacks else None
+    lacks = "additionalPodMetadata" in claim.spec and claim.ready_reason == "TemplateNotFound"
+    return claim.namespace if lacks else None

@@ -9,35 +9,25 @@ import math
 import time
 from collections.abc import Callable
 
-from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
+from sandkeeper.controller.cluster import CachedCluster, pool_key
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.errors import Conflict
 from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key
-from sandkeeper.policies import concurrency, keys, pods
+from sandkeeper.policies import concurrency, keys
 from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.concurrency import CLAIM, Limit, Places
+from sandkeeper.policies.kinds import Claim, Pod, Policy, Pool, Sandbox, Template, View
 from sandkeeper.policies.lifetime.limits import pod_labels
-from sandkeeper.policies.objects import (
-    Obj,
-    dig,
-    is_deleting,
-    is_true,
-    labels,
-    name,
-    namespace,
-    owner,
-    uid,
-)
+from sandkeeper.policies.objects import dig, is_deleting, is_true, name, namespace
 from sandkeeper.policies.pools.pod_labels import claim_marks, claimed_pod_labels
 from sandkeeper.policies.selectors import matches
-from sandkeeper.policies.states import is_member, is_suspended, ready_reason
 
 
 class Concurrency:
     def __init__(self, cluster: CachedCluster) -> None:
         self._cluster = cluster
-        self._policies: list[Obj] = []  # those with limits
+        self._policies: list[Policy] = []  # those with limits
         self._places: dict[str, Places] = {}  # by namespace, from its first reconcile on
         self._names: dict[str, str] = {}  # of the Sandboxes that hold or wait, by UID
         self._claim_uids: dict[Key, str] = {}  # likewise, of the claims
@@ -52,50 +42,48 @@ class Concurrency:
         cluster.sandboxes.listeners.append(self._sandbox_changed)
         cluster.pods.listeners.append(self._pod_changed)
 
-    def ask(self, obj: Obj) -> Limit | None:
+    def ask(self, obj: Sandbox | Claim) -> Limit | None:
         """Take a place for an unbound claim or a Sandbox, or return the limit that it waits for."""
-        if not (places := self._places_in(namespace(obj))):
+        if not (places := self._places_in(obj.namespace)):
             return None
         key, wanted = self._remember(obj), self._limits(obj)
         if places.held.get(key) == wanted or (key in places.held and obj["kind"] == "Sandbox"):
             return None
         was_waiting = key in places.waiting
         if places.remove(key):
-            self._serve(namespace(obj))
+            self._serve(obj.namespace)
         audited = places.full(wanted, audit=True)
         full = places.ask(key, self._order(obj), wanted)
         if not was_waiting:
             for policy, result in {(each.policy, each.audit) for each in (*full, *audited)}:
-                metrics.limit_reached(namespace(obj), policy, audit=result)
+                metrics.limit_reached(obj.namespace, policy, audit=result)
         self._changed(wanted)
         return full[0] if full else None
 
-    def excess(self, sandbox: Obj) -> Limit | None:
+    def excess(self, sandbox: Sandbox) -> Limit | None:
         """The limit that a Sandbox waits for although it has a pod.
 
         A write of the last leader arrived after this one had given the place to another. Nobody
         has been given that pod yet, and the Sandbox's reconcile deletes it.
         """
-        places = self._places.get(namespace(sandbox))
-        if not places or uid(sandbox) not in places.waiting or is_suspended(sandbox):
+        places = self._places.get(sandbox.namespace)
+        if not places or sandbox.uid not in places.waiting or sandbox.is_suspended:
             return None
         pod = self._cluster.pod_of(sandbox)
         if pod and is_true(self._cluster.claim_of(sandbox), "Ready"):
             self._hold(places, sandbox)  # that leader's Ready arrived too, so somebody has it
             return None
-        return (
-            self.ask(sandbox) if pod and (is_deleting(pod) or not pods.is_finished(pod)) else None
-        )
+        return self.ask(sandbox) if pod and (pod.is_deleting or not pod.is_finished) else None
 
-    def refusal(self, claim: Obj) -> Limit | None:
+    def refusal(self, claim: Claim) -> Limit | None:
         """The `Refuse` limit that ends a waiting claim.
 
         Holders that are on their way out do not count. Somebody who releases a sandbox and claims
         another at once waits for the first to go.
         """
-        where = namespace(claim)
+        where = claim.namespace
         places = self._places.get(where)
-        if not places or CLAIM + name(claim) not in places.waiting:
+        if not places or CLAIM + claim.name not in places.waiting:
             return None
         for limit in places.full(self._limits(claim)):
             staying = (key for key in places.holders(limit) if not self._is_leaving(where, key))
@@ -108,14 +96,14 @@ class Concurrency:
         if self._claim_uids.pop(claim_key, None):
             self._remove(claim_key[0], CLAIM + claim_key[1])
 
-    def observe(self, sandbox: Obj) -> None:
+    def observe(self, sandbox: Sandbox) -> None:
         """Call at the end of a Sandbox's reconcile, with the status that was written."""
-        if is_member(sandbox) or not (places := self._places_in(namespace(sandbox))):
+        if sandbox.is_member or not (places := self._places_in(sandbox.namespace)):
             return
-        if concurrency.has_stopped(sandbox) and not self._runs(uid(sandbox)):
-            self._drop(namespace(sandbox), uid(sandbox))
-        elif uid(sandbox) in places.held or (
-            self._runs(uid(sandbox)) and uid(sandbox) not in places.waiting
+        if concurrency.has_stopped(sandbox) and not self._runs(sandbox.uid):
+            self._drop(sandbox.namespace, sandbox.uid)
+        elif sandbox.uid in places.held or (
+            self._runs(sandbox.uid) and sandbox.uid not in places.waiting
         ):
             self._hold(places, sandbox)
 
@@ -139,7 +127,8 @@ class Concurrency:
         found = self._cluster.namespaces.get(("", where))
         selectors = (dig(p, "spec", "match", "matchNamespace") for p in self._policies)
         return bool(found) and any(
-            matches({"matchNamespace": each}, labels(found), {}) for each in selectors
+            matches({"matchNamespace": each}, (found.labels if found else {}), {})
+            for each in selectors
         )
 
     def _fill(self, where: str, places: Places) -> None:
@@ -147,17 +136,17 @@ class Concurrency:
         waiters = [
             claim
             for pool in cluster.pools_by_namespace[where]
-            for claim in cluster.unbound_claims_by_pool[where, name(pool)]
-            if not cluster.sandboxes_by_owner[uid(claim)]
+            for claim in cluster.unbound_claims_by_pool[where, pool.name]
+            if not cluster.sandboxes_by_owner[claim.uid]
         ]
         for sandbox in cluster.sandboxes_by_namespace[where]:
-            if is_member(sandbox):
+            if sandbox.is_member:
                 continue
-            sent_back = ready_reason(sandbox) == concurrency.REASON and all(
-                map(is_deleting, cluster.pods_by_owner[uid(sandbox)])
+            sent_back = sandbox.ready_reason == concurrency.REASON and all(
+                map(is_deleting, cluster.pods_by_owner[sandbox.uid])
             )
-            if (self._runs(uid(sandbox)) and not sent_back) or (
-                concurrency.had_place(sandbox) and not is_deleting(sandbox)
+            if (self._runs(sandbox.uid) and not sent_back) or (
+                concurrency.had_place(sandbox) and not sandbox.is_deleting
             ):
                 self._hold(places, sandbox)
             else:
@@ -165,20 +154,20 @@ class Concurrency:
         for pod in self._pods_in[where]:
             self._count_pod(places, pod)
         for obj in waiters:
-            if concurrency.may_be_waiting(obj) and not is_deleting(obj):
+            if concurrency.may_be_waiting(obj) and not obj.is_deleting:
                 places.enqueue(self._remember(obj), self._order(obj), self._limits(obj))
 
-    def _policy_changed(self, old: Obj | None, new: Obj | None) -> None:
-        has_limits = any(dig(policy, "spec", "concurrency") for policy in (old, new))
+    def _policy_changed(self, old: Policy | None, new: Policy | None) -> None:
+        has_limits = any((policy and policy.concurrency) for policy in (old, new))
         if has_limits and dig(old, "spec") != dig(new, "spec"):
             every = sorted(self._cluster.sandbox_policies.all(), key=name)
-            self._policies = [policy for policy in every if policy["spec"].get("concurrency")]
+            self._policies = [policy for policy in every if policy.spec.get("concurrency")]
             for where in list(self._places):
                 self._regroup(where)
 
-    def _namespace_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if old and name(old) in self._places and (new is None or labels(old) != labels(new)):
-            self._regroup(name(old))
+    def _namespace_changed(self, old: View | None, new: View | None) -> None:
+        if old and old.name in self._places and (new is None or old.labels != new.labels):
+            self._regroup(old.name)
 
     def _regroup(self, where: str) -> None:
         """The limits have changed. Whoever holds a place keeps it, and the others ask again."""
@@ -202,13 +191,13 @@ class Concurrency:
             for key in everyone:
                 self._names.pop(key, None)
 
-    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
         sandbox = new or old
-        if not sandbox or not (places := self._places.get(where := namespace(sandbox))):
+        if not sandbox or not (places := self._places.get(where := sandbox.namespace)):
             return
-        if old and (new is None or uid(new) != uid(old) or is_deleting(new)):
-            self._drop_if_gone(where, uid(old))
-        ref = new and owner(new, "SandboxClaim")
+        if old and (new is None or new.uid != old.uid or new.is_deleting):
+            self._drop_if_gone(where, old.uid)
+        ref = new and new.owner("SandboxClaim")
         if new and ref and self._claim_uids.get((where, ref["name"])) == ref["uid"]:
             if CLAIM + ref["name"] in places.waiting:
                 self.ask(new)  # the last leader bound it
@@ -216,34 +205,34 @@ class Concurrency:
                 self._hold(places, new)  # the claim's place passes to its Sandbox
             self.withdraw((where, ref["name"]))
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if self._names and old and (ref := owner(old, "Sandbox")) and ref["uid"] in self._names:
-            self._drop_if_gone(namespace(old), ref["uid"])
-        if new and (places := self._places.get(namespace(new))):
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if self._names and old and (ref := old.owner("Sandbox")) and ref["uid"] in self._names:
+            self._drop_if_gone(old.namespace, ref["uid"])
+        if new and (places := self._places.get(new.namespace)):
             self._count_pod(places, new)
 
-    def _count_pod(self, places: Places, pod: Obj) -> None:
+    def _count_pod(self, places: Places, pod: Pod) -> None:
         """A pod counts even if we did not start it, or its Sandbox is gone."""
-        if not (ref := owner(pod, "Sandbox")) or not self._runs(ref["uid"]):
+        if not (ref := pod.owner("Sandbox")) or not self._runs(ref["uid"]):
             return
-        where, key = namespace(pod), ref["uid"]
-        if key not in self._names and keys.POOL not in labels(pod):
+        where, key = pod.namespace, ref["uid"]
+        if key not in self._names and keys.POOL not in pod.labels:
             sandbox = self._cluster.sandboxes.get((where, ref["name"]))
-            if sandbox is None or uid(sandbox) != key or is_deleting(sandbox):
+            if sandbox is None or sandbox.uid != key or sandbox.is_deleting:
                 self._names[key] = ref["name"]
                 self._hold_for_pod(places, key)
-            elif not is_member(sandbox) and not dig(sandbox, "status", "podUID"):
+            elif not sandbox.is_member and not sandbox.pod_uid:
                 self.ask(sandbox)
-        if key in self._names and is_deleting(pod):
+        if key in self._names and pod.is_deleting:
             self.queue.add((where, key))
 
     def _hold_for_pod(self, places: Places, sandbox_uid: str) -> None:
         """With the Sandbox and its claim gone, its groups are those it had, or else its pod's."""
         pod = next(iter(self._cluster.pods_by_owner[sandbox_uid]))
         had = {each.per_label: each.group for each in places.held.get(sandbox_uid, ())}
-        found = self._cluster.namespaces.get(("", namespace(pod))) or {}
+        found = self._cluster.namespaces.get(("", pod.namespace)) or {}
         as_claim = {"metadata": {"labels": had}}
-        wanted = concurrency.limits(self._policies, found, labels(pod), as_claim, pod)
+        wanted = concurrency.limits(self._policies, found, pod.labels, as_claim, pod)
         places.hold(sandbox_uid, wanted)
 
     async def _await_grace(self, key: Key) -> float | None:
@@ -256,7 +245,7 @@ class Concurrency:
 
     def _drop_if_gone(self, where: str, sandbox_uid: str) -> None:
         sandbox = self._object(where, sandbox_uid)
-        if (sandbox is None or is_deleting(sandbox)) and not self._runs(sandbox_uid):
+        if (sandbox is None or sandbox.is_deleting) and not self._runs(sandbox_uid):
             self._drop(where, sandbox_uid)
 
     def _runs_until(self, sandbox_uid: str) -> float:
@@ -267,22 +256,22 @@ class Concurrency:
 
     def _is_leaving(self, where: str, key: str) -> bool:
         obj = self._object(where, key)
-        if obj is None or is_deleting(obj) or is_suspended(obj):
+        if obj is None or obj.is_deleting or obj.is_suspended:
             return True
-        if ready_reason(obj) == "SandboxExpired":
+        if obj.ready_reason == "SandboxExpired":
             return True
-        if not owner(obj, "SandboxClaim"):
+        if not obj.owner("SandboxClaim"):
             return False
         claim = self._cluster.claim_of(obj)
-        return claim is None or is_deleting(claim) or ready_reason(claim) == "ClaimExpired"
+        return claim is None or claim.is_deleting or claim.ready_reason == "ClaimExpired"
 
-    def _hold(self, places: Places, sandbox: Obj) -> None:
+    def _hold(self, places: Places, sandbox: Sandbox) -> None:
         key, wanted = self._remember(sandbox), self._limits(sandbox)
         if (before := places.held.get(key)) != wanted:
             places.hold(key, wanted)
             self._changed(wanted)
             if before:
-                self._serve(namespace(sandbox))
+                self._serve(sandbox.namespace)
 
     def _drop(self, where: str, sandbox_uid: str) -> None:
         self._remove(where, sandbox_uid)
@@ -308,42 +297,42 @@ class Concurrency:
         for limit in limits:
             self.on_change(limit.policy)
 
-    def _remember(self, obj: Obj) -> str:
+    def _remember(self, obj: Sandbox | Claim) -> str:
         """Return the object's key in its namespace's places."""
         if obj["kind"] == "Sandbox":
-            self._names[uid(obj)] = name(obj)
-            return uid(obj)
-        key = namespace(obj), name(obj)
-        if self._claim_uids.get(key) != uid(obj):
+            self._names[obj.uid] = obj.name
+            return obj.uid
+        key = obj.namespace, obj.name
+        if self._claim_uids.get(key) != obj.uid:
             self.withdraw(key)  # an earlier claim of this name
-            self._claim_uids[key] = uid(obj)
-        return CLAIM + name(obj)
+            self._claim_uids[key] = obj.uid
+        return CLAIM + obj.name
 
-    def _object(self, where: str, key: str) -> Obj | None:
+    def _object(self, where: str, key: str) -> Sandbox | Claim | None:
         if key.startswith(CLAIM):
             return self._cluster.claims.get((where, key.removeprefix(CLAIM)))
         sandbox = self._cluster.sandboxes.get((where, self._names.get(key, "")))
-        return sandbox if sandbox and uid(sandbox) == key else None
+        return sandbox if sandbox and sandbox.uid == key else None
 
-    def _order(self, obj: Obj) -> concurrency.Order:
+    def _order(self, obj: Sandbox | Claim) -> concurrency.Order:
         """A member can be much older than its claim, so a claimed Sandbox queues as its claim."""
         return concurrency.order(self._cluster.claim_of(obj) or obj)
 
-    def _limits(self, obj: Obj) -> tuple[Limit, ...]:
+    def _limits(self, obj: Sandbox | Claim) -> tuple[Limit, ...]:
         cluster = self._cluster
-        found = cluster.namespaces.get(("", namespace(obj))) or {}
+        found = cluster.namespaces.get(("", obj.namespace)) or {}
         if obj["kind"] == "Sandbox":
             claim = cluster.claim_of(obj)
             return concurrency.limits(self._policies, found, pod_labels(obj), claim, obj)
         # A claim must ask under the labels that its Sandbox will be counted under.
         pool = cluster.pools.get(pool_key(obj))
-        template_hash = keys.name_hash(template_key(pool)[1]) if pool else None
+        template_hash = keys.name_hash(pool.template_key[1]) if pool else None
         of_pod = claimed_pod_labels(pool and self._template(pool), obj, template_hash)
         future = {"metadata": {"labels": claim_marks(obj, template_hash)}}
         return concurrency.limits(self._policies, found, of_pod, obj, future)
 
-    def _template(self, pool: Obj) -> Obj | None:
+    def _template(self, pool: Pool) -> Template | None:
         """The pool's template, or what a member remembers of one that is gone."""
         cluster = self._cluster
-        members = map(template_from_member, cluster.sandboxes_by_owner[uid(pool)])
+        members = map(template_from_member, cluster.sandboxes_by_owner[pool.uid])
         return cluster.template_of(pool) or next(members, None)

@@ -7,14 +7,13 @@ from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.kube.resource import Key
 from sandkeeper.kube.scheduler import Priority
 from sandkeeper.policies.lifetime.deadline import looks_due
-from sandkeeper.policies.states import is_awaited
 
 
 def of_claim(cluster: CachedCluster, key: Key) -> Priority:
     claim = cluster.claims.get(key)
     if claim and looks_due(claim, time.time()):
         return Priority.DEADLINE
-    return Priority.WAITING if claim and is_awaited(claim) else Priority.BACKGROUND
+    return Priority.WAITING if claim and not claim.was_ready else Priority.BACKGROUND
 
 
 def of_sandbox(cluster: CachedCluster, available: AvailableMembers, key: Key) -> Priority:
@@ -24,7 +23,7 @@ def of_sandbox(cluster: CachedCluster, available: AvailableMembers, key: Key) ->
     if looks_due(sandbox, time.time()):
         return Priority.DEADLINE
     claim = cluster.claim_of(sandbox)
-    return Priority.WAITING if claim and is_awaited(claim) else Priority.BACKGROUND
+    return Priority.WAITING if claim and not claim.was_ready else Priority.BACKGROUND
 
 
 def of_template(_key: Key) -> Priority:

@@ -21,16 +21,16 @@ from sandkeeper.controller.sandboxes.orphans import OrphanReconciler
 from sandkeeper.controller.sandboxes.reconciler import SandboxReconciler
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.queue import Queue
-from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.resource import Key
 from sandkeeper.kube.scheduler import Priority
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
 from sandkeeper.policies.concurrency import REASON as QUEUED
 from sandkeeper.policies.conditions import unexpected
-from sandkeeper.policies.objects import Obj, dig, is_true, labels, name, namespace, owner, uid
+from sandkeeper.policies.kinds import Claim, Pod, Policy, Pool, Sandbox, Template, View
+from sandkeeper.policies.objects import Obj, dig, is_true
 from sandkeeper.policies.pools import isolation, network_policy
 from sandkeeper.policies.size import is_wide
-from sandkeeper.policies.states import is_member, ready_reason
 
 # After this many of the objects that a new leader finds, other work gets a turn on the event loop.
 _CHUNK = 50
@@ -135,15 +135,15 @@ class Reconcilers:
         if sandbox:
             self._overdue.check_soon(sandbox)
         # A Sandbox that was just adopted goes first, since its pod stays evictable until then.
-        claimed = sandbox and owner(sandbox, "SandboxClaim")
-        adopted = bool(claimed and not dig(sandbox, "status", "claimedTime"))
+        claimed = sandbox and sandbox.owner("SandboxClaim")
+        adopted = bool(claimed and not (sandbox and sandbox.claimed_time))
         self.sandboxes.queue.add(key, first=adopted)
 
-    def _wake_owner(self, sandbox: Obj | None) -> None:
-        if sandbox and (ref := owner(sandbox, "SandboxClaim")):
-            self._claims.queue.add((namespace(sandbox), ref["name"]))
-        elif sandbox and (ref := owner(sandbox, "SandboxWarmPool")):
-            self._pools.wake_soon((namespace(sandbox), ref["name"]))
+    def _wake_owner(self, sandbox: Sandbox | None) -> None:
+        if sandbox and (ref := sandbox.owner("SandboxClaim")):
+            self._claims.queue.add((sandbox.namespace, ref["name"]))
+        elif sandbox and (ref := sandbox.owner("SandboxWarmPool")):
+            self._pools.wake_soon((sandbox.namespace, ref["name"]))
 
     def _wake_pool_and_claims(self, key: Key) -> None:
         self._pools.queue.add(key)
@@ -153,99 +153,101 @@ class Reconcilers:
         """Wake all that may be waiting for the template's NetworkPolicy."""
         cluster = self._cluster
         for sandbox in cluster.sandboxes_by_template[template]:
-            if ready_reason(sandbox) in (None, isolation.REASON):
-                self._wake_sandbox(key_of(sandbox))
-            if is_member(sandbox):  # its pool may point at another template by now
+            if sandbox.ready_reason in (None, isolation.REASON):
+                self._wake_sandbox(sandbox.key)
+            if sandbox.is_member:  # its pool may point at another template by now
                 self._wake_owner(sandbox)
         for pool in cluster.pools_by_template[template]:
-            self._pools.wake_soon(key_of(pool))
-            unbound = cluster.unbound_claims_by_pool[key_of(pool)]
-            _wake_each(self._claims.queue, (c for c in unbound if ready_reason(c) != QUEUED))
+            self._pools.wake_soon(pool.key)
+            unbound = cluster.unbound_claims_by_pool[pool.key]
+            _wake_each(self._claims.queue, (c for c in unbound if c.ready_reason != QUEUED))
 
     def _member_available(self, pool_uid: str) -> None:
         if key := self._binder.next_waiting(pool_uid):
             self._claims.queue.add(key)
 
-    def _sandbox_changed(self, sandbox: Obj, old: Obj | None, new: Obj | None) -> None:
-        key = key_of(sandbox)
+    def _sandbox_changed(self, sandbox: Sandbox, old: Sandbox | None, new: Sandbox | None) -> None:
+        key = sandbox.key
         self._wake_sandbox(key)
         self._wake_owner(old)
         self._wake_owner(new)
-        if old and new and (pool := owner(old, "SandboxWarmPool")) and owner(new) != pool:
+        if old and new and (pool := old.owner("SandboxWarmPool")) and new.controller != pool:
             self._pools.member_claimed(pool["uid"])
-        if keys.POOL in labels(new) and not owner(sandbox):
-            pools = self._cluster.pools_by_hash[key[0], labels(sandbox)[keys.POOL]]
+        if keys.POOL in (new.labels if new else {}) and not sandbox.controller:
+            pools = self._cluster.pools_by_hash[key[0], sandbox.labels[keys.POOL]]
             _wake_each(self._pools.queue, pools)
         if old is None:
             for twin in self._cluster.sandboxes_by_hash[hashed_name(sandbox)]:
-                self._wake_sandbox(key_of(twin))
+                self._wake_sandbox(twin.key)
         if new is None and self._cluster.claims.get(key):
             self._claims.queue.add(key)  # its name is free again
 
-    def _claim_changed(self, claim: Obj, old: Obj | None, new: Obj | None) -> None:
-        self._claims.queue.add(key_of(claim))
+    def _claim_changed(self, claim: Claim, old: Claim | None, new: Claim | None) -> None:
+        self._claims.queue.add(claim.key)
         if new and old is None and "status" not in new:
             self._binder.attempt(new)  # notes when we first saw it
-        for sandbox in self._cluster.sandboxes_by_owner[uid(claim)]:
-            self._wake_sandbox(key_of(sandbox))
+        for sandbox in self._cluster.sandboxes_by_owner[claim.uid]:
+            self._wake_sandbox(sandbox.key)
 
-    def _pool_changed(self, pool: Obj, old: Obj | None, new: Obj | None) -> None:
-        if old and (new is None or uid(new) != uid(old)):
+    def _pool_changed(self, pool: Pool, old: Pool | None, new: Pool | None) -> None:
+        if old and (new is None or new.uid != old.uid):
             self._pools.forget(old)
         if _spec_changed(old, new):
-            self._wake_pool_and_claims(key_of(pool))
+            self._wake_pool_and_claims(pool.key)
         else:
-            self._pools.wake_soon(key_of(pool))
+            self._pools.wake_soon(pool.key)
 
-    def _template_changed(self, template: Obj, old: Obj | None, new: Obj | None) -> None:
-        self._templates.queue.add(key_of(template))
+    def _template_changed(
+        self, template: Template, old: Template | None, new: Template | None
+    ) -> None:
+        self._templates.queue.add(template.key)
         cluster = self._cluster
         if old is None:
             _wake_each(self._templates.queue, cluster.templates_by_hash[hashed_name(template)])
-            _wake_each(self._claims.queue, cluster.claims_lacking_template[namespace(template)])
+            _wake_each(self._claims.queue, cluster.claims_lacking_template[template.namespace])
         if _spec_changed(old, new):
-            for pool in cluster.pools_by_template[key_of(template)]:
-                self._wake_pool_and_claims(key_of(pool))
+            for pool in cluster.pools_by_template[template.key]:
+                self._wake_pool_and_claims(pool.key)
 
-    def _pod_changed(self, pod: Obj, old: Obj | None, new: Obj | None) -> None:
+    def _pod_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> None:
         for key in self._child_changed(pod, old, new):
             sandbox = self._cluster.sandboxes.get(key)
             # A claim that is not Ready may wait for the pod's metadata, or report its troubles.
             if sandbox and not is_true(self._cluster.claim_of(sandbox), "Ready"):
                 self._wake_owner(sandbox)
 
-    def _child_changed(self, child: Obj, old: Obj | None, _new: Obj | None) -> set[Key]:
+    def _child_changed(self, child: View, old: View | None, _new: View | None) -> set[Key]:
         """Wake its owner, and the Sandbox whose name it has. Return their keys."""
-        refs = filter(None, (obj and owner(obj, "Sandbox") for obj in (old, child)))
-        concerned = {(namespace(child), ref["name"]) for ref in refs} or {key_of(child)}
+        refs = filter(None, (obj and obj.owner("Sandbox") for obj in (old, child)))
+        concerned = {(child.namespace, ref["name"]) for ref in refs} or {child.key}
         for key in concerned:
             self._wake_sandbox(key)
         return concerned
 
-    def _network_policy_changed(self, policy: Obj, _old: Obj | None, _new: Obj | None) -> None:
-        template = name(policy).removesuffix(network_policy.SUFFIX)
-        self._templates.queue.add((namespace(policy), template))
+    def _network_policy_changed(self, policy: Policy, _old: View | None, _new: View | None) -> None:
+        template = policy.name.removesuffix(network_policy.SUFFIX)
+        self._templates.queue.add((policy.namespace, template))
 
-    def _policy_changed(self, policy: Obj, old: Obj | None, new: Obj | None) -> None:
-        self._policies.queue.gather(key_of(policy), 0.2)
+    def _policy_changed(self, policy: Policy, old: Policy | None, new: Policy | None) -> None:
+        self._policies.queue.gather(policy.key, 0.2)
         if _spec_changed(old, new):
             for found in self._cluster.namespaces.all():
-                self._wake_all_in(name(found))
+                self._wake_all_in(found.name)
 
-    def _namespace_changed(self, found: Obj, old: Obj | None, new: Obj | None) -> None:
-        if new and (old is None or labels(old) != labels(new)):
-            self._wake_all_in(name(found))
+    def _namespace_changed(self, found: View, old: View | None, new: View | None) -> None:
+        if new and (old is None or old.labels != new.labels):
+            self._wake_all_in(found.name)
 
     def _wake_all_in(self, where: str) -> None:
         for sandbox in self._cluster.sandboxes_by_namespace[where]:
-            self._wake_sandbox(key_of(sandbox))
+            self._wake_sandbox(sandbox.key)
         _wake_each(self._templates.queue, self._cluster.templates_by_namespace[where])
         _wake_each(self._pools.queue, self._cluster.pools_by_namespace[where])
 
 
-def _wake_each(queue: Queue, objects: Iterable[Obj]) -> None:
+def _wake_each(queue: Queue, objects: Iterable[View]) -> None:
     for obj in objects:
-        queue.add(key_of(obj))
+        queue.add(obj.key)
 
 
 def _listen(store: Store, handle: Callable[[Obj, Obj | None, Obj | None], object]) -> None:
@@ -258,6 +260,6 @@ def _listen(store: Store, handle: Callable[[Obj, Obj | None, Obj | None], object
     store.triggers.append(listener)
 
 
-def _spec_changed(old: Obj | None, new: Obj | None) -> bool:
+def _spec_changed(old: View | None, new: View | None) -> bool:
     before, after = ([dig(obj, "metadata", f) for f in ("uid", "generation")] for obj in (old, new))
     return before != after

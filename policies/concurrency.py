@@ -3,24 +3,14 @@
 import bisect
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from sandkeeper.policies import pods
-from sandkeeper.policies.conditions import Condition, not_ready, readiness
-from sandkeeper.policies.objects import (
-    Obj,
-    compact,
-    dig,
-    is_true,
-    labels,
-    name,
-    owner,
-    uid,
-)
+from sandkeeper.policies.conditions import Condition, not_ready
+from sandkeeper.policies.kinds import Claim, Pod, Policy, Sandbox, Timed, View
+from sandkeeper.policies.objects import Obj, compact, dig
 from sandkeeper.policies.selectors import NAME_RULE, is_label_key, matches
-from sandkeeper.policies.states import is_suspended, ready_reason
-from sandkeeper.policies.times import created, read_time
+from sandkeeper.policies.times import read_time
 from sandkeeper.policies.violation import Violation
 
 REASON = "ConcurrencyLimitReached"
@@ -52,78 +42,68 @@ class Limit(NamedTuple):
         return f'policy "{self.policy}" allows {self.max_running} running at once {where}'
 
 
-def limit_faults(policy: Obj) -> Iterator[Violation]:
-    for position, entry in enumerate(policy["spec"].get("concurrency", ())):
+def limit_faults(policy: Policy) -> Iterator[Violation]:
+    for position, entry in enumerate(policy.spec.get("concurrency", ())):
         if "perLabel" in entry and not is_label_key(entry["perLabel"]):
             fix = f"give the key alone: an optional domain and '/', then {NAME_RULE}"
             yield Violation(f"spec.concurrency[{position}].perLabel", "is not a label key", fix)
 
 
 def limits(
-    policies: Iterable[Obj],
-    namespace: Obj,
-    of_pod: dict[str, str],
-    claim: Obj | None,
-    sandbox: Obj | None,
+    policies: Iterable[Policy], home: View, of_pod: dict[str, str], groups: Mapping[str, str | None]
 ) -> tuple[Limit, ...]:
-    """The limits that a claim or a Sandbox counts against. `of_pod` is its pod's labels."""
+    """The limits on a pod with these labels. `groups` has its Sandbox's and its claim's labels."""
     found = []
     for policy in policies:
-        spec = policy["spec"]
-        if not matches(spec.get("match"), labels(namespace), of_pod):
-            continue
-        for position, entry in enumerate(spec.get("concurrency", ())):
-            key = entry.get("perLabel")
-            group = labels(claim).get(key, labels(sandbox).get(key))
-            refuses, audit = entry.get("whenFull") == "Refuse", spec.get("mode") == "Audit"
-            found.append(
-                Limit(name(policy), position, entry["maxRunning"], key, group, refuses, audit)
-            )
+        if matches(policy.match, home.labels, of_pod):
+            for position, entry in enumerate(policy.concurrency):
+                key, refuses = entry.get("perLabel"), entry.get("whenFull") == "Refuse"
+                terms = entry["maxRunning"], key, groups.get(key or ""), refuses, policy.is_audit
+                found.append(Limit(policy.name, position, *terms))
     return tuple(found)
 
 
-def runs_until(pod: Obj) -> float:
+def runs_until(pod: Pod) -> float:
     """When a pod stops counting. One whose node is gone may stay Terminating for ever."""
-    if pods.is_finished(pod):
+    if pod.is_finished:
         return 0
     # This is the end of its grace period.
     return read_time(dig(pod, "metadata", "deletionTimestamp")) or math.inf
 
 
-def order(obj: Obj) -> Order:
-    return created(obj), name(obj), uid(obj)
+def order(obj: Timed) -> Order:
+    return obj.created, obj.name, obj.uid
 
 
-def may_be_waiting(obj: Obj) -> bool:
+def may_be_waiting(obj: Sandbox | Claim) -> bool:
     """Whether a new leader should put this claim or Sandbox in the queue before it serves any."""
-    if obj["kind"] == "Sandbox":
-        return not is_suspended(obj) and ready_reason(obj) in (None, REASON, "SandboxSuspended")
-    return ready_reason(obj) in (None, REASON) and not dig(obj, "status", "sandbox", "name")
+    if isinstance(obj, Sandbox):
+        return not obj.is_suspended and obj.ready_reason in (None, REASON, "SandboxSuspended")
+    return obj.ready_reason in (None, REASON) and not obj.sandbox_name
 
 
-def had_place(sandbox: Obj) -> bool:
+def had_place(sandbox: Sandbox) -> bool:
     """Whether a Sandbox that has no running pod held a place under the last leader."""
-    reason = ready_reason(sandbox)
-    if reason in (REASON, "SandboxExpired", "SandboxSuspended") or is_true(sandbox, "Finished"):
+    reason = sandbox.ready_reason
+    if reason in (REASON, "SandboxExpired", "SandboxSuspended") or sandbox.is_true("Finished"):
         return False
-    starting = reason in (None, "DependenciesNotReady") and owner(sandbox, "SandboxClaim")
-    return bool(dig(sandbox, "status", "podUID") or starting)
+    starting = reason in (None, "DependenciesNotReady") and sandbox.owner("SandboxClaim")
+    return bool(sandbox.pod_uid or starting)
 
 
-def has_stopped(sandbox: Obj) -> bool:
+def has_stopped(sandbox: Sandbox) -> bool:
     """Whether its current status says that it needs no pod, other than one that is stopping."""
-    over = readiness(sandbox).get("reason") in ("SandboxExpired", "InvalidConfiguration")
-    recorded = is_suspended(sandbox) or is_true(sandbox, "Finished")
-    return over or bool(readiness(sandbox) and recorded)
+    over = sandbox.ready_reason in ("SandboxExpired", "InvalidConfiguration")
+    return sandbox.is_reconciled and (over or sandbox.is_suspended or sandbox.is_true("Finished"))
 
 
-def ahead_of(obj: Obj, others: Iterable[Obj]) -> int:
+def ahead_of(obj: Timed, others: Iterable[Timed]) -> int:
     """How many of these claims and Sandboxes wait for the same places, and came before it."""
-    key = dig(obj, "status", "concurrency", "perLabel")
+    key = obj.limit.get("perLabel", "")
     return sum(
-        ready_reason(other) == REASON
+        other.ready_reason == REASON
         and order(other) < order(obj)
-        and labels(other).get(key) == labels(obj).get(key)
+        and other.labels.get(key) == obj.labels.get(key)
         for other in others
     )
 

@@ -1,14 +1,12 @@
 """The conditions of Sandboxes and claims. Their reasons and messages are protocol."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from sandkeeper.policies.objects import Obj, condition
+from sandkeeper.policies.kinds import View
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_time
 
-# Earlier releases stored an error that no retry can cure as a `ReconcilerError` with this prefix.
-# Such a status stays until the Sandbox's next reconcile, so `configuration_error` reads both forms.
-PERMANENT = "invalid configuration: "
 # The official SDK gives up on a claim that shows one of these, even for a moment.
 FINAL_REASONS = frozenset(
     "TemplateNotFound WarmPoolNotFound InvalidMetadata EnvVarsInjectionRejected "  # noqa: SIM905
@@ -27,7 +25,7 @@ class Condition(NamedTuple):
     message: str
 
     @classmethod
-    def of(cls, stored: Obj) -> "Condition":
+    def of(cls, stored: Mapping[str, Any]) -> "Condition":
         return cls(*(stored.get(key, "") for key in cls._fields))
 
 
@@ -35,8 +33,22 @@ def not_ready(reason: str, message: str) -> Condition:
     return Condition("Ready", "False", reason, message)
 
 
-def error_seen(error: object) -> Condition:
-    return not_ready("ReconcilerError", f"Error seen: {error}")
+class Refusal(Exception):
+    """A claim or a Sandbox cannot be served now. This becomes its Ready condition."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason, self.message, self.condition = reason, message, not_ready(reason, message)
+
+    @classmethod
+    def invalid(cls, problem: str) -> "Refusal":
+        """A fault that only an edit of the spec can cure. Clients give up on its reason."""
+        return cls("InvalidConfiguration", problem)
+
+    @classmethod
+    def error(cls, problem: object) -> "Refusal":
+        """An obstacle that may pass by itself, so that the reconcile is repeated."""
+        return cls("ReconcilerError", f"Error seen: {problem}")
 
 
 def blames_object(status: int, message: str) -> bool:
@@ -53,38 +65,16 @@ def unexpected(error: Exception) -> str:
     return f"{type(error).__name__}; see the controller's log"
 
 
-def configuration_error(obj: Obj | None) -> str | None:
-    """The error that no retry can cure, if the object's Ready condition reports one."""
-    ready = Condition.of(condition(obj, "Ready") or {})
-    if ready.reason == "InvalidConfiguration":
-        return ready.message
-    prefix = error_seen(PERMANENT).message
-    return ready.message.removeprefix(prefix) if ready.message.startswith(prefix) else None
+def copied(obj: View | None, kind: str) -> Condition | None:
+    return Condition.of(stored) if obj and (stored := obj.condition(kind)) else None
 
 
-def copied(obj: Obj | None, kind: str) -> Condition | None:
-    stored = condition(obj, kind)
-    return Condition.of(stored) if stored else None
-
-
-def stamped(conditions: Iterable[Condition | None], obj: Obj, now: float) -> list[Obj]:
+def stamped(conditions: Iterable[Condition | None], obj: View, now: float) -> list[Obj]:
     """Give conditions their stored form. A transition time moves only when its status does."""
     stored = []
     for wanted in filter(None, conditions):
-        before = condition(obj, wanted.type)
-        same = before and before["status"] == wanted.status and before.get("lastTransitionTime")
-        stored.append(
-            wanted._asdict()
-            | {
-                "message": wanted.message[:4096],
-                "lastTransitionTime": same or format_time(now),
-                "observedGeneration": obj["metadata"]["generation"],
-            }
-        )
+        before = obj.condition(wanted.type)
+        same = before.get("status") == wanted.status and before.get("lastTransitionTime")
+        stamps = {"lastTransitionTime": same or format_time(now), "message": wanted.message[:4096]}
+        stored.append(wanted._asdict() | stamps | {"observedGeneration": obj.generation})
     return stored
-
-
-def readiness(obj: Obj) -> Obj:
-    """Its Ready condition; empty if the controller has not seen this version of its spec."""
-    ready = condition(obj, "Ready") or {}
-    return ready if ready.get("observedGeneration") == obj["metadata"]["generation"] else {}

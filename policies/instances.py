@@ -5,6 +5,7 @@ same names as this module.
 """
 
 from sandkeeper.policies.keys import LEASE, SANDKEEPER
+from sandkeeper.policies.kinds import Policy
 from sandkeeper.policies.objects import Obj, dig
 
 LABEL = SANDKEEPER + "instance"
@@ -24,13 +25,13 @@ def config_map(instance: str) -> str:
     return f"{prefix(instance)}-config" if instance else "agent-sandbox-config"
 
 
-def policy_counts(policy: Obj, instance: str, own: dict[str, int]) -> Obj:
+def policy_counts(policy: Policy, instance: str, own: dict[str, int]) -> Obj:
     """The counts in a policy's status, given those of one operator's namespaces.
 
     Each operator changes only its own entry in `operators`, and all of them add the entries up in
     the same way, so none undoes another's write. A cluster's only operator needs no entry.
     """
-    shares = dig(policy, "status", "operators", default={})
+    shares = policy.status.get("operators", {})
     if not (instance or shares):
         return own
     shares = shares | {prefix(instance): own}
@@ -38,8 +39,8 @@ def policy_counts(policy: Obj, instance: str, own: dict[str, int]) -> Obj:
     return totals | {"operators": shares}
 
 
-def own_count(policy: Obj, instance: str, count: str) -> int:
+def own_count(policy: Policy, instance: str, count: str) -> int:
     """The part of one count in a policy's status that is of one operator's namespaces."""
-    shared = instance or dig(policy, "status", "operators")
+    shared = instance or policy.status.get("operators")
     part = ("operators", prefix(instance)) if shared else ()
-    return dig(policy, "status", *part, count, default=0)
+    return int(dig(policy.status, *part, count, default=0))

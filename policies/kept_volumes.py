@@ -12,21 +12,9 @@ import json
 from collections.abc import Iterator
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    compact,
-    dig,
-    json_annotation,
-    labels,
-    name,
-    owner,
-    owner_reference,
-    owns,
-    uid,
-)
-from sandkeeper.policies.states import is_member, restarts_on_use
-from sandkeeper.policies.times import MAX_SECONDS, created, format_precise, format_time, read_time
+from sandkeeper.policies.kinds import Claim, Sandbox, View
+from sandkeeper.policies.objects import Obj, compact, dig, listed, owner_reference
+from sandkeeper.policies.times import MAX_SECONDS, format_precise, format_time, read_time
 
 DEFAULT_SECONDS = 86400
 MARK = keys.SANDKEEPER + "kept-"
@@ -43,45 +31,47 @@ _NOT_RESTORED = (
 _MOST_LISTED = 100  # labels and paths, so that the record fits in annotations
 
 
-def keep_seconds(sandbox: Obj, cause: str | None = None) -> int:
+def keep_seconds(sandbox: Sandbox, cause: str | None = None) -> int:
     """How long its volumes stay if a deadline of this cause ends it. With no cause, a user does."""
     # A pod that its node stopped has not finished its user's work, though it starts that timer.
-    cut_short = cause == "Finished" and restarts_on_use(sandbox)
+    cut_short = cause == "Finished" and sandbox.restarts_on_use
     default = DEFAULT_SECONDS if cause in ("TTL", "Idle") or cut_short else 0
-    keeps = sandbox["spec"].get("volumeClaimTemplates") and not is_member(sandbox)
-    return sandbox["spec"].get("keepVolumesSeconds", default) if keeps else 0
+    keeps = sandbox.volumes and not sandbox.is_member
+    return sandbox.spec.get("keepVolumesSeconds", default) if keeps else 0
 
 
-def set_of(pvc: Obj | None) -> str | None:
+def set_of(pvc: View) -> str | None:
     """The ID of the PVC's set. A PVC with an owner is never kept."""
-    return labels(pvc).get(keys.KEPT_FOR) if pvc and not owner(pvc) else None
+    return None if pvc.controller else pvc.labels.get(keys.KEPT_FOR)
 
 
-def is_holder(sandbox: Obj | None, set_id: str | None) -> bool:
+def is_holder(sandbox: Sandbox | None, set_id: str | None) -> bool:
     """Whether the set is this Sandbox's own."""
-    return bool(sandbox and set_id in (uid(sandbox), _noted_set(sandbox)))
+    return bool(sandbox and set_id in (sandbox.uid, _noted_set(sandbox)))
 
 
-def _noted_set(sandbox: Obj) -> str:
-    return (recorded_names(sandbox) and annotations(sandbox).get(keys.KEPT_FOR)) or uid(sandbox)
+def _noted_set(sandbox: Sandbox) -> str:
+    return (recorded_names(sandbox) and sandbox.annotations.get(keys.KEPT_FOR)) or sandbox.uid
 
 
-def is_left(pvc: Obj | None) -> bool:
+def is_left(pvc: View | None) -> bool:
     """Whether it has a record. It still does after somebody has removed its label."""
-    return bool(pvc and not owner(pvc) and (set_of(pvc) or keys.KEPT_SANDBOX in annotations(pvc)))
+    return bool(
+        pvc and not pvc.controller and (set_of(pvc) or keys.KEPT_SANDBOX in pvc.annotations)
+    )
 
 
-def is_anothers(pvc: Obj | None, sandbox: Obj) -> bool:
+def is_anothers(pvc: View | None, sandbox: Sandbox) -> bool:
     """Whether it was kept for another Sandbox. A name alone never gives a kept volume."""
-    if pvc is None or not is_left(pvc) or set_of(pvc) == uid(sandbox):
+    if pvc is None or not is_left(pvc) or set_of(pvc) == sandbox.uid:
         return False
-    given = None, _noted_set(sandbox), annotations(sandbox).get(keys.RESTORES)
-    return not (name(pvc) in recorded_names(sandbox).values() and set_of(pvc) in given)
+    given = None, _noted_set(sandbox), sandbox.annotations.get(keys.RESTORES)
+    return not (pvc.name in recorded_names(sandbox).values() and set_of(pvc) in given)
 
 
-def is_restoring(sandbox: Obj) -> bool:
+def is_restoring(sandbox: Sandbox) -> bool:
     """Whether it runs on a set that must stay as it was until the restore has worked."""
-    return keys.RESTORES in annotations(sandbox)
+    return keys.RESTORES in sandbox.annotations
 
 
 def without_marks(metadata: Obj) -> Obj:
@@ -92,114 +82,111 @@ def without_marks(metadata: Obj) -> Obj:
     }
 
 
-def wanted_metadata(pvc: Obj, volume: str, sandbox: Obj, claim: Obj | None, seconds: int) -> Obj:
+def wanted_metadata(
+    pvc: View, volume: str, sandbox: Sandbox, claim: Claim | None, seconds: int
+) -> Obj:
     """The metadata of one of a Sandbox's PVCs, if it is to be kept for that long."""
-    owned, metadata, has = owns(sandbox, pvc), pvc["metadata"], annotations(pvc)
+    owned, metadata, has = sandbox.owns(pvc), pvc.metadata, pvc.annotations
     if not (seconds if owned else set_of(pvc) and not is_anothers(pvc, sandbox)):
         return metadata
     written = is_holder(sandbox, set_of(pvc))
-    edited = annotations(sandbox).get(keys.KEPT_SECONDS) != _spec_seconds(sandbox)
-    others = [ref for ref in metadata.get("ownerReferences", ()) if ref["uid"] != uid(sandbox)]
+    edited = sandbox.annotations.get(keys.KEPT_SECONDS) != _spec_seconds(sandbox)
+    others = [ref for ref in metadata.get("ownerReferences", ()) if ref["uid"] != sandbox.uid]
     if not seconds and (edited or not written):
         metadata = without_marks(metadata)
-        metadata["labels"] |= {keys.NAME_HASH: keys.name_hash(name(sandbox))}
+        metadata["labels"] |= {keys.NAME_HASH: keys.name_hash(sandbox.name)}
         return metadata | {"ownerReferences": [*others, owner_reference(sandbox)]}
 
     if not written:
         has = has | _record(volume, sandbox, claim)
-    elif keys.NAME_HASH in labels(pvc):  # the format in which a kept PVC had that label
+    elif keys.NAME_HASH in pvc.labels:  # the format in which a kept PVC had that label
         has = _record(volume, sandbox, claim) | has
     if edited or not written:
         has = has | {keys.KEPT_SECONDS: str(seconds)}
     # Its clock ran while it had no Sandbox. Only a later time that a person gave it still holds.
     ended, until = (read_time(has.get(key)) for key in (keys.KEPT_ENDED, keys.KEPT_UNTIL))
-    stopped = {keys.KEPT_ENDED: None, keys.KEPT_SANDBOX: name(sandbox)}
+    stopped = {keys.KEPT_ENDED: None, keys.KEPT_SANDBOX: sandbox.name}
     if ended and until and until <= ended + (seconds_of(pvc) or 0) + 1:
         stopped[keys.KEPT_UNTIL] = None
-    label = {keys.KEPT_FOR: uid(sandbox)}
+    label = {keys.KEPT_FOR: sandbox.uid}
     wanted = {"labels": _unadoptable(pvc) | label, "annotations": compact(has | stopped)}
     return compact(metadata | wanted | {"ownerReferences": others})
 
 
-def _record(volume: str, sandbox: Obj, claim: Obj | None) -> Obj:
-    given = sorted(labels(claim or sandbox).items())
+def _record(volume: str, sandbox: Sandbox, claim: Claim | None) -> Obj:
+    given = sorted((claim or sandbox).labels.items())
     restored = [pair for pair in given if not pair[0].startswith(_NOT_RESTORED)]
     return {
-        keys.KEPT_NAME: dig(owner(sandbox, "SandboxClaim"), "name") or name(sandbox),
-        keys.KEPT_POOL: dig(claim, "spec", "warmPoolRef", "name"),
+        keys.KEPT_NAME: sandbox.claim_name or sandbox.name,
+        keys.KEPT_POOL: (claim and claim.pool_name),
         keys.KEPT_LABELS: json.dumps(dict(restored[:_MOST_LISTED])),
-        keys.KEPT_SINCE: format_time(created(claim or sandbox)),
+        keys.KEPT_SINCE: format_time((claim or sandbox).created),
         keys.KEPT_VOLUME: volume,
         keys.KEPT_MOUNTS: json.dumps(mount_paths(sandbox, volume)[:_MOST_LISTED]),
     }
 
 
-def _unadoptable(pvc: Obj) -> dict[str, str]:
-    return {k: v for k, v in labels(pvc).items() if k not in (keys.NAME_HASH, keys.ADOPTABLE)}
+def _unadoptable(pvc: View) -> dict[str, str]:
+    return {k: v for k, v in pvc.labels.items() if k not in (keys.NAME_HASH, keys.ADOPTABLE)}
 
 
-def _spec_seconds(sandbox: Obj) -> str | None:
-    seconds = sandbox["spec"].get("keepVolumesSeconds")
+def _spec_seconds(sandbox: Sandbox) -> str | None:
+    seconds = sandbox.spec.get("keepVolumesSeconds")
     return None if seconds is None else str(seconds)
 
 
-def sandbox_notes(sandbox: Obj, names: dict[str, str]) -> Obj:
+def sandbox_notes(sandbox: Sandbox, names: dict[str, str]) -> Obj:
     """The Sandbox's annotations: its PVCs, its set, and the period that they were last given."""
     return {
-        keys.VOLUMES: json.dumps({name(sandbox): names}, sort_keys=True),
-        keys.KEPT_FOR: uid(sandbox),
+        keys.VOLUMES: json.dumps({sandbox.name: names}, sort_keys=True),
+        keys.KEPT_FOR: sandbox.uid,
         keys.KEPT_SECONDS: _spec_seconds(sandbox),
         keys.RESTORES: None,  # that set is its own by now
     }
 
 
-def recorded_names(sandbox: Obj) -> dict[str, str]:
+def recorded_names(sandbox: View) -> dict[str, str]:
     """The PVC of each volume. A copy of the manifest under another name gets none of them."""
-    found = dig(json_annotation(sandbox, keys.VOLUMES), name(sandbox))
+    found = dig(sandbox.json_annotation(keys.VOLUMES), sandbox.name)
     sound = isinstance(found, dict) and all(isinstance(each, str) for each in found.values())
     return found if sound else {}
 
 
-def clock_start(pvc: Obj, now: float) -> Obj:
+def clock_start(pvc: View, now: float) -> Obj:
     """The metadata of a kept PVC that gets a full period from now, or a person's later time."""
-    marks, seconds = dict(annotations(pvc)), seconds_of(pvc)
+    marks, seconds = dict(pvc.annotations), seconds_of(pvc)
     until = read_time(marks.get(keys.KEPT_UNTIL))
-    if seconds and until and keys.NAME_HASH in labels(pvc):
+    if seconds and until and keys.NAME_HASH in pvc.labels:
         now = min(now, until - seconds)  # in the format with that label, its clock runs already
     elif seconds and (keys.KEPT_UNTIL not in marks or (until and until <= now + seconds)):
         marks[keys.KEPT_UNTIL] = format_time(now + seconds + 1)
     marks[keys.KEPT_ENDED] = format_precise(now)
-    return pvc["metadata"] | {"labels": _unadoptable(pvc), "annotations": marks}
+    return pvc.metadata | {"labels": _unadoptable(pvc), "annotations": marks}
 
 
-def seconds_of(pvc: Obj) -> int | None:
-    seconds = json_annotation(pvc, keys.KEPT_SECONDS)
+def seconds_of(pvc: View) -> int | None:
+    seconds = pvc.json_annotation(keys.KEPT_SECONDS)
     return seconds if type(seconds) is int and 0 < seconds <= MAX_SECONDS else None
 
 
-def deletion_time(pvc: Obj) -> float | None:
+def deletion_time(pvc: View) -> float | None:
     """None if its clock has not started, or if a mark is damaged."""
-    until, seconds = read_time(annotations(pvc).get(keys.KEPT_UNTIL)), seconds_of(pvc)
+    until, seconds = read_time(pvc.annotations.get(keys.KEPT_UNTIL)), seconds_of(pvc)
     # A PVC that comes back from a backup may have a time that is long past. It gets a full period.
-    return max(until, created(pvc) + seconds) if until and seconds else None
+    return max(until, pvc.created + seconds) if until and seconds else None
 
 
-def named_by(obj: Obj) -> Iterator[str]:
+def named_by(obj: View) -> Iterator[str]:
     """The PVCs that a Sandbox or a pod names. A Sandbox's pod spec can have any shape."""
     yield from recorded_names(obj).values()
-    for each in _listed(dig(obj, "spec", "podTemplate", "spec") or obj["spec"], "volumes"):
+    for each in listed(dig(obj, "spec", "podTemplate", "spec") or obj.spec, "volumes"):
         if isinstance(pvc_name := dig(each, "persistentVolumeClaim", "claimName"), str):
             yield pvc_name
 
 
-def mount_paths(sandbox: Obj, volume: str) -> list[str]:
-    pod = dig(sandbox, "spec", "podTemplate", "spec")
-    containers = _listed(pod, "containers") + _listed(pod, "initContainers")
-    mounts = (mount for each in containers for mount in _listed(each, "volumeMounts"))
+def mount_paths(sandbox: Sandbox, volume: str) -> list[str]:
+    pod = sandbox.pod_spec
+    containers = listed(pod, "containers") + listed(pod, "initContainers")
+    mounts = (mount for each in containers for mount in listed(each, "volumeMounts"))
     found = (str(dig(mount, "mountPath")) for mount in mounts if dig(mount, "name") == volume)
     return sorted({path.rstrip("/") or "/" for path in found})
-
-
-def _listed(holder: object, key: str) -> list[Obj]:
-    found = dig(holder, key)
-    return found if isinstance(found, list) else []

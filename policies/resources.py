@@ -5,7 +5,7 @@ from collections import defaultdict
 from decimal import Decimal
 from functools import lru_cache
 
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.objects import Obj, dig, listed
 
 _QUANTITY = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(m|[kMGTPE]|[KMGTPE]i|[eE][+-]?\d\d?)?")
 _LONGEST = 64
@@ -33,25 +33,21 @@ def _parse(text: str) -> Decimal | None:
 
 def pod_totals(pod_spec: Obj) -> dict[str, Decimal]:
     """A pod's requests and limits, under each name that a quota can give them."""
-    sidecars: list[Obj] = []
-    starters: list[Obj] = []
-    for container in listed(pod_spec, "initContainers"):
-        always = dig(container, "restartPolicy") == "Always"
-        (sidecars if always else starters).append(container)
     total: defaultdict[str, Decimal] = defaultdict(Decimal)
-    for container in (*listed(pod_spec, "containers"), *sidecars):
+    for container in lasting_containers(pod_spec):
         for resource, wanted in _declared(container).items():
             total[resource] += wanted
-    for container in starters:
+    for container in listed(pod_spec, "initContainers"):
         for resource, wanted in _declared(container).items():
             total[resource] = max(total[resource], wanted)
     total |= _declared(pod_spec)
     return total | {key.removeprefix("requests."): wanted for key, wanted in total.items()}
 
 
-def listed(pod_spec: Obj, key: str) -> list[Obj]:
-    """The CRD does not look inside a template's pod spec, so any value may be of any type."""
-    return pod_spec[key] if isinstance(pod_spec.get(key), list) else []
+def lasting_containers(pod_spec: Obj) -> list[Obj]:
+    """The containers and sidecars."""
+    sidecars = (c for c in listed(pod_spec, "initContainers") if c.get("restartPolicy") == "Always")
+    return [*listed(pod_spec, "containers"), *sidecars]
 
 
 def _declared(holder: Obj) -> dict[str, Decimal]:

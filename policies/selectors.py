@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from sandkeeper.policies.kinds import Policy, View
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.violation import Violation
 
@@ -71,12 +72,12 @@ def selects(selector: Obj, labels: dict[str, str]) -> bool:
 
 def _holds(term: Obj, labels: dict[str, str]) -> bool:
     if term["operator"] in ("In", "NotIn"):
-        return (labels.get(term["key"]) in term["values"]) == (term["operator"] == "In")
-    return (term["key"] in labels) == (term["operator"] == "Exists")
+        return (labels.get(term["key"]) in term["values"]) is (term["operator"] == "In")
+    return (term["key"] in labels) is (term["operator"] == "Exists")
 
 
 def _selector(match: Obj | None, part: str) -> Obj:
-    return dig(match, part, "selector", default={})
+    return dict(dig(match, part, "selector", default={}))
 
 
 def match_faults(match: Obj | None, field: str) -> Iterator[Violation]:
@@ -92,6 +93,11 @@ def is_catch_all(match: Obj | None) -> bool:
 def matches(match: Obj | None, of_namespace: dict[str, str], of_pod: dict[str, str]) -> bool:
     """Whether both selectors match these labels. An invalid selector never does."""
     return not any(match_faults(match, "")) and valid_match_holds(match, of_namespace, of_pod)
+
+
+def covers(policy: Policy, home: View) -> bool:
+    """Whether the policy matches this namespace, whatever it asks of a pod."""
+    return matches({"matchNamespace": policy.namespace_match}, home.labels, {})
 
 
 def valid_match_holds(

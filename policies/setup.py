@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import Condition, not_ready
-from sandkeeper.policies.objects import Obj, annotations, dig, is_true, namespace, owner
-from sandkeeper.policies.states import is_awaited
+from sandkeeper.policies.kinds import Blueprint, Claim, Sandbox, Template
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.resources import lasting_containers
 
 VOLUME = "sandkeeper-claim"
 DEFAULT_DIRECTORY = "/run/claim"
@@ -27,58 +28,42 @@ class Mount(NamedTuple):
     directory: str
 
 
-def applies(sandbox: Obj) -> bool:
+def applies(sandbox: Sandbox) -> bool:
     """Whether the Sandbox's pods are set up. A member, or a Sandbox with no claim, has no files."""
-    return "claimSetup" in sandbox["spec"] and owner(sandbox, "SandboxClaim") is not None
+    return "claimSetup" in sandbox.spec and sandbox.owner("SandboxClaim") is not None
 
 
-def is_done(sandbox: Obj, pod_uid: str | None) -> bool:
+def is_done(sandbox: Sandbox, pod_uid: str | None) -> bool:
     """Whether this pod of the Sandbox has been set up, or needs no setup.
 
     A member's Ready outlasts its adoption for a moment, so Ready alone does not say this.
     """
     if not applies(sandbox):
         return True
-    return pod_uid is not None and dig(sandbox, "status", "setup", "podUID") == pod_uid
+    return pod_uid is not None and sandbox.setup.get("podUID") == pod_uid
 
 
-def is_current(record: Obj, claim: Obj | None) -> bool:
+def is_current(record: Obj, claim: Claim) -> bool:
     """Whether the claim has not been edited since the record was made."""
     given = record.get("observedGeneration"), record.get("version", "")
-    return given == (dig(claim, "metadata", "generation"), files_version(claim))
+    return given == (claim.generation, files_version(claim))
 
 
-def files_version(claim: Obj | None) -> str:
-    return annotations(claim).get(keys.FILES_VERSION, "")[-_MAX_VERSION:]
+def files_version(claim: Claim) -> str:
+    return claim.annotations.get(keys.FILES_VERSION, "")[-_MAX_VERSION:]
 
 
-def is_stuck(sandbox: Obj, pod_uid: str) -> bool:
-    """Whether the last try to set this pod up has failed, or found a Secret missing."""
-    return not is_done(sandbox, pod_uid) and bool(dig(sandbox, "status", "setup", "message"))
-
-
-def is_just_adopted(sandbox: Obj) -> bool:
+def is_just_adopted(sandbox: Sandbox) -> bool:
     """Whether a claim waits for the setup of a member whose status has not changed since."""
-    unchanged = is_true(sandbox, "Ready") and not dig(sandbox, "status", "claimedTime")
-    return unchanged and applies(sandbox)
+    return sandbox.is_just_bound and sandbox.is_ready and applies(sandbox)
 
 
-def with_early_record(sandbox: Obj, record: Obj | None) -> Obj:
-    """The Sandbox with the `status.setup` that its next reconcile will give it.
-
-    A quick setup makes the claim Ready first, so that the client waits for one write and not two.
-    """
-    if not record or not is_just_adopted(sandbox):
-        return sandbox
-    return sandbox | {"status": sandbox["status"] | {"setup": record}}
+def is_stuck(sandbox: Sandbox, pod_uid: str) -> bool:
+    """Whether the last try to set this pod up has failed, or found a Secret missing."""
+    return not is_done(sandbox, pod_uid) and bool(sandbox.setup.get("message"))
 
 
-def pool_if_just_adopted(sandbox: Obj) -> tuple[str, str] | None:
-    pool = annotations(sandbox).get(keys.BOUND_FROM)
-    return (namespace(sandbox), pool) if pool and is_just_adopted(sandbox) else None
-
-
-def shown_on_claim(ready: Condition, claim: Obj) -> Condition:
+def shown_on_claim(ready: Condition, claim: Claim) -> Condition:
     """The SDK gives up only on reasons that it knows, and then deletes the claim.
 
     So a claim that has been in use never gets one. Nor does the Sandbox, where it would mean that
@@ -86,34 +71,23 @@ def shown_on_claim(ready: Condition, claim: Obj) -> Condition:
     """
     final = ready.reason == "SetupFailed" and ready.message.startswith(HOPELESS)
     return (
-        not_ready("InvalidConfiguration", ready.message) if final and is_awaited(claim) else ready
+        not_ready("InvalidConfiguration", ready.message) if final and not claim.was_ready else ready
     )
 
 
-def mount(obj: Obj, pod_of: Obj | None = None) -> Mount | None:
+def mount(obj: Blueprint, pod_of: Blueprint | None = None) -> Mount | None:
     """Where a template or a Sandbox wants the files, in its own pod or in that of `pod_of`."""
-    given = obj["spec"].get("claimSetup")
+    given = obj.claim_setup
     if given is None:
         return None
-    first = next(iter(lasting_containers((pod_of or obj)["spec"]["podTemplate"]["spec"])), {})
+    first = next(iter(lasting_containers((pod_of or obj).pod_spec)), {})
     container = given.get("container") or str(first.get("name"))
     return Mount(container, given.get("directory") or DEFAULT_DIRECTORY)
 
 
-def fits(template: Obj, sandbox: Obj) -> bool:
+def fits(template: Template, sandbox: Sandbox) -> bool:
     """Whether the Sandbox's pod has the volume that the template's `claimSetup` needs, if any."""
     return mount(template, sandbox) in (None, mount(sandbox))
-
-
-def lasting_containers(pod_spec: Obj) -> list[Obj]:
-    """The containers and sidecars. The CRD does not check a pod spec, so any type may be wrong."""
-
-    def listed(key: str) -> list[Obj]:
-        found = pod_spec.get(key)
-        return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
-
-    sidecars = [each for each in listed("initContainers") if each.get("restartPolicy") == "Always"]
-    return listed("containers") + sidecars
 
 
 def volume() -> Obj:

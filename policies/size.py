@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sandkeeper.policies.kinds import View
 from sandkeeper.policies.objects import Obj, annotations, dig, labels
 from sandkeeper.policies.violation import Violation
 
@@ -45,11 +46,10 @@ def key_count(metadata: Obj | None) -> int:
     return sum(len(dig(metadata, part, default=())) for part in ("labels", "annotations"))
 
 
-def is_wide(obj: Obj | None) -> bool:
+def is_wide(obj: View) -> bool:
     """Whether a claim or a Sandbox takes tens of times as long to reconcile as most do."""
-    spec = dig(obj, "spec", default={})
-    metadata = spec.get("additionalPodMetadata") or dig(spec, "podTemplate", "metadata")
-    return key_count(metadata) + len(spec.get("env", ())) > MAX_VALUES // 20
+    metadata = obj.spec.get("additionalPodMetadata") or dig(obj.spec, "podTemplate", "metadata")
+    return key_count(metadata) + len(obj.spec.get("env", ())) > MAX_VALUES // 20
 
 
 def counted_parts(obj: Obj | None) -> list[Any]:

@@ -5,8 +5,6 @@ import re
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from sandkeeper.policies.objects import Obj
-
 MAX_SECONDS = 315_360_000  # ten years
 _LAST_SECOND = 253_402_300_799  # the end of the year 9999
 # Parsed times are cached, and workloads supply some of them.
@@ -30,10 +28,6 @@ def read_time(text: object) -> float | None:
         return parse_time(text) if isinstance(text, str) and len(text) <= _LONGEST_TIME else None
     except ValueError:
         return None
-
-
-def created(obj: Obj) -> float:
-    return parse_time(obj["metadata"]["creationTimestamp"])
 
 
 def format_time(at: float) -> str:

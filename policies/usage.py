@@ -5,23 +5,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from sandkeeper.policies import keys, pods
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    condition,
-    dig,
-    is_deleting,
-    is_true,
-    labels,
-    name,
-    namespace,
-    owner,
-    uid,
-)
+from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Claim, Pod, Sandbox
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.resources import amount, pod_totals
-from sandkeeper.policies.states import is_member, is_suspended, ready_reason
-from sandkeeper.policies.times import created, format_time, read_time
+from sandkeeper.policies.times import format_time, read_time
 
 State = Literal["running", "paused", "warm"]
 # Amounts are whole thousandths, so that what is added to a sum and taken off again leaves nothing.
@@ -67,28 +55,28 @@ def requests(pod_spec: Obj) -> Requests:
     return Requests(int(cpu * _MILLI), int(memory * _MILLI), int(gpu * _MILLI))
 
 
-def use(sandbox: Obj, pod: Obj | None, pool: str) -> Use | None:
+def use(sandbox: Sandbox, pod: Pod | None, pool: str) -> Use | None:
     """None while it holds no room and is not paused, as when it waits for a node or has finished.
 
     `pod` is a cached one, with its `requests`. They count rather than the Sandbox's, since a
     LimitRange may have added to them, and an edit of the Sandbox reaches only its next pod.
     """
-    if pod and pod["spec"].get("nodeName") and not pods.is_finished(pod):
-        state: State = "warm" if is_member(sandbox) else "running"
-        return Use(namespace(sandbox), pool, state, pod["requests"])
-    if is_suspended(sandbox) and not is_member(sandbox) and not has_ended(sandbox):
-        wanted = requests(dig(sandbox, "spec", "podTemplate", "spec", default={}))
-        return Use(namespace(sandbox), pool, "paused", wanted)
+    if pod and pod.spec.get("nodeName") and not pod.is_finished:
+        state: State = "warm" if sandbox.is_member else "running"
+        return Use(sandbox.namespace, pool, state, pod["requests"])
+    if sandbox.is_suspended and not sandbox.is_member and not has_ended(sandbox):
+        wanted = requests(sandbox.pod_spec)
+        return Use(sandbox.namespace, pool, "paused", wanted)
     return None
 
 
-def in_state_since(sandbox: Obj, pod: Obj | None, state: State) -> float | None:
+def in_state_since(sandbox: Sandbox, pod: Pod | None, state: State) -> float | None:
     """When the Sandbox entered this state, by the times that are stored, if they show it."""
     holder, kind = (sandbox, "Suspended") if state == "paused" else (pod, "PodScheduled")
-    if (found := condition(holder, kind)) is None:
-        since = holder and created(holder)  # as for a pod that was created with its node's name
-    else:
-        since = read_time(found.get("lastTransitionTime")) if is_true(holder, kind) else None
+    if holder is None or (holder.condition(kind) and not holder.is_true(kind)):
+        return None
+    # A pod that was created with its node's name has no such condition.
+    since = holder.changed_at(kind) if holder.condition(kind) else holder.created
     return max(since, _start(sandbox)) if since else None
 
 
@@ -154,26 +142,26 @@ class Ledger:
                 yield account, rate
 
 
-def has_ended(sandbox: Obj) -> bool:
-    return is_deleting(sandbox) or ready_reason(sandbox) == "SandboxExpired"
+def has_ended(sandbox: Sandbox) -> bool:
+    return sandbox.is_deleting or sandbox.ready_reason == "SandboxExpired"
 
 
-def pool_name(sandbox: Obj, claim: Obj | None) -> str | None:
-    if is_member(sandbox):
-        return dig(owner(sandbox), "name")
-    return dig(claim, "spec", "warmPoolRef", "name")
+def pool_name(sandbox: Sandbox, claim: Claim | None) -> str | None:
+    if sandbox.is_member and sandbox.controller:
+        return sandbox.controller["name"]
+    return claim.pool_name if claim else None
 
 
-def ending(sandbox: Obj, claim: Obj | None, now: float) -> Obj:
+def ending(sandbox: Sandbox, claim: Claim | None, now: float) -> Obj:
     """The record of a Sandbox that has ended. A deadline that ended it replaces the cause."""
-    given = (labels(sandbox) | labels(claim)).items()
+    given = (sandbox.labels | (claim.labels if claim else {})).items()
     own = (pair for pair in given if not pair[0].startswith(keys.AGENTS))
-    expired = ready_reason(sandbox) == "SandboxExpired"
+    expired = sandbox.ready_reason == "SandboxExpired"
     return {
-        "namespace": namespace(sandbox),
-        "sandbox": name(sandbox),
-        "uid": uid(sandbox),
-        "claim": dig(owner(sandbox, "SandboxClaim"), "name"),
+        "namespace": sandbox.namespace,
+        "sandbox": sandbox.name,
+        "uid": sandbox.uid,
+        "claim": sandbox.claim_name,
         "pool": pool_name(sandbox, claim),
         "labels": dict(islice(own, _MOST_LABELS)),
         "start": format_time(_start(sandbox)),
@@ -183,7 +171,7 @@ def ending(sandbox: Obj, claim: Obj | None, now: float) -> Obj:
     }
 
 
-def _start(sandbox: Obj) -> float:
+def _start(sandbox: Sandbox) -> float:
     """When it was claimed, or else created. The status is first, since users cannot edit it."""
-    claimed = dig(sandbox, "status", "claimedTime") or annotations(sandbox).get(keys.CLAIMED_AT)
-    return read_time(claimed) or created(sandbox)
+    claimed = sandbox.claimed_time or sandbox.annotations.get(keys.CLAIMED_AT)
+    return read_time(claimed) or sandbox.created

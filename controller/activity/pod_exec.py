@@ -6,10 +6,10 @@ from sandkeeper.controller.activity.pod_spec import PodReader
 from sandkeeper.controller.cluster import PODS
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.kube.resource import key_of
 from sandkeeper.policies.activity import containers, replies, rules
 from sandkeeper.policies.activity.clock import ProbeReply
 from sandkeeper.policies.activity.replies import LARGEST_REPLY, ProbeError
+from sandkeeper.policies.kinds import Pod, Sandbox
 from sandkeeper.policies.objects import Obj, dig
 
 # This wrapper runs the user's script, and prints the file that the script wrote. Its arguments are
@@ -51,15 +51,15 @@ def command(script: str, timeout: int) -> list[str]:
     return ["sh", "-c", _WRAPPER, "probe", str(timeout + 1), script, *interpreter]
 
 
-async def run(client: Client, reader: PodReader, probe: Obj, sandbox: Obj, pod: Obj) -> ProbeReply:
+async def run(
+    client: Client, reader: PodReader, probe: Obj, sandbox: Sandbox, pod: Pod
+) -> ProbeReply:
     # An exec addresses a pod by name, so first check that no other pod has taken the name.
     live = await reader.read(pod)
     container = probe["podExec"].get("container") or containers.default_container(sandbox, live)
     words = command(probe["podExec"]["script"], rules.probe_timeout(probe))
     try:
-        output, status = await client.execute(
-            PODS.path(*key_of(pod)), container, words, LARGEST_REPLY
-        )
+        output, status = await client.execute(PODS.path(*pod.key), container, words, LARGEST_REPLY)
     except ApiError as error:
         hint = "the controller may not exec" if error.status == 403 else "does it run?"
         raise ProbeError(f'exec in container "{container}": {error} ({hint})') from None

@@ -14,12 +14,12 @@ from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.fair import FairSemaphore
-from sandkeeper.kube.resource import Key, key_of
-from sandkeeper.policies import pods
+from sandkeeper.kube.resource import Key
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.activity.clock import ProbeReply, ProbeResult
 from sandkeeper.policies.activity.replies import ProbeError
-from sandkeeper.policies.objects import Obj, dig, is_deleting, namespace, owner, uid
+from sandkeeper.policies.kinds import Pod, Policy, Sandbox
+from sandkeeper.policies.objects import Obj, dig
 
 log = structlog.get_logger()
 # A probe with no result after this long shows as failing while it carries on. Otherwise a probe
@@ -30,8 +30,8 @@ OVERDUE_SECONDS = 90
 @dataclass
 class _Attempt:
     probe: Obj
-    sandbox: Obj
-    pod: Obj
+    sandbox: Sandbox
+    pod: Pod
     due: float
     has_slot: bool = False
     task: asyncio.Task[None] = field(init=False)
@@ -53,10 +53,10 @@ class Prober:
         for key in list(self._running):
             self._cancel(key)
 
-    def start(self, key: Key, probe: Obj, pod: Obj) -> None:
+    def start(self, key: Key, probe: Obj, pod: Pod) -> None:
         """Start this probe of this pod, unless it is under way or its result awaits recording."""
         running = self._running.get(key)
-        if running and (running.probe, uid(running.pod)) != (probe, uid(pod)):
+        if running and (running.probe, running.pod.uid) != (probe, pod.uid):
             self._cancel(key)
         sandbox = self._cluster.sandboxes.get(key)
         if sandbox and key not in self._running and key not in self._results:
@@ -79,21 +79,21 @@ class Prober:
         if attempt := self._running.pop(key, None):
             attempt.task.cancel()
 
-    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if old and key_of(old) in self._running and _probed(old) != _probed(new):
-            self._cancel(key_of(old))
+    def _sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
+        if old and old.key in self._running and _probed(old) != _probed(new):
+            self._cancel(old.key)
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if old is None or (new and uid(new) == uid(old) and _is_live(new)):
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None or (new and new.uid == old.uid and _is_live(new)):
             return
         self._reader.forget(old)
-        key = namespace(old), dig(owner(old), "name", default="")
-        if key in self._running and uid(self._running[key].pod) == uid(old):
+        key = old.namespace, dig(old.controller, "name", default="")
+        if key in self._running and self._running[key].pod.uid == old.uid:
             self._cancel(key)
 
-    def _policy_changed(self, old: Obj | None, new: Obj | None) -> None:
-        lent = dig(old, "spec", "activityProbe")
-        if lent is None or lent == dig(new, "spec", "activityProbe"):
+    def _policy_changed(self, old: Policy | None, new: Policy | None) -> None:
+        lent = old and old.probe
+        if lent is None or lent == (new and new.probe):
             return
         for key in [key for key, attempt in self._running.items() if attempt.probe == lent]:
             self._cancel(key)
@@ -127,7 +127,7 @@ class Prober:
             message = f"the probe failed ({type(error).__name__})"
             if not isinstance(error, aiohttp.ClientError | OSError):
                 log.exception("probe failed", sandbox="/".join(key))
-        return ProbeResult(uid(attempt.pod), start, time.time(), outcome, message, reply)
+        return ProbeResult(attempt.pod.uid, start, time.time(), outcome, message, reply)
 
     async def _ask(self, key: Key, attempt: _Attempt) -> ProbeReply:
         probe, pod = attempt.probe, attempt.pod
@@ -145,7 +145,7 @@ class Prober:
             else f"not started within {OVERDUE_SECONDS} s, since other probes hold the slots; "
             "mend those that hang, or raise --probe-concurrency"
         )
-        result = ProbeResult(uid(attempt.pod), attempt.due, time.time(), "Timeout", message)
+        result = ProbeResult(attempt.pod.uid, attempt.due, time.time(), "Timeout", message)
         self._report(key, result)
 
     def _report(self, key: Key, result: ProbeResult) -> None:
@@ -153,13 +153,13 @@ class Prober:
         self._finished(key)
 
 
-def _probed(sandbox: Obj | None) -> tuple[Obj | None, str | None]:
+def _probed(sandbox: Sandbox | None) -> tuple[Obj | None, str | None]:
     """A Sandbox's own probe, and the pod that is probed. With no probe at all, there is no pod."""
-    return dig(sandbox, "spec", "activityProbe"), dig(sandbox, "status", "activity", "podUID")
+    return (sandbox and sandbox.probe), (sandbox and sandbox.activity.get("podUID"))
 
 
-def _is_live(pod: Obj) -> bool:
-    return not is_deleting(pod) and not pods.is_finished(pod)
+def _is_live(pod: Pod) -> bool:
+    return not pod.is_deleting and not pod.is_finished
 
 
 def _no_answer(probe: Obj, seconds: int) -> str:

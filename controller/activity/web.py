@@ -9,17 +9,17 @@ from yarl import URL
 from sandkeeper.controller.activity.connection import PodClient
 from sandkeeper.controller.activity.jupyter import JupyterServer
 from sandkeeper.controller.activity.pod_spec import PodReader
-from sandkeeper.policies import pods
 from sandkeeper.policies.activity import containers, replies, rules
 from sandkeeper.policies.activity.clock import ProbeReply, is_decisive
 from sandkeeper.policies.activity.replies import ProbeError
+from sandkeeper.policies.kinds import Pod, Sandbox
 from sandkeeper.policies.objects import Obj
 
 
-async def ask(reader: PodReader, probe: Obj, sandbox: Obj, pod: Obj) -> ProbeReply:
-    if pod["spec"].get("hostNetwork"):
+async def ask(reader: PodReader, probe: Obj, sandbox: Sandbox, pod: Pod) -> ProbeReply:
+    if pod.spec.get("hostNetwork"):
         raise ProbeError("the pod is on the host's network, which is never probed; use podExec")
-    if not (addresses := pods.addresses(pod)):
+    if not (addresses := pod.ips):
         raise ProbeError("the pod has no IP")
     port = rules.probe_port(probe)
     if not isinstance(port, int):

@@ -8,29 +8,19 @@ from dataclasses import dataclass, field
 import structlog
 
 from sandkeeper.controller.claims.restore import Restores
-from sandkeeper.controller.cluster import CachedCluster, pool_key, template_key
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.pools.available import AvailableMembers
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound, unless_refused
-from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption, binding, files, inputs
-from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.concurrency import Limit
 from sandkeeper.policies.conditions import blames_object, error_seen
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    dig,
-    is_deleting,
-    name,
-    namespace,
-    owns,
-    uid,
-)
-from sandkeeper.policies.pools.plan import strategy
+from sandkeeper.policies.kinds import Claim, Pool, Sandbox, Template
 from sandkeeper.policies.pools.references import is_name
 from sandkeeper.policies.times import format_precise
 
@@ -60,7 +50,7 @@ class Attempt:
     uid: str
     seen_at: float = field(default_factory=time.time)
     # The choice is kept while its write's outcome is unknown, or a retry could bind two Sandboxes.
-    member: Obj | None = None
+    member: Sandbox | None = None
     cold_reason: str | None = None
     waits_for: str | None = None  # a pool's UID
     is_demand: bool = False  # its pool has counted it
@@ -73,15 +63,15 @@ class Binder:
         self._cluster, self._available = cluster, available
         self.label_domains: tuple[str, ...] = ()
         self._concurrency, self.restores = concurrency, Restores(cluster)
-        self.on_demand: Callable[[Obj], None] = lambda pool: None
+        self.on_demand: Callable[[Pool], None] = lambda pool: None
         self._attempts: dict[Key, Attempt] = {}
         self._waiting: dict[str, dict[Key, None]] = {}  # by pool UID, longest first
 
-    def attempt(self, claim: Obj) -> Attempt:
-        key = key_of(claim)
-        if key not in self._attempts or self._attempts[key].uid != uid(claim):
+    def attempt(self, claim: Claim) -> Attempt:
+        key = claim.key
+        if key not in self._attempts or self._attempts[key].uid != claim.uid:
             self.forget(key)
-            self._attempts[key] = Attempt(uid(claim))
+            self._attempts[key] = Attempt(claim.uid)
         return self._attempts[key]
 
     def forget(self, key: Key) -> None:
@@ -96,17 +86,17 @@ class Binder:
             self._stop_waiting(key, self._attempts[key])
         return key
 
-    async def bind(self, claim: Obj) -> tuple[Obj, Obj]:
+    async def bind(self, claim: Claim) -> tuple[Claim, Sandbox]:
         """Return the claim and its Sandbox. Raises Refusal, Wait or Queued."""
         cluster, attempt = self._cluster, self.attempt(claim)
-        self._stop_waiting(key_of(claim), attempt)
+        self._stop_waiting(claim.key, attempt)
         inputs.check_unbound(claim, self.label_domains)
         if not attempt.member and not attempt.cold_reason:
             pool = self._pool(claim)
-            if strategy(pool) == "Recreate" and is_name(template_key(pool)[1]):
+            if pool.strategy == "Recreate" and is_name(pool.template_key[1]):
                 # `Recreate` never hands out an outdated member, and the cached template may be old.
-                await cluster.templates.read(template_key(pool))
-            inputs.check_name_is_free(claim, cluster.sandboxes.get(key_of(claim)))
+                await cluster.templates.read(pool.template_key)
+            inputs.check_name_is_free(claim, cluster.sandboxes.get(claim.key))
             self._choose(claim, pool, attempt)
         try:
             if attempt.member:
@@ -115,15 +105,15 @@ class Binder:
         except Exception as error:
             # A 429 or a 401 may be the answer to a resend, of a write that did get through.
             if not (isinstance(error, ApiError) and error.transient):
-                self._release(key_of(claim), attempt)
+                self._release(claim.key, attempt)
             raise
 
-    def _choose(self, claim: Obj, pool: Obj, attempt: Attempt) -> None:
+    def _choose(self, claim: Claim, pool: Pool, attempt: Attempt) -> None:
         """Choose a member and reserve it. There is no `await` here, so no two claims take one."""
         template = self._cluster.template_of(pool)
-        if claim["spec"].get("files") or inputs.takes_env_as_file(template):
+        if claim.files or template.takes_env_as_file:
             files.check(claim, self._template(pool))
-        if barred := self._cluster.isolation_obstacle(template_key(pool)):
+        if barred := self._cluster.isolation_obstacle(pool.template_key):
             if barred.brief and time.time() < attempt.seen_at + _QUIET_SECONDS:
                 raise Wait(attempt.seen_at + _QUIET_SECONDS)
             raise Refusal(barred.reason, barred.message)
@@ -137,7 +127,7 @@ class Binder:
             attempt.is_demand = True
             self.on_demand(pool)
         cluster, coming = self._cluster, False
-        member = cluster.sandboxes.get((namespace(claim), inputs.named_sandbox(claim)))
+        member = cluster.sandboxes.get((claim.namespace, inputs.named_sandbox(claim)))
         if not (member and self._available.is_available(pool, member)):
             member, coming = self._available.best(pool)
         if member:
@@ -146,48 +136,48 @@ class Binder:
             return
         until = adoption.network_deadline(claim, attempt.seen_at, cluster.settings.network_wait)
         if coming and (now := time.time()) < until:
-            attempt.waits_for = uid(pool)
-            self._waiting.setdefault(uid(pool), {})[key_of(claim)] = None
+            attempt.waits_for = pool.uid
+            self._waiting.setdefault(pool.uid, {})[claim.key] = None
             raise Wait(min(until, now + 0.5))
         if coming:
-            log.info("warm_candidates_network_pending", claim="/".join(key_of(claim)))
+            log.info("warm_candidates_network_pending", claim="/".join(claim.key))
         attempt.cold_reason = "NetworkPending" if coming else "PoolEmpty"
 
-    def _check_servable(self, claim: Obj, pool: Obj) -> None:
+    def _check_servable(self, claim: Claim, pool: Pool) -> None:
         """Raise now the Refusal that the claim would meet once it had waited for a place."""
         if self._cluster.template_of(pool) or not self._available.best(pool)[1]:
             binding.cold_sandbox(claim, self._template(pool), time.time())
-        if claim["spec"].get("restoreFrom"):
+        if claim.restore_from:
             self.restores.set_of(claim)
 
-    async def _adopt(self, claim: Obj, member: Obj) -> tuple[Obj, Obj]:
+    async def _adopt(self, claim: Claim, member: Sandbox) -> tuple[Claim, Sandbox]:
         cluster = self._cluster
         # The member's own template: the pool may point at another by now.
-        origin = annotations(member).get(keys.TEMPLATE_REF) or template_key(self._pool(claim))[1]
-        template = cluster.templates.get((namespace(member), origin))
-        if template is None and claim["spec"].get("additionalPodMetadata"):
+        origin = member.annotations.get(keys.TEMPLATE_REF) or self._pool(claim).template_key[1]
+        template = cluster.templates.get((member.namespace, origin))
+        if template is None and claim.pod_metadata:
             raise Refusal("TemplateNotFound", f'SandboxTemplate "{origin}" not found')
         wanted = binding.bound(member, claim, template or template_from_member(member), time.time())
         claim, sandbox = await self._while_annotating(
-            claim, name(member), self._transfer(claim, member, wanted)
+            claim, member.name, self._transfer(claim, member, wanted)
         )
         metrics.claim_bound(claim, sandbox, "")
-        self._record(claim, "SandboxAdopted", f'Adopted warm pool Sandbox "{name(sandbox)}"')
+        self._record(claim, "SandboxAdopted", f'Adopted warm pool Sandbox "{sandbox.name}"')
         return claim, sandbox
 
-    async def _transfer(self, claim: Obj, member: Obj, wanted: Obj) -> Obj:
+    async def _transfer(self, claim: Claim, member: Sandbox, wanted: Sandbox) -> Sandbox:
         try:
             return await self._cluster.sandboxes.update(member, wanted)
         except (Conflict, NotFound):
             # We may have lost to our own earlier write, whose reply never came.
-            live = await self._cluster.sandboxes.read(key_of(member))
-            if live and owns(claim, live):
+            live = await self._cluster.sandboxes.read(member.key)
+            if live and claim.owns(live):
                 return live
             raise
 
-    async def _start_cold(self, claim: Obj, attempt: Attempt) -> tuple[Obj, Obj]:
+    async def _start_cold(self, claim: Claim, attempt: Attempt) -> tuple[Claim, Sandbox]:
         wanted = binding.cold_sandbox(claim, self._template(self._pool(claim)), time.time())
-        if claim["spec"].get("restoreFrom"):
+        if claim.restore_from:
             claim, wanted = await self.restores.take(claim, wanted)
         try:
             claim, sandbox = await self._while_annotating(
@@ -196,21 +186,21 @@ class Binder:
         except ApiError as error:
             # The CRD refuses the Sandbox, as for too long a name or too many volumes.
             if blames_object(error.status, str(error)):
-                raise Refusal("InvalidConfiguration", str(error)) from None
+                raise Refusal.invalid(str(error)) from None
             raise
-        if not owns(claim, sandbox):
+        if not claim.owns(sandbox):
             inputs.check_name_is_free(claim, sandbox)
-            waits = error_seen(f'the previous Sandbox "{name(sandbox)}" is still being deleted')
+            waits = error_seen(f'the previous Sandbox "{sandbox.name}" is still being deleted')
             raise Refusal(waits.reason, waits.message)
         metrics.claim_bound(claim, sandbox, attempt.cold_reason or "")
-        self._record(claim, "SandboxProvisioned", f'Created Sandbox "{name(sandbox)}"')
-        if said := dig(claim, "status", "restore", "message"):
+        self._record(claim, "SandboxProvisioned", f'Created Sandbox "{sandbox.name}"')
+        if said := claim.restore.get("message"):
             self._cluster.events.record(claim, "VolumesRestored", said)
         return claim, sandbox
 
     async def _while_annotating(
-        self, claim: Obj, member_name: str | None, write: Awaitable[Obj]
-    ) -> tuple[Obj, Obj]:
+        self, claim: Claim, member_name: str | None, write: Awaitable[Sandbox]
+    ) -> tuple[Claim, Sandbox]:
         sandbox, annotated = await asyncio.gather(
             write, self.annotate(claim, member_name), return_exceptions=True
         )
@@ -219,9 +209,9 @@ class Binder:
         # A failure to annotate must not undo the binding. It is tried again before Ready.
         return claim if isinstance(annotated, BaseException) else annotated, sandbox
 
-    async def annotate(self, claim: Obj, member_name: str | None) -> Obj:
+    async def annotate(self, claim: Claim, member_name: str | None) -> Claim:
         """Give the claim the annotations that agent-sandbox's clients expect by Ready."""
-        has = annotations(claim)
+        has = claim.annotations
         if not self._cluster.settings.claim_annotations or (
             keys.FIRST_OBSERVED_AT in has and has.get(keys.SANDBOX_NAME) == member_name
         ):
@@ -237,13 +227,13 @@ class Binder:
             raise Conflict(409, "the claim has changed")
         return annotated
 
-    def _pool(self, claim: Obj) -> Obj:
-        pool = self._cluster.pools.get(pool_key(claim))
-        if pool is None or is_deleting(pool):
-            raise Refusal("WarmPoolNotFound", f'SandboxWarmPool "{pool_key(claim)[1]}" not found')
+    def _pool(self, claim: Claim) -> Pool:
+        pool = self._cluster.pools.get(claim.pool_key)
+        if pool is None or pool.is_deleting:
+            raise Refusal("WarmPoolNotFound", f'SandboxWarmPool "{claim.pool_key[1]}" not found')
         return pool
 
-    def _template(self, pool: Obj) -> Obj:
+    def _template(self, pool: Pool) -> Template:
         template = self._cluster.template_of(pool)
         if template is None:
             raise inputs.missing_template(pool)
@@ -253,7 +243,7 @@ class Binder:
         self.restores.release(key)
         member, attempt.member, attempt.cold_reason = attempt.member, None, None
         if member:
-            self._available.release(key_of(member))
+            self._available.release(member.key)
 
     def _stop_waiting(self, key: Key, attempt: Attempt) -> None:
         if pool_uid := attempt.waits_for:
@@ -262,6 +252,6 @@ class Binder:
             if not self._waiting[pool_uid]:
                 del self._waiting[pool_uid]
 
-    def _record(self, claim: Obj, reason: str, message: str) -> None:
+    def _record(self, claim: Claim, reason: str, message: str) -> None:
         if self._cluster.settings.claim_events:
             self._cluster.events.record(claim, reason, message)

@@ -7,14 +7,14 @@ other claim. Until it exists, the set is reserved in memory.
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime.kept_volumes import holder_key, holder_of, named_live
 from sandkeeper.kube.errors import Conflict
-from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.resource import Key
 from sandkeeper.policies import kept_volumes as kept
 from sandkeeper.policies.claims import restore
-from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.claims.restore import KeptSet
 from sandkeeper.policies.conditions import error_seen
-from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace, owner, uid
-from sandkeeper.policies.states import ready_reason
+from sandkeeper.policies.kinds import Claim, Sandbox
+from sandkeeper.policies.objects import name
 
 
 class Restores:
@@ -25,34 +25,34 @@ class Restores:
     def release(self, claim_key: Key) -> None:
         self._reserved.pop(claim_key, None)
 
-    async def tie(self, claim: Obj) -> Obj:
+    async def tie(self, claim: Claim) -> Claim:
         """Choose the claim's set, and give it that set's labels before any limit counts it."""
         cluster = self._cluster
-        if not claim["spec"].get("restoreFrom") or dig(claim, "status", "restore"):
+        if not claim.restore_from or claim.restore:
             return claim
         for each in self._sets(claim):
             if holder_of(cluster, each.volumes[0]):
                 await cluster.sandboxes.read(holder_key(each.volumes[0]))
         chosen = restore.choice(claim, self._free_sets(claim))
-        if chosen and not chosen.labels.keys() <= labels(claim).keys():
-            wanted = {"labels": chosen.labels | labels(claim)}
+        if chosen and not chosen.labels.keys() <= claim.labels.keys():
+            wanted = {"labels": chosen.labels | claim.labels}
             claim = await cluster.claims.patch(claim, {"metadata": wanted})
         outcome = {"set": chosen.id} if chosen else {"message": "Nothing was kept"}
         return await cluster.claims.patch(claim, {"status": {"restore": outcome}}, "/status")
 
-    def set_of(self, claim: Obj) -> KeptSet:
+    def set_of(self, claim: Claim) -> KeptSet:
         """Raises Refusal."""
         for each in self._sets(claim):
-            if each.id == dig(claim, "status", "restore", "set"):
+            if each.id == claim.restore.get("set"):
                 return each
-        raise Refusal("InvalidConfiguration", restore.nothing_kept(claim))
+        raise Refusal.invalid(restore.nothing_kept(claim))
 
-    async def take(self, claim: Obj, sandbox: Obj) -> tuple[Obj, Obj]:
+    async def take(self, claim: Claim, sandbox: Sandbox) -> tuple[Claim, Sandbox]:
         """Reserve the set. Return the claim, and the Sandbox to create. Raises Refusal."""
-        cluster, where = self._cluster, namespace(claim)
+        cluster, where = self._cluster, claim.namespace
         self.set_of(claim)
         in_use = await named_live(cluster.pods, where)
-        if cluster.sandboxes_by_owner[uid(claim)]:
+        if cluster.sandboxes_by_owner[claim.uid]:
             raise Conflict(409, "an earlier try has made its Sandbox")
         chosen = self.set_of(claim)
         for other in cluster.sandboxes_by_namespace[where]:
@@ -61,28 +61,28 @@ class Restores:
             raise _not_yet("the Sandbox that has its volumes is still stopping")
         if mounted := sorted(in_use.intersection(map(name, chosen.volumes))):
             raise _not_yet(f'a pod or a Sandbox still mounts the PVC "{mounted[0]}"')
-        if any(held == chosen.id and key != key_of(claim) for key, held in self._reserved.items()):
+        if any(held == chosen.id and key != claim.key for key, held in self._reserved.items()):
             raise _not_yet("another claim is restoring its volumes")
-        self._reserved[key_of(claim)] = chosen.id
+        self._reserved[claim.key] = chosen.id
         others = sum(each.id != chosen.id for each in self._free_sets(claim))
         sandbox, message = restore.restored(sandbox, chosen, others=others)
         shown = claim["status"] | {"restore": {"set": chosen.id, "message": message}}
         return await cluster.claims.set_status(claim, shown), sandbox
 
-    def _sets(self, claim: Obj) -> list[KeptSet]:
-        pvcs = self._cluster.kept_volumes_by_namespace[namespace(claim)]
-        return restore.sets_of(pvcs, claim["spec"]["restoreFrom"])
+    def _sets(self, claim: Claim) -> list[KeptSet]:
+        pvcs = self._cluster.kept_volumes_by_namespace[claim.namespace]
+        return restore.sets_of(pvcs, claim.spec["restoreFrom"])
 
-    def _free_sets(self, claim: Obj) -> list[KeptSet]:
+    def _free_sets(self, claim: Claim) -> list[KeptSet]:
         return [each for each in self._sets(claim) if not self._is_in_use(each)]
 
     def _is_in_use(self, chosen: KeptSet) -> bool:
         sandbox = holder_of(self._cluster, chosen.volumes[0])
-        if sandbox is None or is_deleting(sandbox):
+        if sandbox is None or sandbox.is_deleting:
             return False
         claim = self._cluster.claim_of(sandbox)
-        over = claim is None or is_deleting(claim) or ready_reason(claim) == "ClaimExpired"
-        return not (over and owner(sandbox, "SandboxClaim"))
+        over = claim is None or claim.is_deleting or claim.ready_reason == "ClaimExpired"
+        return not (over and sandbox.owner("SandboxClaim"))
 
 
 def _not_yet(problem: str) -> Refusal:

@@ -17,8 +17,9 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics.endings import caused_by
 from sandkeeper.kube.resource import key_of
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Claim, Sandbox
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, propagation
-from sandkeeper.policies.objects import Obj, dig, is_deleting, owner, owns, uid
+from sandkeeper.policies.objects import Obj, dig, owner, uid
 from sandkeeper.policies.times import format_time, read_time
 
 log = structlog.get_logger()
@@ -51,8 +52,8 @@ async def end_sandbox(
         await cluster.sandboxes.patch(
             sandbox, {"metadata": marked, "spec": {"operatingMode": "Suspended"}}
         )
-    elif claim and not is_deleting(claim) and deadline.cause != "ShutdownTime":
-        shown = read_time(dig(claim, "status", "expiryTime"))
+    elif claim and not claim.is_deleting and deadline.cause != "ShutdownTime":
+        shown = read_time(claim.expiry_time)
         if deadline.cause == "TTL" and shown and shown > time.time():
             return time.time() + 1  # nothing goes before the time that its own status shows
         await cluster.sandboxes.require_unchanged(sandbox)
@@ -63,7 +64,7 @@ async def end_sandbox(
         with caused_by(cluster, sandbox, deadline):
             await cluster.sandboxes.delete(sandbox, propagation(deadline, sandbox))
     told = [sandbox, claim] if claim else [sandbox]
-    announce(cluster, told, deadline, dig(sandbox, "status", "activity", "lastActivity"))
+    announce(cluster, told, deadline, sandbox.activity.get("lastActivity"))
     return None
 
 
@@ -73,12 +74,12 @@ async def check_policies(
     """Raise Conflict if a policy, the namespace or the pod behind the deadline has changed."""
     sources = {deadline.source}
     if deadline.cause == "Idle":  # any of them may have lent its probe
-        held = dig(inputs.sandbox, "status", "policies", default=())
+        held = inputs.sandbox.policies
         sources |= {f"Policy/{terms['name']}" for terms in held}
     reads = [
         cluster.sandbox_policies.require_unchanged(policy, "generation")
         for policy in inputs.policies
-        if f"Policy/{policy['metadata']['name']}" in sources
+        if f"Policy/{policy.name}" in sources
     ]
     if reads or deadline.cause == "Idle":
         reads.append(cluster.namespaces.require_unchanged(inputs.namespace))
@@ -87,7 +88,7 @@ async def check_policies(
     await asyncio.gather(*reads)
 
 
-async def _strip(cluster: CachedCluster, sandbox: Obj, deadline: Deadline) -> float | None:
+async def _strip(cluster: CachedCluster, sandbox: Sandbox, deadline: Deadline) -> float | None:
     running, service = _remains(cluster, sandbox)
     if not running and not service:
         return None
@@ -103,10 +104,10 @@ async def _strip(cluster: CachedCluster, sandbox: Obj, deadline: Deadline) -> fl
 
 
 async def end_claim(
-    cluster: CachedCluster, claim: Obj, sandbox: Obj | None, deadline: Deadline
+    cluster: CachedCluster, claim: Claim, sandbox: Sandbox | None, deadline: Deadline
 ) -> float | None:
     """Return when to try again, if it has to wait."""
-    if deadline.action == "Expire" and (sandbox is None or is_deleting(sandbox)):
+    if deadline.action == "Expire" and (sandbox is None or sandbox.is_deleting):
         return None
     if later := await wait_for_server(cluster.claims, claim, deadline.at):
         return later
@@ -155,8 +156,8 @@ def announce(
         cluster.events.record(obj, reason, message)
 
 
-def _remains(cluster: CachedCluster, sandbox: Obj) -> tuple[list[Obj], Obj | None]:
+def _remains(cluster: CachedCluster, sandbox: Sandbox) -> tuple[list[Obj], Obj | None]:
     """The Pods and the Service that an expired Sandbox still has to lose."""
-    running = [pod for pod in cluster.pods_by_owner[uid(sandbox)] if not is_deleting(pod)]
-    found = cluster.services.get(key_of(sandbox))
-    return running, found if found and owns(sandbox, found) and not is_deleting(found) else None
+    running = [pod for pod in cluster.pods_by_owner[sandbox.uid] if not pod.is_deleting]
+    found = cluster.services.get(sandbox.key)
+    return running, found if found and sandbox.owns(found) and not found.is_deleting else None

@@ -7,13 +7,13 @@ import structlog
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.store import Store
-from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.kinds import View
 
 log = structlog.get_logger()
 _LARGEST_SKEW = 30
 
 
-async def wait_for_server(store: Store, obj: Obj, at: float) -> float | None:
+async def wait_for_server(store: Store, obj: View, at: float) -> float | None:
     """None if the API server agrees that `at` has passed; otherwise when to ask again."""
     date, received = store.client.server_time()
     if date < at or time.time() - received > 5:

@@ -9,53 +9,54 @@ import time
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import conditions, keys
+from sandkeeper.policies.kinds import Claim, Sandbox, Timed
 from sandkeeper.policies.lifetime import ttl
-from sandkeeper.policies.objects import Obj, annotations, is_deleting
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_time
 
 
-async def extend_sandbox(cluster: CachedCluster, sandbox: Obj, claim: Obj | None) -> Obj:
-    if keys.EXTEND_BY not in annotations(sandbox):
+async def extend_sandbox(cluster: CachedCluster, sandbox: Sandbox, claim: Claim | None) -> Sandbox:
+    if keys.EXTEND_BY not in sandbox.annotations:
         if claim and ttl.is_outlasted(sandbox, claim, time.time()):
             # Take the old extension off, or it would end the Sandbox if the claim lost its `ttl`.
             await cluster.claims.require_unchanged(claim)
             return await cluster.sandboxes.patch(sandbox, ttl.without_extension(sandbox))
         return sandbox
     if claim:
-        if keys.EXTEND_BY in annotations(claim) and not is_deleting(claim):
+        if keys.EXTEND_BY in claim.annotations and not claim.is_deleting:
             return sandbox  # the claim's reconcile applies this request first
         await cluster.claims.require_unchanged(claim)
     return await _settle_sandbox(cluster, sandbox, claim)
 
 
-async def extend_claim(cluster: CachedCluster, claim: Obj, sandbox: Obj | None) -> Obj:
-    if keys.EXTEND_BY not in annotations(claim):
+async def extend_claim(cluster: CachedCluster, claim: Claim, sandbox: Sandbox | None) -> Claim:
+    if keys.EXTEND_BY not in claim.annotations:
         return claim
     target = _target(claim, None)
     if sandbox and not isinstance(target, ValueError):
         await cluster.sandboxes.require_unchanged(sandbox)
-        if keys.EXTEND_BY in annotations(sandbox):
+        if keys.EXTEND_BY in sandbox.annotations:
             sandbox = await _settle_sandbox(cluster, sandbox, claim)
-        behind = not conditions.readiness(sandbox) and not is_deleting(sandbox)
-        if behind and "ttl" not in claim["spec"]:
+        behind = not conditions.readiness(sandbox) and not sandbox.is_deleting
+        if behind and "ttl" not in claim.spec:
             return claim  # wait for the Sandbox's status, whose expiry is what gets extended
         target = await _pass_on(cluster, claim, sandbox, target)
     return await _settle(cluster, cluster.claims, claim, target)
 
 
-async def _settle_sandbox(cluster: CachedCluster, sandbox: Obj, claim: Obj | None) -> Obj:
+async def _settle_sandbox(cluster: CachedCluster, sandbox: Sandbox, claim: Claim | None) -> Sandbox:
     return await _settle(cluster, cluster.sandboxes, sandbox, _target(sandbox, claim))
 
 
-async def _pass_on(cluster: CachedCluster, claim: Obj, sandbox: Obj, target: float) -> float:
+async def _pass_on(cluster: CachedCluster, claim: Claim, sandbox: Sandbox, target: float) -> float:
     """Extend the Sandbox too if it has a timer of its own, which the claim's would not stop."""
     timer, _ = ttl.own_timer(sandbox, time.time(), claim)
     if not (timer and timer.source == "Spec" and timer.at):
         return target
     # The write to the claim comes second. If it fails, this runs again, and must not extend twice.
     # The claim's generation identifies the request, because that write raises it.
-    request = f"{claim['metadata']['generation']}:{annotations(claim)[keys.EXTEND_BY]}"
-    if annotations(sandbox).get(keys.EXTENDED_FOR) == request:
+    request = f"{claim.generation}:{claim.annotations[keys.EXTEND_BY]}"
+    if sandbox.annotations.get(keys.EXTENDED_FOR) == request:
         return timer.at
     if timer.at < target:
         await cluster.sandboxes.patch(
@@ -64,7 +65,7 @@ async def _pass_on(cluster: CachedCluster, claim: Obj, sandbox: Obj, target: flo
     return target
 
 
-def _target(obj: Obj, claim: Obj | None) -> float | ValueError:
+def _target(obj: Timed, claim: Claim | None) -> float | ValueError:
     try:
         return ttl.extended_deadline(obj, time.time(), claim)
     except ValueError as error:
@@ -72,7 +73,7 @@ def _target(obj: Obj, claim: Obj | None) -> float | ValueError:
 
 
 async def _settle(
-    cluster: CachedCluster, store: Store, obj: Obj, target: float | ValueError
+    cluster: CachedCluster, store: Store, obj: Timed, target: float | ValueError
 ) -> Obj:
     taken_off = {keys.EXTEND_BY: None}
     if isinstance(target, ValueError):

@@ -13,15 +13,15 @@ from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime.clock import wait_for_clock
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.queue import Queue, Retry, earliest
-from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.resource import Key
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import kept_volumes as kept
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import FINAL_REASONS
+from sandkeeper.policies.kinds import Claim, Sandbox, View
 from sandkeeper.policies.lifetime.deadline import Deadline
-from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, name, namespace, uid
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.sandboxes import volumes
-from sandkeeper.policies.states import ready_reason
 from sandkeeper.policies.times import format_time
 
 log = structlog.get_logger()
@@ -32,50 +32,50 @@ _LONGEST_REST = 15
 _PAGE = 200
 
 
-def pvc_names(cluster: CachedCluster, sandbox: Obj) -> dict[str, str]:
-    where = namespace(sandbox)
-    own_set = cluster.volumes_by_set[where, uid(sandbox)]
+def pvc_names(cluster: CachedCluster, sandbox: Sandbox) -> dict[str, str]:
+    where = sandbox.namespace
+    own_set = cluster.volumes_by_set[where, sandbox.uid]
     return volumes.pvc_names(sandbox, lambda each: cluster.volumes.get((where, each)), own_set)
 
 
-def rival_for(cluster: CachedCluster, pvc: Obj, sandbox: Obj) -> Obj | None:
-    users = holder_of(cluster, pvc), *cluster.restoring_sandboxes[namespace(pvc), kept.set_of(pvc)]
-    return next((each for each in users if each and uid(each) != uid(sandbox)), None)
+def rival_for(cluster: CachedCluster, pvc: View, sandbox: Sandbox) -> Sandbox | None:
+    users = holder_of(cluster, pvc), *cluster.restoring_sandboxes[pvc.namespace, kept.set_of(pvc)]
+    return next((each for each in users if each and each.uid != sandbox.uid), None)
 
 
-async def keep(cluster: CachedCluster, sandbox: Obj, seconds: int) -> None:
+async def keep(cluster: CachedCluster, sandbox: Sandbox, seconds: int) -> None:
     claim = cluster.claim_of(sandbox)
     for volume, pvc_name in pvc_names(cluster, sandbox).items():
-        pvc = cluster.volumes.get((namespace(sandbox), pvc_name))
-        if pvc is None or is_deleting(pvc):
+        pvc = cluster.volumes.get((sandbox.namespace, pvc_name))
+        if pvc is None or pvc.is_deleting:
             continue
         if kept.is_restoring(sandbox) or not rival_for(cluster, pvc, sandbox):
             metadata = kept.wanted_metadata(pvc, volume, sandbox, claim, seconds)
             await cluster.volumes.update(pvc, pvc | {"metadata": metadata})
 
 
-async def keep_before(cluster: CachedCluster, sandbox: Obj | None, deadline: Deadline) -> None:
+async def keep_before(cluster: CachedCluster, sandbox: Sandbox | None, deadline: Deadline) -> None:
     """Call just before a deadline deletes the Sandbox, or its claim."""
-    if sandbox is None or is_deleting(sandbox) or kept.is_restoring(sandbox):
+    if sandbox is None or sandbox.is_deleting or kept.is_restoring(sandbox):
         return
     seconds = kept.keep_seconds(sandbox, deadline.cause)
-    if seconds and cluster.volumes_by_owner[uid(sandbox)]:
+    if seconds and cluster.volumes_by_owner[sandbox.uid]:
         await keep(cluster, sandbox, seconds)
 
 
-def holder_key(pvc: Obj) -> Key:
-    return namespace(pvc), annotations(pvc).get(keys.KEPT_SANDBOX, "")
+def holder_key(pvc: View) -> Key:
+    return pvc.namespace, pvc.annotations.get(keys.KEPT_SANDBOX, "")
 
 
-def holder_of(cluster: CachedCluster, pvc: Obj) -> Obj | None:
+def holder_of(cluster: CachedCluster, pvc: View) -> Sandbox | None:
     sandbox = cluster.sandboxes.get(holder_key(pvc))
     return sandbox if kept.is_holder(sandbox, kept.set_of(pvc)) else None
 
 
-def left_in(cluster: CachedCluster, where: str) -> list[Obj]:
+def left_in(cluster: CachedCluster, where: str) -> list[View]:
     """The kept PVCs whose Sandbox has gone."""
     every = cluster.kept_volumes_by_namespace[where]
-    return [pvc for pvc in every if not is_deleting(pvc) and not holder_of(cluster, pvc)]
+    return [pvc for pvc in every if not pvc.is_deleting and not holder_of(cluster, pvc)]
 
 
 class KeptVolumeReconciler:
@@ -87,16 +87,16 @@ class KeptVolumeReconciler:
         cluster.volumes.triggers.append(self._volume_changed)
         cluster.sandboxes.triggers.append(self._sandbox_changed)
 
-    def _volume_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _volume_changed(self, old: View | None, new: View | None) -> None:
         for pvc in (each for each in (old, new) if each and kept.is_left(each)):
             self._wake_sandbox(holder_key(pvc))
             if not holder_of(self._cluster, pvc):
-                self.queue.gather((namespace(pvc), ""), 0.1)
+                self.queue.gather((pvc.namespace, ""), 0.1)
 
-    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
-        gone = old and (new is None or uid(new) != uid(old))
-        if old and gone and old["spec"].get("volumeClaimTemplates"):
-            self.queue.gather((namespace(old), ""), 0.1)
+    def _sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
+        gone = old and (new is None or new.uid != old.uid)
+        if old and gone and old.volumes:
+            self.queue.gather((old.namespace, ""), 0.1)
 
     async def _reconcile(self, key: Key) -> float | None:
         where, cluster = key[0], self._cluster
@@ -106,7 +106,7 @@ class KeptVolumeReconciler:
             return None
         written, due, again = [], [], None
         for pvc in left:
-            if keys.KEPT_ENDED not in annotations(pvc):
+            if keys.KEPT_ENDED not in pvc.annotations:
                 written.append(await self._try(pvc, self._start_clock(pvc)))
             elif (at := kept.deletion_time(pvc)) and at > time.time():
                 again = earliest(again, at)
@@ -118,10 +118,10 @@ class KeptVolumeReconciler:
         for at, pvc in due:
             if later := wait_for_clock(cluster.client, at):
                 again = earliest(again, later)
-            elif self._restoring[where, annotations(pvc).get(keys.KEPT_NAME)]:
+            elif self._restoring[where, pvc.annotations.get(keys.KEPT_NAME)]:
                 # Whoever gives up on a stuck restore must have time to try another.
                 written.append(await self._try(pvc, self._start_clock(pvc)))
-            elif name(pvc) in in_use:
+            elif pvc.name in in_use:
                 again = earliest(again, time.time() + _RECHECK_SECONDS)
             else:
                 written.append(await self._try(pvc, self._delete(pvc, at)))
@@ -129,7 +129,7 @@ class KeptVolumeReconciler:
             raise Retry(again)
         return again
 
-    async def _try(self, pvc: Obj, write: Awaitable[None]) -> bool:
+    async def _try(self, pvc: View, write: Awaitable[None]) -> bool:
         """One volume that cannot be written must not hold up the namespace's others."""
         try:
             await write
@@ -140,7 +140,7 @@ class KeptVolumeReconciler:
             return False
         return True
 
-    async def _start_clock(self, pvc: Obj) -> None:
+    async def _start_clock(self, pvc: View) -> None:
         cluster = self._cluster
         await cluster.sandboxes.read(holder_key(pvc))
         if not holder_of(cluster, pvc):
@@ -155,21 +155,19 @@ class KeptVolumeReconciler:
         # A restore may have made its Sandbox, and so stopped waiting, while the lists were read.
         return named.union(*map(kept.named_by, cluster.sandboxes_by_namespace[where]))
 
-    async def _delete(self, pvc: Obj, at: float) -> None:
+    async def _delete(self, pvc: View, at: float) -> None:
         await self._cluster.volumes.delete(pvc)
-        whose, until = annotations(pvc).get(keys.KEPT_NAME), format_time(at)
-        log.info("kept volume deleted", object="/".join(key_of(pvc)), kept_for=whose, until=until)
+        whose, until = pvc.annotations.get(keys.KEPT_NAME), format_time(at)
+        log.info("kept volume deleted", object="/".join(pvc.key), kept_for=whose, until=until)
         message = f'Deleted: it was kept for "{whose}" until {until}'
         self._cluster.events.record(pvc, "KeptVolumeDeleted", message)
 
 
-def _name_if_restoring(claim: Obj) -> Key | None:
+def _name_if_restoring(claim: Claim) -> Key | None:
     """A claim that waits to restore a name, as for a place under a limit, holds its volumes."""
-    wanted = claim["spec"].get("restoreFrom")
-    waits = wanted and not dig(claim, "status", "firstReadyTime") and not is_deleting(claim)
-    return (
-        (namespace(claim), wanted) if waits and ready_reason(claim) not in FINAL_REASONS else None
-    )
+    wanted = claim.restore_from
+    waits = wanted and not claim.first_ready_time and not claim.is_deleting
+    return (claim.namespace, wanted) if waits and claim.ready_reason not in FINAL_REASONS else None
 
 
 async def named_live(store: Store, where: str) -> set[str]:

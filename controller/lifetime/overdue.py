@@ -19,12 +19,12 @@ from sandkeeper.controller.lifetime.kept_volumes import keep_before
 from sandkeeper.controller.metrics.endings import caused_by
 from sandkeeper.kube.errors import ApiError, Conflict
 from sandkeeper.kube.queue import Queue, Retry
-from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.resource import Key
 from sandkeeper.kube.store import Store
+from sandkeeper.policies.kinds import Pod, Sandbox, View
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, propagation
 from sandkeeper.policies.lifetime.overdue import FinalDeadline, final_deadline, has_timer
-from sandkeeper.policies.objects import Obj, is_deleting, uid
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.objects import Obj
 
 log = structlog.get_logger()
 # The usual reconcile has this long to meet a deadline by itself.
@@ -45,36 +45,36 @@ class OverdueReconciler:
         self.queue = Queue("overdue", self._reconcile, cluster.scheduler, workers=8)
         cluster.sandboxes.listeners.append(self._forget)
 
-    def check_soon(self, sandbox: Obj) -> None:
+    def check_soon(self, sandbox: Sandbox) -> None:
         """Call when the Sandbox, or anything that its deadlines depend on, has changed."""
         cluster = self._cluster
         timed = has_timer(sandbox) or has_timer(cluster.claim_of(sandbox))
-        limited = cluster.sandbox_policies.all() or uid(sandbox) in cluster.stopped
-        if timed or (limited and not is_member(sandbox)):
-            self.queue.gather(key_of(sandbox), _PATIENCE_SECONDS / 4)
+        limited = cluster.sandbox_policies.all() or sandbox.uid in cluster.stopped
+        if timed or (limited and not sandbox.is_member):
+            self.queue.gather(sandbox.key, _PATIENCE_SECONDS / 4)
 
-    def _forget(self, old: Obj | None, new: Obj | None) -> None:
-        if old and (new is None or uid(new) != uid(old)):
-            self._unstored.pop(uid(old), None)
-            self._known.pop(uid(old), None)
-            self._cluster.stopped.discard(uid(old))
-            self.queue.cancel_timer(key_of(old))
+    def _forget(self, old: Sandbox | None, new: Sandbox | None) -> None:
+        if old and (new is None or new.uid != old.uid):
+            self._unstored.pop(old.uid, None)
+            self._known.pop(old.uid, None)
+            self._cluster.stopped.discard(old.uid)
+            self.queue.cancel_timer(old.key)
 
     async def _reconcile(self, key: Key) -> float | None:
         inputs, final = self._final_deadline(key)
         if inputs is None or final is None or self._is_met(inputs, final):
             return None
         at, now = final.deadline.at, time.time()
-        if self._known.get(uid(inputs.sandbox), (None,))[0] != at:
-            self._known[uid(inputs.sandbox)] = at, max(at, now)
+        if self._known.get(inputs.sandbox.uid, (None,))[0] != at:
+            self._known[inputs.sandbox.uid] = at, max(at, now)
         # After a restart or an edit, the deadline can be long past before anybody knows of it.
-        _, since = self._known[uid(inputs.sandbox)]
+        _, since = self._known[inputs.sandbox.uid]
         if now < since:
             return since
         # If the deadline is new, its reconcile may still be waiting as background work.
         self._sandboxes.hurry(key)
         if inputs.claim:
-            self._claims.hurry(key_of(inputs.claim))
+            self._claims.hurry(inputs.claim.key)
         if now < since + _PATIENCE_SECONDS:
             return since + _PATIENCE_SECONDS
         # A tenant can keep its own queue long, so a policy's maximum waits for no queue.
@@ -97,43 +97,43 @@ class OverdueReconciler:
         inputs = sandbox and cluster.deadline_inputs(sandbox, None, cluster.claim_of(sandbox))
         if not sandbox or not inputs:
             return None, None
-        final, terms = final_deadline(inputs, self._unstored.pop(uid(sandbox), []), now)
+        final, terms = final_deadline(inputs, self._unstored.pop(sandbox.uid, []), now)
         if terms:
-            self._unstored[uid(sandbox)] = terms
-        if uid(sandbox) in cluster.stopped and not (final and final.deadline.at <= now):
-            cluster.stopped.remove(uid(sandbox))
+            self._unstored[sandbox.uid] = terms
+        if sandbox.uid in cluster.stopped and not (final and final.deadline.at <= now):
+            cluster.stopped.remove(sandbox.uid)
             self._sandboxes.add(key)
         return inputs, final
 
-    def _running_pods(self, sandbox: Obj) -> list[Obj]:
-        return [pod for pod in self._cluster.pods_by_owner[uid(sandbox)] if not is_deleting(pod)]
+    def _running_pods(self, sandbox: Sandbox) -> list[Pod]:
+        return [pod for pod in self._cluster.pods_by_owner[sandbox.uid] if not pod.is_deleting]
 
-    async def _stop_pods(self, sandbox: Obj) -> None:
+    async def _stop_pods(self, sandbox: Sandbox) -> None:
         for pod in self._running_pods(sandbox):
             await self._cluster.pods.delete(pod, any_version=True)
 
     def _is_met(self, inputs: DeadlineInputs, final: FinalDeadline) -> bool:
-        stays = final.deletes_sandbox and not is_deleting(inputs.sandbox)
+        stays = final.deletes_sandbox and not inputs.sandbox.is_deleting
         return not stays and not self._running_pods(inputs.sandbox)
 
     def _is_still_queued(self, inputs: DeadlineInputs, at: float) -> bool:
         """Whether the usual reconcile has not had its turn yet, as when many deadlines are due."""
         queues = (self._sandboxes, inputs.sandbox), (self._claims, inputs.claim)
         asked_by = at + _PATIENCE_SECONDS / 2
-        return any(obj and queue.is_behind(key_of(obj), asked_by) for queue, obj in queues)
+        return any(obj and queue.is_behind(obj.key, asked_by) for queue, obj in queues)
 
     async def _read(self, inputs: DeadlineInputs) -> None:
-        await self._cluster.sandboxes.read(key_of(inputs.sandbox))
+        await self._cluster.sandboxes.read(inputs.sandbox.key)
         if inputs.claim:
-            await self._cluster.claims.read(key_of(inputs.claim))
+            await self._cluster.claims.read(inputs.claim.key)
 
-    async def _keep_volumes(self, sandbox: Obj, deadline: Deadline) -> None:
+    async def _keep_volumes(self, sandbox: Sandbox, deadline: Deadline) -> None:
         """If they cannot be kept, only the pod goes, and the rest is tried again."""
         try:
             await keep_before(self._cluster, sandbox, deadline)
         except ApiError as error:
             if error.refused or deadline.firm:
-                self._cluster.stopped.add(uid(sandbox))
+                self._cluster.stopped.add(sandbox.uid)
                 await self._stop_pods(sandbox)
                 message = f"Its volumes cannot be kept, so only its pod is deleted: {error}"
                 self._cluster.events.record(sandbox, "DeletionRefused", message, warning=True)
@@ -155,9 +155,9 @@ class OverdueReconciler:
         sandbox, claim, deadline = inputs.sandbox, inputs.claim, final.deadline
         how = propagation(deadline, claim, sandbox)
 
-        async def remove(store: Store, obj: Obj | None, *, can_wait: bool) -> bool:
+        async def remove(store: Store, obj: View | None, *, can_wait: bool) -> bool:
             """Return False if the object cannot be deleted."""
-            if obj is None or is_deleting(obj):
+            if obj is None or obj.is_deleting:
                 return True
             try:
                 with caused_by(cluster, sandbox, deadline):
@@ -169,24 +169,22 @@ class OverdueReconciler:
                 return False
             return True
 
-        log.warning(
-            "deadline overdue", object="/".join(key), claim=claim and "/".join(key_of(claim))
-        )
+        log.warning("deadline overdue", object="/".join(key), claim=claim and "/".join(claim.key))
         await self._keep_volumes(sandbox, deadline)
         going = claim if final.deletes_claim else None
         if deadline.firm and going:
             # The pod goes first, since edits without pause can hold the claim's deletion up.
-            cluster.stopped.add(uid(sandbox))
+            cluster.stopped.add(sandbox.uid)
             with suppress(ApiError):  # it is tried again below
                 await self._stop_pods(sandbox)
         # An ordinary deadline can wait for an outage to end. A policy's maximum does not.
-        since = self._known.get(uid(sandbox), (0, 0))[1]
+        since = self._known.get(sandbox.uid, (0, 0))[1]
         is_recent = time.time() < since + _OUTAGE_SECONDS
         await remove(cluster.claims, going, can_wait=is_recent or not deadline.firm)
         doomed = sandbox if deadline.firm or final.deletes_sandbox else None
         gone = await remove(cluster.sandboxes, doomed, can_wait=not deadline.firm)
         if not gone:
-            cluster.stopped.add(uid(sandbox))
+            cluster.stopped.add(sandbox.uid)
         await self._stop_pods(sandbox)
         told = [sandbox, claim] if claim else [sandbox]
         actions.announce(cluster, told[::-1] if final.of_claim else told, deadline)

@@ -10,7 +10,7 @@ from sandkeeper.kube.resource import Key
 from sandkeeper.policies import conditions, instances
 from sandkeeper.policies.conditions import Condition
 from sandkeeper.policies.lifetime.deadline import Timeline
-from sandkeeper.policies.lifetime.limits import is_audit, policy_faults
+from sandkeeper.policies.lifetime.limits import policy_faults
 
 
 class PolicyStatusReconciler:
@@ -44,15 +44,15 @@ class PolicyStatusReconciler:
             return
         if faults := "; ".join(map(str, policy_faults(policy))):
             ready = conditions.not_ready("InvalidConfiguration", faults)
-        elif is_audit(policy):
+        elif policy.is_audit:
             ready = Condition("Ready", "True", "Auditing", "It reports, and changes nothing")
         else:
             ready = Condition("Ready", "True", "Enforcing", "It is enforced")
         own = {count: self._totals[key[1], count] for count in ("matched", "overdue")}
-        if policy["spec"].get("concurrency"):
+        if policy.spec.get("concurrency"):
             own["waiting"] = self._concurrency.held_back(key[1])
         status = instances.policy_counts(policy, self._cluster.settings.instance, own) | {
-            "observedGeneration": policy["metadata"]["generation"],
+            "observedGeneration": policy.generation,
             "conditions": conditions.stamped([ready], policy, time.time()),
         }
         await self._cluster.sandbox_policies.set_status(policy, status)

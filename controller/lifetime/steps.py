@@ -10,18 +10,17 @@ from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime import actions, extend
 from sandkeeper.controller.lifetime.clock import wait_for_server
 from sandkeeper.kube.queue import earliest
+from sandkeeper.policies.kinds import Claim, Sandbox
 from sandkeeper.policies.lifetime.claim import claim_timeline, should_report_expired
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, Timeline, shutdown_time
-from sandkeeper.policies.objects import Obj
-from sandkeeper.policies.states import ready_reason
 
 
-async def sandbox_has_expired(cluster: CachedCluster, sandbox: Obj) -> bool:
+async def sandbox_has_expired(cluster: CachedCluster, sandbox: Sandbox) -> bool:
     """Whether its `shutdownTime` has passed, by our clock and by the API server's."""
-    at = shutdown_time(sandbox["spec"])
+    at = shutdown_time(sandbox.spec)
     if at is None or at > time.time():
         return False
-    reported = ready_reason(sandbox) == "SandboxExpired"
+    reported = sandbox.ready_reason == "SandboxExpired"
     return reported or not await wait_for_server(cluster.sandboxes, sandbox, at)
 
 
@@ -31,20 +30,22 @@ async def enforce_sandbox(
     due = timeline.due(now)
     if due is None:
         return timeline.next_wake(now)
-    if due.cause == "ShutdownTime" and ready_reason(inputs.sandbox) != "SandboxExpired":
+    if due.cause == "ShutdownTime" and inputs.sandbox.ready_reason != "SandboxExpired":
         later: float | None = actions.shortly(due, now)  # clients must see that reason first
     else:
         later = await actions.end_sandbox(cluster, inputs, due)
     return earliest(later, timeline.next_wake(now))
 
 
-async def claim_expiry(cluster: CachedCluster, claim: Obj, sandbox: Obj | None) -> Deadline | None:
+async def claim_expiry(
+    cluster: CachedCluster, claim: Claim, sandbox: Sandbox | None
+) -> Deadline | None:
     """The deadline for which the claim must show `ClaimExpired`, if one has passed."""
     now = time.time()
     due = claim_timeline(claim, sandbox, now).due(now)
     if due is None or not should_report_expired(claim, due):
         return None
-    if ready_reason(claim) != "ClaimExpired":
+    if claim.ready_reason != "ClaimExpired":
         if await wait_for_server(cluster.claims, claim, due.at):
             return None
         if sandbox and due.cause != "ShutdownTime":
@@ -52,7 +53,9 @@ async def claim_expiry(cluster: CachedCluster, claim: Obj, sandbox: Obj | None) 
     return due
 
 
-async def enforce_claim(cluster: CachedCluster, claim: Obj, sandbox: Obj | None) -> float | None:
+async def enforce_claim(
+    cluster: CachedCluster, claim: Claim, sandbox: Sandbox | None
+) -> float | None:
     if await extend.extend_claim(cluster, claim, sandbox) is not claim:
         return None  # the extension's write brings the next reconcile
     now = time.time()
@@ -60,6 +63,6 @@ async def enforce_claim(cluster: CachedCluster, claim: Obj, sandbox: Obj | None)
     due = timeline.due(now)
     if due is None:
         return timeline.next_wake(now)
-    if should_report_expired(claim, due) and ready_reason(claim) != "ClaimExpired":
+    if should_report_expired(claim, due) and claim.ready_reason != "ClaimExpired":
         return actions.shortly(due, now)  # clients must see that reason first
     return earliest(await actions.end_claim(cluster, claim, sandbox, due), timeline.next_wake(now))

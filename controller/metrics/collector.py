@@ -21,18 +21,8 @@ from sandkeeper.kube.cache import Cache, Index
 from sandkeeper.policies import conditions, keys, pods
 from sandkeeper.policies.activity.clock import is_failing
 from sandkeeper.policies.instances import own_count
-from sandkeeper.policies.objects import (
-    Obj,
-    condition,
-    dig,
-    is_deleting,
-    is_true,
-    labels,
-    name,
-    namespace,
-    owner,
-)
-from sandkeeper.policies.states import is_member, is_suspended, ready_reason, was_ready
+from sandkeeper.policies.kinds import Claim, Pool, Sandbox, View
+from sandkeeper.policies.objects import Obj, dig, name, namespace
 from sandkeeper.policies.times import created
 
 log = structlog.get_logger()
@@ -87,7 +77,7 @@ class MetricsCollector(Collector):
             "The sandboxes of a policy: matched and overdue",
             ["policy", "state"],
             {
-                (name(policy), state): own_count(policy, cluster.settings.instance, state)
+                (policy.name, state): own_count(policy, cluster.settings.instance, state)
                 for policy in cluster.sandbox_policies.all()
                 for state in ("matched", "overdue")
             },
@@ -146,11 +136,11 @@ def _guarded(read: Callable[[Obj], T]) -> Callable[[Obj], T | None]:
     index, every LIST that holds the object.
     """
 
-    def read_or_none(obj: Obj) -> T | None:
+    def read_or_none(obj: View) -> T | None:
         try:
             hash(value := read(obj))
         except Exception as error:
-            log.debug("left out of a metric", object=name(obj), error=repr(error))
+            log.debug("left out of a metric", object=obj.name, error=repr(error))
             return None
         return value
 
@@ -178,12 +168,12 @@ def _claim_gauges(waiting: Index, in_use: set[str], now: float) -> Iterator[Metr
     )
 
 
-def _pool_gauges(pools: Collection[Obj]) -> Iterator[Metric]:
+def _pool_gauges(pools: Collection[Pool]) -> Iterator[Metric]:
     yield _gauge(
         "sandkeeper_pool_members",
         "A pool's members: desired, total and ready",
         ["namespace", "pool", "state"],
-        {(namespace(p), name(p), state): n for p in pools for state, n in _depth(p).items()},
+        {(p.namespace, p.name, state): n for p in pools for state, n in _depth(p).items()},
     )
     yield _gauge(
         "sandkeeper_pool_degraded",
@@ -193,11 +183,11 @@ def _pool_gauges(pools: Collection[Obj]) -> Iterator[Metric]:
     )
 
 
-def _pool_sizes(pools: Collection[Obj], members: Index) -> Metric:
+def _pool_sizes(pools: Collection[Pool], members: Index) -> Metric:
     empty = {
-        (namespace(pool), name(pool), template, state): 0
+        (pool.namespace, pool.name, template, state): 0
         for pool in pools
-        for template in [str(dig(pool, "spec", "sandboxTemplateRef", "name", default=""))]
+        for template in [str(pool.template_name)]
         for state in _MEMBER_STATES
     }
     return _gauge(
@@ -218,47 +208,47 @@ def _gauge(
     return family
 
 
-def _class(sandbox: Obj) -> tuple[str, ...]:
+def _class(sandbox: Sandbox) -> tuple[str, ...]:
     return (
         metrics.launch(sandbox)[0],
         metrics.template_label(sandbox, "unknown"),
-        namespace(sandbox),
-        str(is_true(sandbox, "Ready")).lower(),
-        str(ready_reason(sandbox) == "SandboxExpired").lower(),
+        sandbox.namespace,
+        str(sandbox.is_ready).lower(),
+        str(sandbox.ready_reason == "SandboxExpired").lower(),
         metrics.owned_by(sandbox),
-        keys.creator(labels(sandbox).get(keys.CREATED_BY, "")),
-        "Suspended" if is_suspended(sandbox) else "Running",
+        keys.creator(sandbox.labels.get(keys.CREATED_BY, "")),
+        "Suspended" if sandbox.is_suspended else "Running",
     )
 
 
-def _member_class(sandbox: Obj) -> tuple[str, ...] | None:
-    if not is_member(sandbox) or is_deleting(sandbox):
+def _member_class(sandbox: Sandbox) -> tuple[str, ...] | None:
+    if not sandbox.is_member or sandbox.is_deleting:
         return None
     finished = {"PodSucceeded": "succeeded", "PodFailed": "failed"}
-    state = finished.get(ready_reason(sandbox) or "", "pending")
+    state = finished.get(sandbox.ready_reason or "", "pending")
     return (
-        namespace(sandbox),
-        dig(owner(sandbox), "name"),
+        sandbox.namespace,
+        dig(sandbox.controller, "name"),
         metrics.template_label(sandbox, "unknown"),
-        "ready" if is_true(sandbox, "Ready") else state,
+        "ready" if sandbox.is_ready else state,
     )
 
 
-def _endings(sandbox: Obj) -> tuple[metrics.Ending, ...] | None:
+def _endings(sandbox: Sandbox) -> tuple[metrics.Ending, ...] | None:
     return tuple(metrics.announced(sandbox)) or None
 
 
-def _shortage(pool: Obj) -> tuple[str, str, str] | None:
-    degraded = condition(pool, "Degraded")
-    return (namespace(pool), name(pool), degraded["reason"]) if degraded else None
+def _shortage(pool: Pool) -> tuple[str, str, str] | None:
+    degraded = pool.condition("Degraded")
+    return (pool.namespace, pool.name, degraded["reason"]) if degraded else None
 
 
-def _is_failing(sandbox: Obj) -> bool:
-    return is_failing(dig(sandbox, "status", "activity", default={}))
+def _is_failing(sandbox: Sandbox) -> bool:
+    return is_failing(sandbox.activity)
 
 
-def _is_paused(sandbox: Obj) -> bool:
-    return bool(dig(sandbox, "status", "activity", "pausedBy"))
+def _is_paused(sandbox: Sandbox) -> bool:
+    return bool(sandbox.activity.get("pausedBy"))
 
 
 _FLAGS = {
@@ -268,15 +258,15 @@ _FLAGS = {
 }
 
 
-def _is_waiting(claim: Obj) -> bool:
-    final = ready_reason(claim) in conditions.FINAL_REASONS
-    return not (final or was_ready(claim) or is_true(claim, "Ready"))
+def _is_waiting(claim: Claim) -> bool:
+    final = claim.ready_reason in conditions.FINAL_REASONS
+    return not (final or claim.was_ready or claim.is_ready)
 
 
-def _depth(pool: Obj) -> dict[str, int]:
-    replicas = dig(pool, "spec", "replicas", default=1)
+def _depth(pool: Pool) -> dict[str, int]:
+    replicas = pool.spec.get("replicas", 1)
     return {
-        "desired": dig(pool, "status", "desiredReplicas", default=replicas),
-        "total": dig(pool, "status", "replicas", default=0),
-        "ready": dig(pool, "status", "readyReplicas", default=0),
+        "desired": pool.status.get("desiredReplicas", replicas),
+        "total": pool.status.get("replicas", 0),
+        "ready": pool.status.get("readyReplicas", 0),
     }

@@ -13,19 +13,10 @@ from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity import rules
+from sandkeeper.policies.kinds import Claim, Pod, Pool, Sandbox, Template
 from sandkeeper.policies.lifetime.deadline import Deadline
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    condition,
-    dig,
-    is_true,
-    labels,
-    name,
-    namespace,
-    owner,
-)
-from sandkeeper.policies.times import created, read_time
+from sandkeeper.policies.objects import dig
+from sandkeeper.policies.times import read_time
 from sandkeeper.version import build_info
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -148,54 +139,54 @@ CLOCK_SKEW = Gauge(
 WORK_PENDING = Gauge("sandkeeper_work_pending", "Reconciles and Events that are queued or running")
 
 
-def template_label(sandbox: Obj, unknown: str = NO_TEMPLATE) -> str:
+def template_label(sandbox: Sandbox, unknown: str = NO_TEMPLATE) -> str:
     """Anyone can write the annotation, so it is cut to the length of the longest real name."""
-    return annotations(sandbox).get(keys.TEMPLATE_REF, unknown)[:253]
+    return sandbox.annotations.get(keys.TEMPLATE_REF, unknown)[:253]
 
 
-def launch(sandbox: Obj) -> tuple[str, str]:
+def launch(sandbox: Sandbox) -> tuple[str, str]:
     """The labels `launch_type` and `sandbox_template`."""
-    is_warm = labels(sandbox).get(keys.LAUNCH_TYPE) == "warm"
+    is_warm = sandbox.labels.get(keys.LAUNCH_TYPE) == "warm"
     return "warm" if is_warm else "cold", template_label(sandbox)
 
 
-def owned_by(sandbox: Obj) -> str:
-    kind = dig(owner(sandbox), "kind")
+def owned_by(sandbox: Sandbox) -> str:
+    kind = dig(sandbox.controller, "kind")
     return kind if kind in ("SandboxClaim", "SandboxWarmPool") else "None"
 
 
-def claim_bound(claim: Obj, sandbox: Obj, cold_reason: str) -> None:
-    how, pool = launch(sandbox), claim["spec"]["warmPoolRef"]["name"]
-    ready = "ready" if is_true(sandbox, "Ready") else "not_ready"
-    creator = keys.creator(labels(claim).get(keys.CREATED_BY, ""))
-    _BINDINGS.labels(*how, namespace(claim), pool, ready, creator).inc()
-    _CLAIMS.labels(namespace(claim), pool, how[0], cold_reason).inc()
+def claim_bound(claim: Claim, sandbox: Sandbox, cold_reason: str) -> None:
+    how, pool = launch(sandbox), claim.pool_name
+    ready = "ready" if sandbox.is_ready else "not_ready"
+    creator = keys.creator(claim.labels.get(keys.CREATED_BY, ""))
+    _BINDINGS.labels(*how, claim.namespace, pool, ready, creator).inc()
+    _CLAIMS.labels(claim.namespace, pool, how[0], cold_reason).inc()
 
 
-def claim_ready(claim: Obj, sandbox: Obj, seen_at: float) -> None:
+def claim_ready(claim: Claim, sandbox: Sandbox, seen_at: float) -> None:
     now, how = time.time(), launch(sandbox)
     for key, histogram in _SINCE_ANNOTATION.items():
-        if (since := read_time(annotations(claim).get(key))) and since <= now:
+        if (since := read_time(claim.annotations.get(key))) and since <= now:
             histogram.labels(*how).observe((now - since) * 1000)
-    seen_at = read_time(annotations(claim).get(keys.FIRST_OBSERVED_AT)) or seen_at
-    pool = claim["spec"]["warmPoolRef"]["name"]
-    _CLAIM_READY.labels(namespace(claim), pool, how[0]).observe(max(0, now - seen_at))
+    seen_at = read_time(claim.annotations.get(keys.FIRST_OBSERVED_AT)) or seen_at
+    pool = claim.pool_name
+    _CLAIM_READY.labels(claim.namespace, pool, how[0]).observe(max(0, now - seen_at))
 
 
-def pod_started(before: Obj, sandbox: Obj, pod: Obj) -> None:
+def pod_started(before: Sandbox, sandbox: Sandbox, pod: Pod) -> None:
     """Sample the pod's start if this change of status shows a new pod becoming Ready."""
-    if is_true(before, "Ready") or not is_true(sandbox, "Ready"):
+    if before.is_ready or not sandbox.is_ready:
         return
-    down_since = read_time(dig(condition(before, "Ready"), "lastTransitionTime")) or 0
-    if dig(before, "status", "firstReadyTime") and created(pod) < down_since:
+    down_since = read_time(dig(before.ready, "lastTransitionTime")) or 0
+    if before.first_ready_time and pod.created < down_since:
         return  # the same pod, back from a failed readiness probe
     placed, ready = (
-        read_time(dig(condition(pod, kind), "lastTransitionTime"))
+        read_time(dig(pod.condition(kind), "lastTransitionTime"))
         for kind in ("PodScheduled", "Ready")
     )
     if placed and ready:
-        where = namespace(sandbox), template_label(sandbox)
-        _NODE_WAIT.labels(*where).observe(max(0, placed - created(pod)))
+        where = sandbox.namespace, template_label(sandbox)
+        _NODE_WAIT.labels(*where).observe(max(0, placed - pod.created))
         _START_UP.labels(*where).observe(max(0, ready - placed))
 
 
@@ -224,23 +215,23 @@ def _ending(where: str, action: str, cause: str, source: str, rule: int | None =
 # functions below create each series at 0, before the first thing that it will count.
 
 
-def expect_claims(pools: Iterable[Obj]) -> None:
+def expect_claims(pools: Iterable[Pool]) -> None:
     for pool in pools:
-        where = namespace(pool), name(pool)
+        where = pool.namespace, pool.name
         for launch_type, reason in [("warm", ""), *(("cold", each) for each in _COLD_REASONS)]:
             _CLAIMS.labels(*where, launch_type, reason)
             _CLAIM_READY.labels(*where, launch_type)
 
 
-def expect_pods(templates: Iterable[Obj]) -> None:
+def expect_pods(templates: Iterable[Template]) -> None:
     for template in templates:
-        _NODE_WAIT.labels(namespace(template), name(template))
-        _START_UP.labels(namespace(template), name(template))
-        if dig(template, "spec", "claimSetup") is not None:
-            _SETUP_TIME.labels(namespace(template))
+        _NODE_WAIT.labels(template.namespace, template.name)
+        _START_UP.labels(template.namespace, template.name)
+        if template.claim_setup is not None:
+            _SETUP_TIME.labels(template.namespace)
             results = "Success", "Waiting", "Failure", "Timeout"
             for step, result in product(("Setup", "Update", "Check"), results):
-                _SETUPS.labels(namespace(template), step, result)
+                _SETUPS.labels(template.namespace, step, result)
 
 
 Ending = tuple[str, str, str, str, int | None]  # namespace, action, cause, source, rule
@@ -257,9 +248,9 @@ def expect_endings(namespaces: Iterable[str], announced: Iterable[Ending]) -> No
         _ending(*ending)
 
 
-def announced(sandbox: Obj) -> Iterator[Ending]:
+def announced(sandbox: Sandbox) -> Iterator[Ending]:
     """The labels under which each deadline in the Sandbox's status would be counted."""
-    where, status = namespace(sandbox), sandbox.get("status", {})
+    where, status = sandbox.namespace, sandbox.status
     if source := dig(status, "ttl", "source"):
         yield where, "Delete", "TTL", source, None
     for effect, rule in dig(status, "activity", "rules", default={}).items():

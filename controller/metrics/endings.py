@@ -7,31 +7,31 @@ from contextlib import contextmanager
 import structlog
 
 from sandkeeper.controller.cluster import CachedCluster
-from sandkeeper.kube.resource import key_of
 from sandkeeper.policies import usage
+from sandkeeper.policies.kinds import Claim, Sandbox
 from sandkeeper.policies.lifetime.deadline import Deadline
-from sandkeeper.policies.objects import Obj, owns, uid
-from sandkeeper.policies.states import is_member
 
 log = structlog.get_logger()
 _causes: dict[str, Deadline] = {}  # by the UID of a Sandbox that is yet to go
 
 
 @contextmanager
-def caused_by(cluster: CachedCluster, sandbox: Obj | None, deadline: Deadline) -> Iterator[None]:
+def caused_by(
+    cluster: CachedCluster, sandbox: Sandbox | None, deadline: Deadline
+) -> Iterator[None]:
     """Put this around the deletion of the Sandbox or its claim, for the record to name the cause.
 
     The cause is noted first, because the watch can bring the deletion before its reply comes.
     """
-    cached = sandbox and cluster.sandboxes.get(key_of(sandbox))
-    if not sandbox or not cached or uid(cached) != uid(sandbox) or uid(sandbox) in _causes:
+    cached = sandbox and cluster.sandboxes.get(sandbox.key)
+    if not sandbox or not cached or cached.uid != sandbox.uid or sandbox.uid in _causes:
         yield
         return
-    _causes[uid(sandbox)] = deadline
+    _causes[sandbox.uid] = deadline
     try:
         yield
     except BaseException:
-        _causes.pop(uid(sandbox), None)
+        _causes.pop(sandbox.uid, None)
         raise
 
 
@@ -40,27 +40,27 @@ class Endings:
 
     def __init__(self, cluster: CachedCluster) -> None:
         self._cluster = cluster
-        self._deleted_claims: dict[str, Obj] = {}  # by the UID of a Sandbox that is yet to go
+        self._deleted_claims: dict[str, Claim] = {}  # by the UID of a Sandbox that is yet to go
         _causes.clear()
         cluster.claims.triggers.append(self._claim_changed)
         cluster.sandboxes.triggers.append(self._sandbox_changed)
 
-    def _claim_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if old and (new is None or uid(new) != uid(old)):
-            for sandbox in self._cluster.sandboxes_by_owner[uid(old)]:
-                self._deleted_claims[uid(sandbox)] = old
+    def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
+        if old and (new is None or new.uid != old.uid):
+            for sandbox in self._cluster.sandboxes_by_owner[old.uid]:
+                self._deleted_claims[sandbox.uid] = old
 
-    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
         if old is None:
             return
-        same = new if new and uid(new) == uid(old) else None
+        same = new if new and new.uid == old.uid else None
         if same and not usage.has_ended(same):
             return
-        claim, deadline = self._deleted_claims.pop(uid(old), None), _causes.pop(uid(old), None)
+        claim, deadline = self._deleted_claims.pop(old.uid, None), _causes.pop(old.uid, None)
         sandbox = same or old
-        if usage.has_ended(old) or is_member(sandbox):
+        if usage.has_ended(old) or sandbox.is_member:
             return
-        claim = claim if claim and owns(claim, sandbox) else self._cluster.claim_of(sandbox)
+        claim = claim if claim and claim.owns(sandbox) else self._cluster.claim_of(sandbox)
         record = usage.ending(sandbox, claim, time.time())
         if deadline:
             record |= {"cause": deadline.cause, "source": deadline.origin}

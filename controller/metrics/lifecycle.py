@@ -11,9 +11,9 @@ from prometheus_client import Counter, Histogram
 
 from sandkeeper.controller.metrics.counters import CREATION_MS, launch, owned_by
 from sandkeeper.policies.conditions import readiness
-from sandkeeper.policies.objects import Obj, condition, dig, is_true, namespace, uid
-from sandkeeper.policies.states import is_suspended, ready_reason
-from sandkeeper.policies.times import created, read_time
+from sandkeeper.policies.kinds import Sandbox
+from sandkeeper.policies.objects import dig
+from sandkeeper.policies.times import read_time
 
 _WHOSE = ["namespace", "sandbox_template", "owned_by"]
 _ERRORS = ("ReconcilerError", "InvalidConfiguration", "MultiplePods", "PodFailed")
@@ -72,47 +72,47 @@ class Lifecycle:
         # By UID, when each suspension or resume that is still under way was requested.
         self._requested_at: dict[str, float] = {}
 
-    def changed(self, old: Obj | None, new: Obj | None) -> None:
+    def changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
         """A listener for the cache of Sandboxes."""
         if old is None:
             return
-        if new is None or uid(new) != uid(old):
-            self._requested_at.pop(uid(old), None)
+        if new is None or new.uid != old.uid:
+            self._requested_at.pop(old.uid, None)
             return
-        if _is_first_ready(old, new) and uid(new) not in self._requested_at:
+        if _is_first_ready(old, new) and new.uid not in self._requested_at:
             ready = read_time(new["status"]["firstReadyTime"]) or time.time()
-            _CREATION.labels(*launch(new), namespace(new)).observe(
-                max(0, ready - created(new)) * 1000
+            _CREATION.labels(*launch(new), new.namespace).observe(
+                max(0, ready - new.created) * 1000
             )
         self._follow_mode(old, new)
-        if is_true(new, "Finished") and not is_true(old, "Finished"):
-            reason = dig(condition(new, "Finished"), "reason", default="")
+        if new.is_true("Finished") and not old.is_true("Finished"):
+            reason = new.condition("Finished").get("reason", "")
             _FINISHED.labels(*_whose(new), reason).inc()
-        if ready_reason(new) == "SandboxExpired" != ready_reason(old):
-            _EXPIRED.labels(*_whose(new), new["spec"].get("shutdownPolicy", "Retain")).inc()
-            self._requested_at.pop(uid(new), None)
+        if new.ready_reason == "SandboxExpired" != old.ready_reason:
+            _EXPIRED.labels(*_whose(new), new.spec.get("shutdownPolicy", "Retain")).inc()
+            self._requested_at.pop(new.uid, None)
 
-    def _follow_mode(self, old: Obj, new: Obj) -> None:
-        direction = _SUSPEND if is_suspended(new) else _RESUME
-        if is_suspended(new) != is_suspended(old):
+    def _follow_mode(self, old: Sandbox, new: Sandbox) -> None:
+        direction = _SUSPEND if new.is_suspended else _RESUME
+        if new.is_suspended != old.is_suspended:
             direction.results.labels(*_whose(new), "requested").inc()
-            self._requested_at[uid(new)] = time.monotonic()
+            self._requested_at[new.uid] = time.monotonic()
         # A status that was written for the earlier spec says nothing about this request.
-        if uid(new) not in self._requested_at or not readiness(new):
+        if new.uid not in self._requested_at or not readiness(new):
             return
-        if is_true(new, direction.done_when):
-            took = time.monotonic() - self._requested_at.pop(uid(new))
+        if new.is_true(direction.done_when):
+            took = time.monotonic() - self._requested_at.pop(new.uid)
             direction.results.labels(*_whose(new), direction.done).inc()
             direction.latency.labels(*_whose(new)).observe(took * 1000)
-        elif ready_reason(new) in _ERRORS and readiness(old).get("reason") not in _ERRORS:
+        elif new.ready_reason in _ERRORS and readiness(old).get("reason") not in _ERRORS:
             direction.results.labels(*_whose(new), "error").inc()
 
 
-def _is_first_ready(old: Obj, new: Obj) -> bool:
+def _is_first_ready(old: Sandbox, new: Sandbox) -> bool:
     # A Sandbox that was Ready under agent-sandbox gets its `firstReadyTime` only after the move.
-    was_ready = is_true(old, "Ready") or dig(old, "status", "firstReadyTime")
-    return bool(not was_ready and dig(new, "status", "firstReadyTime"))
+    was_ready = old.is_ready or old.first_ready_time
+    return bool(not was_ready and new.first_ready_time)
 
 
-def _whose(sandbox: Obj) -> tuple[str, str, str]:
-    return namespace(sandbox), launch(sandbox)[1], owned_by(sandbox)
+def _whose(sandbox: Sandbox) -> tuple[str, str, str]:
+    return sandbox.namespace, launch(sandbox)[1], owned_by(sandbox)

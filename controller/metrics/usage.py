@@ -10,9 +10,8 @@ import structlog
 from prometheus_client import Counter
 
 from sandkeeper.controller.cluster import CachedCluster
-from sandkeeper.kube.resource import key_of
 from sandkeeper.policies import usage
-from sandkeeper.policies.objects import Obj, name, namespace, owner, uid
+from sandkeeper.policies.kinds import Pod, Pool, Sandbox
 
 log = structlog.get_logger()
 _IDLE_SECONDS = 1200  # long enough for a few of the slowest scrapes
@@ -33,10 +32,10 @@ _REQUESTED = Counter(
 FAMILIES = (_SECONDS, _REQUESTED)
 
 
-def expect(pools: Iterable[Obj], namespaces: Iterable[str]) -> None:
+def expect(pools: Iterable[Pool], namespaces: Iterable[str]) -> None:
     """Create the usual series at 0, so that each leader serves them from its start to its end."""
     usual = [
-        (namespace(pool), name(pool), state) for pool in pools for state in get_args(usage.State)
+        (pool.namespace, pool.name, state) for pool in pools for state in get_args(usage.State)
     ]
     usual += product(namespaces, [""], ("running", "paused"))
     for series in usual:
@@ -63,7 +62,7 @@ class Meter:
             if count % _CHUNK == 0:
                 await asyncio.sleep(0)
             # The listeners have counted any that changed meanwhile.
-            if cluster.sandboxes.get(key_of(sandbox)) is not sandbox or uid(sandbox) in self._uses:
+            if cluster.sandboxes.get(sandbox.key) is not sandbox or sandbox.uid in self._uses:
                 continue
             now, ticks = time.time(), time.monotonic()
             try:
@@ -71,9 +70,9 @@ class Meter:
                     began = usage.in_state_since(sandbox, cluster.pod_of(sandbox), used.state)
                     already = max(0, now - max(began or now, uncounted_since))
                     self._ledger.start(used, ticks, already=already)
-                    self._uses[uid(sandbox)] = used
+                    self._uses[sandbox.uid] = used
             except Exception:  # one bad object must not stop the leader
-                log.exception("usage not counted", object=f"{namespace(sandbox)}/{name(sandbox)}")
+                log.exception("usage not counted", object=f"{sandbox.namespace}/{sandbox.name}")
 
     def update_counters(self) -> None:
         """Call for each scrape."""
@@ -88,15 +87,15 @@ class Meter:
     def drop_idle(self) -> None:
         self._ledger.drop_idle(time.monotonic() - _IDLE_SECONDS)
 
-    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if old and (new is None or uid(new) != uid(old)):
-            self._set(uid(old), None)
+    def _sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
+        if old and (new is None or new.uid != old.uid):
+            self._set(old.uid, None)
         if new:
-            self._set(uid(new), self._use(new))
+            self._set(new.uid, self._use(new))
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
-        refs = ((pod, owner(pod, "Sandbox")) for pod in (old, new) if pod)
-        for key in {(namespace(pod), ref["name"]) for pod, ref in refs if ref}:
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        refs = ((pod, pod.owner("Sandbox")) for pod in (old, new) if pod)
+        for key in {(pod.namespace, ref["name"]) for pod, ref in refs if ref}:
             self._sandbox_changed(None, self._cluster.sandboxes.get(key))
 
     def _set(self, sandbox_uid: str, used: usage.Use | None) -> None:
@@ -109,15 +108,15 @@ class Meter:
             self._ledger.start(used, now)
             self._uses[sandbox_uid] = used
 
-    def _use(self, sandbox: Obj) -> usage.Use | None:
+    def _use(self, sandbox: Sandbox) -> usage.Use | None:
         return usage.use(sandbox, self._cluster.pod_of(sandbox), self._pool(sandbox))
 
-    def _pool(self, sandbox: Obj) -> str:
+    def _pool(self, sandbox: Sandbox) -> str:
         """A Sandbox keeps the pool that it was first counted under, though its claim goes first.
 
         Anybody who may write claims chooses the name, so only a pool that exists makes a series.
         """
-        if (known := self._uses.get(uid(sandbox))) and known.pool:
+        if (known := self._uses.get(sandbox.uid)) and known.pool:
             return known.pool
         pool = usage.pool_name(sandbox, self._cluster.claim_of(sandbox))
-        return pool if pool and self._cluster.pools.get((namespace(sandbox), pool)) else ""
+        return pool if pool and self._cluster.pools.get((sandbox.namespace, pool)) else ""

@@ -9,9 +9,8 @@ from sandkeeper.kube.resource import Key, key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
 from sandkeeper.policies.claims.adoption import Candidate
-from sandkeeper.policies.objects import Obj, annotations, dig, labels, namespace, owner, owns, uid
-from sandkeeper.policies.pools.plan import strategy
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.kinds import Pod, Pool, Sandbox
+from sandkeeper.policies.objects import dig
 
 
 class AvailableMembers:
@@ -29,34 +28,34 @@ class AvailableMembers:
         cluster.sandboxes.listeners.append(lambda old, new: self._refresh(key_of(new or old or {})))
         cluster.pods.listeners.append(self._pod_changed)
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
-        refs = ((pod, owner(pod, "Sandbox")) for pod in (old, new) if pod)
-        for key in {(namespace(pod), ref["name"]) for pod, ref in refs if ref}:
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        refs = ((pod, pod.owner("Sandbox")) for pod in (old, new) if pod)
+        for key in {(pod.namespace, ref["name"]) for pod, ref in refs if ref}:
             self._refresh(key)
 
     def _refresh(self, key: Key) -> None:
         self._remove(key)
         sandbox = self._cluster.sandboxes.get(key)
-        if sandbox is None or not is_member(sandbox):
+        if sandbox is None or not sandbox.is_member:
             self._end_adoption(key)
         elif key not in self._reserved:
             self._add(key, sandbox)
 
-    def best(self, pool: Obj) -> tuple[Obj | None, bool]:
+    def best(self, pool: Pool) -> tuple[Sandbox | None, bool]:
         """The member to adopt, and whether the pool has any, counting those without an IP yet."""
-        oldest = (group[0] for group in self._groups.get(uid(pool), {}).values())
+        oldest = (group[0] for group in self._groups.get(pool.uid, {}).values())
         usable = [found for member in oldest if (found := self._under_strategy(pool, member))]
-        rolling = strategy(pool) == "RollingUpdate"
+        rolling = pool.strategy == "RollingUpdate"
         chosen = adoption.choose(usable, self._node, current_first=rolling)
-        return chosen and self._cluster.sandboxes.get((namespace(pool), chosen.name)), bool(usable)
+        return chosen and self._cluster.sandboxes.get((pool.namespace, chosen.name)), bool(usable)
 
-    def is_available(self, pool: Obj, sandbox: Obj) -> bool:
+    def is_available(self, pool: Pool, sandbox: Sandbox) -> bool:
         """Whether this member may be adopted, with or without an IP."""
-        entry = self._entries.get(key_of(sandbox))
-        return bool(entry and owns(pool, sandbox) and self._under_strategy(pool, entry[2]))
+        entry = self._entries.get(sandbox.key)
+        return bool(entry and pool.owns(sandbox) and self._under_strategy(pool, entry[2]))
 
-    def reserve(self, sandbox: Obj) -> None:
-        key = key_of(sandbox)
+    def reserve(self, sandbox: Sandbox) -> None:
+        key = sandbox.key
         self._reserved.add(key)
         self._in_flight[key] = node = self._entries[key][2].node
         self._in_flight_by_node[node] += 1
@@ -71,8 +70,8 @@ class AvailableMembers:
     def is_reserved(self, key: Key) -> bool:
         return key in self._reserved
 
-    def _under_strategy(self, pool: Obj, member: Candidate) -> Candidate | None:
-        sandbox = self._cluster.sandboxes.get((namespace(pool), member.name))
+    def _under_strategy(self, pool: Pool, member: Candidate) -> Candidate | None:
+        sandbox = self._cluster.sandboxes.get((pool.namespace, member.name))
         # The member's own template counts here: the pool may point at another by now.
         if sandbox is None or self._cluster.pod_obstacle(sandbox):
             return None
@@ -85,13 +84,13 @@ class AvailableMembers:
         claimed = len(self._cluster.claimed_by_node[name]) + self._in_flight_by_node[name]
         return adoption.Node(healthy=bool(node and adoption.is_healthy(node)), claimed=claimed)
 
-    def _add(self, key: Key, sandbox: Obj) -> None:
+    def _add(self, key: Key, sandbox: Sandbox) -> None:
         if member := adoption.candidate(sandbox, self._cluster.pod_of(sandbox)):
-            pool_uid = dig(owner(sandbox), "uid")
+            pool_uid = sandbox.owner_uid
             origin = (
-                labels(sandbox).get(keys.TEMPLATE_HASH),
-                annotations(sandbox).get(keys.TEMPLATE_REF),
-                keys.ISOLATED in annotations(sandbox),
+                sandbox.labels.get(keys.TEMPLATE_HASH),
+                sandbox.annotations.get(keys.TEMPLATE_REF),
+                keys.ISOLATED in sandbox.annotations,
             )
             group = member._replace(created=0, name=""), origin
             bisect.insort(self._groups.setdefault(pool_uid, {}).setdefault(group, []), member)

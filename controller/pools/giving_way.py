@@ -12,7 +12,8 @@ from sandkeeper.kube.errors import ApiError, NotFound
 from sandkeeper.kube.resource import Key, Resource, key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace, owner, uid
+from sandkeeper.policies.kinds import Pool, Template
+from sandkeeper.policies.objects import Obj, dig, namespace, uid
 from sandkeeper.policies.pools import quota
 from sandkeeper.policies.pools.member import Member, worth
 
@@ -36,11 +37,11 @@ class GivingWay:
         self._cluster, self._waiters = cluster, waiters
         self._shortages: dict[str, _Shortage] = {}
 
-    def yielding(self, pool: Obj, template: Obj | None) -> Condition | None:
+    def yielding(self, pool: Pool, template: Template | None) -> Condition | None:
         """Why the pool may not add a member, if it would take room that somebody waits for."""
-        shortage = self._shortages.get(namespace(pool))
-        gave_way = shortage and uid(pool) in shortage.pools
-        for quota_name, resource in sorted(self._waiters.wanted(namespace(pool))):
+        shortage = self._shortages.get(pool.namespace)
+        gave_way = shortage and pool.uid in shortage.pools
+        for quota_name, resource in sorted(self._waiters.wanted(pool.namespace)):
             if gave_way or (template and quota.would_use(template, resource)):
                 return quota.yielding(quota_name, resource)
         return None
@@ -65,18 +66,18 @@ class GivingWay:
             return retry_at
         if quota.has_eased(waiters, self._waiters.of(where)):
             return now + quota.SETTLE_SECONDS
-        pool = owner(member.sandbox) or {}
+        pool = member.sandbox.controller or {}
         shortage.pools.add(pool["uid"])
         try:
             await cluster.sandboxes.delete(member.sandbox)
         except ApiError as error:
             if error.refused:
-                shortage.protected.add(uid(member.sandbox))
+                shortage.protected.add(member.sandbox.uid)
             raise
-        shortage.member = uid(member.sandbox)
+        shortage.member = member.sandbox.uid
         pacing.gave_way(member, waiters, now)
         if found := cluster.pools.get((where, pool["name"])):
-            message = f'Deleted member "{name(member.sandbox)}" for a sandbox that waits for quota'
+            message = f'Deleted member "{member.sandbox.name}" for a sandbox that waits for quota'
             cluster.events.record(found, "MemberGaveWay", message)
         return pacing.next_at
 
@@ -91,11 +92,9 @@ class GivingWay:
         for pool in list(cluster.pools_by_namespace[where]):
             for member in await Members().read(cluster, pool):
                 # The pool's own reconcile removes the members that still lack a child.
-                no_help = is_deleting(member.sandbox) or uid(member.sandbox) in shortage.protected
+                no_help = member.sandbox.is_deleting or member.sandbox.uid in shortage.protected
                 if member.pod and not member.refused and not no_help:
-                    made_from = labels(member.sandbox).get(keys.TEMPLATE_HASH) or uid(
-                        member.sandbox
-                    )
+                    made_from = member.sandbox.labels.get(keys.TEMPLATE_HASH) or member.sandbox.uid
                     alike.setdefault((made_from, member.finished), []).append(member)
         for group, members in alike.items():
             if group not in shortage.usages:
@@ -104,10 +103,10 @@ class GivingWay:
 
     async def _usage(self, member: Member) -> quota.Amounts:
         """Read live: the cache keeps no resources, and admission may have added to the spec's."""
-        cluster, owner_uid = self._cluster, uid(member.sandbox)
+        cluster, owner_uid = self._cluster, member.sandbox.uid
         pod = await self._read(cluster.pods.resource, key_of(member.pod or {}))
         cached = [*cluster.volumes_by_owner[owner_uid], *cluster.volumes_by_owner[uid(pod)]]
-        volumes = [await self._read(cluster.volumes.resource, key_of(each)) for each in cached]
+        volumes = [await self._read(cluster.volumes.resource, each.key) for each in cached]
         devices: list[Obj] = []
         for each in dig(pod, "status", "resourceClaimStatuses", default=()):
             if made := each.get("resourceClaimName"):

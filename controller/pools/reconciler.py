@@ -7,23 +7,16 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from sandkeeper.controller.cluster import CachedCluster, hashed_name, template_key
+from sandkeeper.controller.cluster import CachedCluster, hashed_name
 from sandkeeper.controller.pools.giving_way import GivingWay
 from sandkeeper.controller.pools.members import Members
 from sandkeeper.controller.pools.waiters import QuotaWaiters
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.queue import Queue, Retry, earliest
-from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.resource import Key
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.objects import (
-    Obj,
-    dig,
-    is_deleting,
-    namespace,
-    owner,
-    owner_reference,
-    uid,
-)
+from sandkeeper.policies.kinds import Pool, Sandbox, Template
+from sandkeeper.policies.objects import dig, owner_reference, uid
 from sandkeeper.policies.pools import autoscaling, schedule, status
 from sandkeeper.policies.pools.member import Member, degraded, degraded_by_error
 from sandkeeper.policies.pools.plan import Plan, grace_period, is_orphaned_member, plan
@@ -68,21 +61,21 @@ class _State:
     planned_until: float = 0
     refusals: dict[str, _Refusal] = field(default_factory=dict)  # by the Sandbox's UID
 
-    def may_write(self, sandbox: Obj) -> bool:
-        refusal = self.refusals.get(uid(sandbox))
+    def may_write(self, sandbox: Sandbox) -> bool:
+        refusal = self.refusals.get(sandbox.uid)
         return refusal is None or refusal.retry_at <= time.time()
 
-    async def attempt(self, sandbox: Obj, write: Awaitable[object]) -> None:
+    async def attempt(self, sandbox: Sandbox, write: Awaitable[object]) -> None:
         try:
             await write
         except ApiError as error:
             if not error.refused:
                 raise
-            last = self.refusals.get(uid(sandbox))
+            last = self.refusals.get(sandbox.uid)
             delay = min(2 * last.delay, _LONGEST_WAIT_AFTER_REFUSAL) if last else 1
-            self.refusals[uid(sandbox)] = _Refusal(str(error), delay, time.time() + delay)
+            self.refusals[sandbox.uid] = _Refusal(str(error), delay, time.time() + delay)
         else:
-            self.refusals.pop(uid(sandbox), None)
+            self.refusals.pop(sandbox.uid, None)
 
 
 class PoolReconciler:
@@ -98,16 +91,16 @@ class PoolReconciler:
             "pool", self._reconcile, cluster.scheduler, cluster.settings.pool_workers
         )
 
-    def member_wanted(self, pool: Obj) -> None:
+    def member_wanted(self, pool: Pool) -> None:
         """Call once for each claim, when nothing else keeps it from taking a member."""
-        if "autoscaling" in pool["spec"]:
+        if "autoscaling" in pool.spec:
             self._demand_of(pool).record(pool, time.time())
-            self.wake_soon(key_of(pool))
+            self.wake_soon(pool.key)
 
     def wake_soon(self, key: Key) -> None:
         """Ask for one reconcile for many changes. It reads every member, so a large pool waits."""
         pool = self._cluster.pools.get(key)
-        size = len(self._cluster.sandboxes_by_owner[uid(pool)]) if pool else 0
+        size = len(self._cluster.sandboxes_by_owner[pool.uid]) if pool else 0
         self.queue.gather(key, 0.02 + size * _SECONDS_PER_MEMBER)
 
     def member_claimed(self, pool_uid: str) -> None:
@@ -116,8 +109,8 @@ class PoolReconciler:
             state = self._state(pool_uid)
             state.delayed_until = state.delayed_until or time.time() + delay
 
-    def forget(self, pool: Obj) -> None:
-        self._states.pop(uid(pool), None)
+    def forget(self, pool: Pool) -> None:
+        self._states.pop(pool.uid, None)
 
     def _make_room_soon(self, where: str) -> None:
         size = len(self._cluster.sandboxes_by_namespace[where])
@@ -125,24 +118,24 @@ class PoolReconciler:
 
     def _wake_pools_soon(self, where: str) -> None:
         for pool in self._cluster.pools_by_namespace[where]:
-            self.wake_soon(key_of(pool))
+            self.wake_soon(pool.key)
 
     def _state(self, pool_uid: str) -> _State:
         return self._states.setdefault(pool_uid, _State())
 
-    def _demand_of(self, pool: Obj) -> autoscaling.Demand:
-        state = self._state(uid(pool))
+    def _demand_of(self, pool: Pool) -> autoscaling.Demand:
+        state = self._state(pool.uid)
         state.demand = state.demand or autoscaling.Demand(pool, time.time())
         return state.demand
 
-    def _size(self, pool: Obj, state: _State, now: float) -> tuple[int, float | None]:
+    def _size(self, pool: Pool, state: _State, now: float) -> tuple[int, float | None]:
         """The size to aim at, and when that or the windows in the status may next change."""
-        windows, known = pool["spec"].get("schedule"), state.scheduled
+        windows, known = pool.spec.get("schedule"), state.scheduled
         if not (known and known.holds_at(now) and windows == state.scheduled_for):
             state.scheduled = schedule.capacity(windows, now) if windows else None
             state.scheduled_for = windows
         size, shrink_at = schedule.minimum(pool, state.scheduled), None
-        if "autoscaling" in pool["spec"]:
+        if "autoscaling" in pool.spec:
             demanded, shrink_at = self._demand_of(pool).size(pool, now)
             size = max(size, demanded)
         return size, earliest(shrink_at, state.scheduled.until if state.scheduled else None)
@@ -152,14 +145,14 @@ class PoolReconciler:
         if key[1] == _ALL_POOLS:
             return await self._giving_way.reconcile(key[0])
         pool = cluster.pools.get(key)
-        if pool is None or is_deleting(pool):
+        if pool is None or pool.is_deleting:
             return None
-        template, state = cluster.template_of(pool), self._state(uid(pool))
+        template, state = cluster.template_of(pool), self._state(pool.uid)
         size, resize_at = self._size(pool, state, now)
         yielding = self._giving_way.yielding(pool, template)
-        barred = cluster.isolation_obstacle(template_key(pool))
+        barred = cluster.isolation_obstacle(pool.template_key)
 
-        inputs = pool["spec"], dig(template, "metadata", "resourceVersion"), size, yielding, barred
+        inputs = pool.spec, dig(template, "metadata", "resourceVersion"), size, yielding, barred
         unfinished = state.plan.create or state.plan.delete
         resumed = unfinished and inputs == state.planned_for and now < state.planned_until
         state.planned_for = None  # after a failed write, only a new plan knows what is left
@@ -189,12 +182,12 @@ class PoolReconciler:
         return earliest(wake_at, resize_at)
 
     async def _plan(
-        self, pool: Obj, template: Obj | None, size: int, state: _State, *, yielding: bool
+        self, pool: Pool, template: Template | None, size: int, state: _State, *, yielding: bool
     ) -> None:
         cluster = self._cluster
         orphans = await self._adopt_orphans(pool, template, state) if template else []
         members, now = await state.members.read(cluster, pool), time.time()
-        if template and not cluster.isolation_obstacle(key_of(template)):
+        if template and not cluster.isolation_obstacle(template.key):
             members = [self._checked(member) for member in members]
         grace = grace_period(pool, template, cluster.settings.stuck_after)
         backoff = state.plan.backoff
@@ -210,10 +203,12 @@ class PoolReconciler:
         barred = member.outdated and self._cluster.pod_obstacle(member.sandbox)
         return replace(member, unusable=True) if barred and not barred.brief else member
 
-    async def _write_batch(self, pool: Obj, template: Obj | None, state: _State) -> float | None:
+    async def _write_batch(
+        self, pool: Pool, template: Template | None, state: _State
+    ) -> float | None:
         """Carry out the next few writes of the plan. Return when to go on."""
         cluster, planned, most = self._cluster, state.plan, self._cluster.settings.max_batch
-        allowed = max(_SMALLEST_BATCH, cluster.scheduler.allowance(namespace(pool)))
+        allowed = max(_SMALLEST_BATCH, cluster.scheduler.allowance(pool.namespace))
         batch = int(min(allowed, _BATCH, most))
         if planned.delete:
             doomed = planned.delete[:batch]
@@ -225,15 +220,17 @@ class PoolReconciler:
             state.delayed_until, state.waiting_since, planned.create = 0, 0, 0
             return planned.wake_at
         # These members have yet to be reconciled. The pod or status that each gets wakes the pool.
-        backlog = sum(not cluster.pod_of(s) for s in self._without_status[uid(pool)])
+        backlog = sum(not cluster.pod_of(s) for s in self._without_status[pool.uid])
         count = min(planned.create, batch, most - backlog)
         return earliest(await self._refill(pool, template, state, count), planned.wake_at)
 
-    async def _refill(self, pool: Obj, template: Obj, state: _State, count: int) -> float | None:
+    async def _refill(
+        self, pool: Pool, template: Template, state: _State, count: int
+    ) -> float | None:
         now = time.time()
         if now < (start := max(state.delayed_until, state.throttled_until)):
             return start
-        if self._being_set_up[key_of(pool)]:
+        if self._being_set_up[pool.key]:
             state.waiting_since = state.waiting_since or now
             if now < state.waiting_since + _LONGEST_WAIT_FOR_SETUPS:
                 return now + 0.1
@@ -246,7 +243,7 @@ class PoolReconciler:
         await _all(*(self._add_member(pool, template) for _ in range(count)))
         return now
 
-    async def _add_member(self, pool: Obj, template: Obj) -> None:
+    async def _add_member(self, pool: Pool, template: Template) -> None:
         cluster, suffix = self._cluster, "".join(random.choices(_SUFFIX_LETTERS, k=5))
         evictable = cluster.settings.evictable_members
         member = new_member(pool, cluster.revision(template), suffix, evictable=evictable)
@@ -257,7 +254,7 @@ class PoolReconciler:
             # status, and that write would wake the pool for another try.
             raise ApiError(error.status, str(error).replace(suffix, "*")) from None
 
-    async def _adopt_orphans(self, pool: Obj, template: Obj, state: _State) -> list[Obj]:
+    async def _adopt_orphans(self, pool: Pool, template: Template, state: _State) -> list[Sandbox]:
         """Take back members that lost their pool, as when it is deleted with `--cascade=orphan`."""
         cluster = self._cluster
         ownerless = cluster.orphans_by_pool_hash[hashed_name(pool)]
@@ -266,7 +263,7 @@ class PoolReconciler:
             # The cached pool may be the very one whose deletion orphaned them.
             await cluster.pools.require_unchanged(pool, "generation")
             if cluster.revision(template).matches(orphan):
-                owners = [*orphan["metadata"].get("ownerReferences", ()), owner_reference(pool)]
+                owners = [*orphan.metadata.get("ownerReferences", ()), owner_reference(pool)]
                 patch = {"metadata": {"ownerReferences": owners}}
                 await state.attempt(orphan, cluster.sandboxes.patch(orphan, patch))
             else:
@@ -275,7 +272,7 @@ class PoolReconciler:
 
     async def _report(
         self,
-        pool: Obj,
+        pool: Pool,
         size: int,
         state: _State,
         problem: Condition | None,
@@ -291,8 +288,8 @@ class PoolReconciler:
             cluster.events.record(reported, reason, message, warning=warning)
 
 
-def _owner_if_without_status(sandbox: Obj) -> str | None:
-    return None if "status" in sandbox else dig(owner(sandbox), "uid")
+def _owner_if_without_status(sandbox: Sandbox) -> str | None:
+    return None if "status" in sandbox else sandbox.owner_uid
 
 
 async def _all(*writes: Awaitable[None]) -> None:

@@ -9,13 +9,12 @@ from collections.abc import Callable
 from sandkeeper.controller.cluster import CachedCluster, hashed_name, origin_key
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
 from sandkeeper.kube.queue import Queue, Retry
-from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import blames_object
-from sandkeeper.policies.lifetime.limits import pod_labels
-from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, owner, owner_reference, owns
+from sandkeeper.policies.kinds import Sandbox, Template, View
+from sandkeeper.policies.objects import Obj, dig, owner_reference
 from sandkeeper.policies.pools import isolation, network_policy, ranges
-from sandkeeper.policies.pools.template import is_managed
 
 # In the queue, this key stands for the cluster's own address ranges.
 _RANGES = "", ""
@@ -38,7 +37,7 @@ class TemplateReconciler:
         for store in self._addressed:
             store.listeners.append(self._addresses_changed)
 
-    def sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
         """A Sandbox may need a port opened, or be the last to need a port or the whole policy."""
         cluster = self._cluster
         # A new leader begins by reconciling every template and policy.
@@ -47,7 +46,7 @@ class TemplateReconciler:
         for key in filter(None, {origin_key(old), origin_key(new)}):
             template, home = cluster.templates.get(key), cluster.namespaces.get(("", key[0]))
             size = len(cluster.sandboxes_by_template[key])
-            if template and home and not is_deleting(template):
+            if template and home and not template.is_deleting:
                 ports = network_policy.ProbePorts(home, cluster.sandbox_policies.all())
                 used = {ports.of(sandbox) for sandbox in (old, new) if sandbox}
                 if used - {None, ports.of(template)}:
@@ -55,7 +54,7 @@ class TemplateReconciler:
             elif not size:
                 self.queue.add(key)
 
-    def _addresses_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _addresses_changed(self, old: View | None, new: View | None) -> None:
         if self._ranges is not None and ranges.public_ranges(old) != ranges.public_ranges(new):
             size = len(self._cluster.templates.all())
             self.queue.gather(_RANGES, _RANGES_SECONDS + size * _SECONDS_PER_TEMPLATE)
@@ -69,8 +68,8 @@ class TemplateReconciler:
         if key == _RANGES:
             before, self._ranges = self._ranges, None
             for template in self._cluster.templates.all() if self._own_ranges() != before else ():
-                if is_managed(template) and "networkPolicy" not in template["spec"]:
-                    self.queue.add(key_of(template))
+                if template.is_managed and "networkPolicy" not in template.spec:
+                    self.queue.add(template.key)
             return
         try:
             await self._reconcile_template(key)
@@ -80,34 +79,34 @@ class TemplateReconciler:
     async def _reconcile_template(self, key: Key) -> None:
         cluster = self._cluster
         template, home = cluster.templates.get(key), cluster.namespaces.get(("", key[0]))
-        if template is None or is_deleting(template) or not is_managed(template):
+        if template is None or template.is_deleting or not template.is_managed:
             cluster.policy_writes.pop(key, None)
-        if home is None or is_deleting(home):
+        if home is None or home.is_deleting:
             return
-        if template is None or is_deleting(template):
+        if template is None or template.is_deleting:
             policy = cluster.network_policies.get(_policy_key(key))
             unused = not cluster.sandboxes_by_template[key]
             if policy and unused and network_policy.is_ours(policy, home):
                 await self._retire(key, policy)
             return
 
-        if is_managed(template):
+        if template.is_managed:
             await self._isolate(template, home)
         else:
             policy = await self._find(key)
             if policy and not _is_foreign(policy, template, home):
                 await cluster.templates.require_unchanged(template)
                 await cluster.network_policies.delete(policy)
-        if not _label(key).items() <= labels(template).items():
+        if not _label(key).items() <= template.labels.items():
             await cluster.templates.set_metadata(template, {"labels": _label(key)})
 
-    async def _find(self, key: Key) -> Obj | None:
+    async def _find(self, key: Key) -> View | None:
         policies = self._cluster.network_policies
         return policies.get(_policy_key(key)) or await policies.read(_policy_key(key))
 
-    async def _isolate(self, template: Obj, home: Obj) -> None:
+    async def _isolate(self, template: Template, home: View) -> None:
         """Store the policy, and record how that went: no pod of the template starts until it is."""
-        cluster, key = self._cluster, key_of(template)
+        cluster, key = self._cluster, template.key
         write = isolation.write_of(template, cluster.policy_writes.get(key))
         try:
             policy = await self._find(key)
@@ -136,11 +135,11 @@ class TemplateReconciler:
             if error.refused:
                 cluster.events.record(template, "NetworkPolicyRefused", str(error), warning=True)
             raise
-        error_text = "a finalizer holds up its deletion" if is_deleting(stored) else ""
-        cluster.policy_writes[key] = isolation.Write(write.rules, (stored["spec"],), error_text)
+        error_text = "a finalizer holds up its deletion" if stored.is_deleting else ""
+        cluster.policy_writes[key] = isolation.Write(write.rules, (stored.spec,), error_text)
 
-    def _wanted(self, template: Obj, home: Obj, policy: Obj | None) -> Obj:
-        cluster, key = self._cluster, key_of(template)
+    def _wanted(self, template: Template, home: View, policy: View | None) -> Obj:
+        cluster, key = self._cluster, template.key
         twins = cluster.templates_by_hash[hashed_name(template)]
         narrowed = dig(policy, "spec", "podSelector", "matchLabels", keys.TEMPLATE_ID)
         ports = network_policy.ProbePorts(home, cluster.sandbox_policies.all())
@@ -156,24 +155,24 @@ class TemplateReconciler:
         metadata = dig(policy, "metadata", default={}) | {
             "name": _policy_key(key)[1],
             "namespace": key[0],
-            "labels": labels(policy) | _label(key),
+            "labels": (policy.labels if policy else {}) | _label(key),
             "ownerReferences": [owner_reference(template), owner_reference(home, controller=False)],
         }
         return {"metadata": metadata, "spec": spec}
 
-    async def _store(self, template: Obj, policy: Obj | None, wanted: Obj) -> Obj:
+    async def _store(self, template: Template, policy: View | None, wanted: Obj) -> View:
         policies = self._cluster.network_policies
         if policy:
             return await policies.update(policy, policy | wanted)
         created = await policies.create(wanted)
-        if not owns(template, created):
+        if not template.owns(created):
             raise Conflict(409, "somebody else has just made a NetworkPolicy of that name")
         return created
 
-    async def _retire(self, key: Key, policy: Obj) -> None:
+    async def _retire(self, key: Key, policy: View) -> None:
         """Pods outlive their Sandboxes by their grace period, and stay isolated until they end."""
         cluster = self._cluster
-        selector = policy["spec"]["podSelector"].get("matchLabels", {})
+        selector = policy.spec["podSelector"].get("matchLabels", {})
         query = {"labelSelector": ",".join(map("=".join, selector.items())), "limit": 1}
         left = await cluster.client.request("GET", cluster.pods.resource.path(key[0]), params=query)
         if left["items"]:
@@ -189,17 +188,17 @@ def _label(key: Key) -> dict[str, str]:
     return {keys.TEMPLATE_REF_HASH: keys.name_hash(key[1])}
 
 
-def _is_foreign(policy: Obj, template: Obj, home: Obj) -> bool:
-    return not (owns(template, policy) or network_policy.is_ours(policy, home))
+def _is_foreign(policy: View, template: Template, home: View) -> bool:
+    return not (template.owns(policy) or network_policy.is_ours(policy, home))
 
 
-def _is_restored(policy: Obj, key: Key) -> bool:
+def _is_restored(policy: View, key: Key) -> bool:
     """Whether it is ours from a backup, which keeps its label and drops its owners."""
-    return owner(policy) is None and _label(key).items() <= labels(policy).items()
+    return policy.controller is None and _label(key).items() <= policy.labels.items()
 
 
-def _probed_by(sandbox: Obj | None) -> object:
+def _probed_by(sandbox: Sandbox | None) -> object:
     """All that decides which policy's port the Sandbox needs."""
     if sandbox is None:
         return None
-    return origin_key(sandbox), sandbox["spec"].get("activityProbe"), pod_labels(sandbox)
+    return origin_key(sandbox), sandbox.spec.get("activityProbe"), sandbox.pod_labels

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.resource import Key
-from sandkeeper.policies.objects import Obj, name, namespace
+from sandkeeper.policies.kinds import View
+from sandkeeper.policies.objects import name, namespace
 from sandkeeper.policies.pools import quota
 
 # Kubernetes recounts a quota shortly after a deletion. The second retry is for a slow recount.
@@ -36,7 +37,7 @@ class QuotaWaiters:
         """Each quota and resource that somebody in this namespace waits for."""
         return self._wanted.get(where, ())
 
-    def _status_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _status_changed(self, old: View | None, new: View | None) -> None:
         obj, after = new or old or {}, quota.refusal(new)
         where, waiter = namespace(obj), (obj["kind"], name(obj))
         before = self.of(where).get(waiter)
@@ -58,7 +59,7 @@ class QuotaWaiters:
             self.on_wanted(where)
         self.on_change(where)
 
-    def _holder_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _holder_changed(self, old: View | None, new: View | None) -> None:
         if (old is None or new is None) and (where := namespace(new or old or {})) in self._waiters:
             if new is None:
                 self.on_room(where)

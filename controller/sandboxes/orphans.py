@@ -16,10 +16,11 @@ from collections.abc import Iterator
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.errors import NotFound
 from sandkeeper.kube.queue import Queue
-from sandkeeper.kube.resource import Key, is_path_segment, key_of
+from sandkeeper.kube.resource import Key, is_path_segment
 from sandkeeper.kube.store import Store
+from sandkeeper.policies.kinds import Owner, View
 from sandkeeper.policies.lifetime.overdue import runs_for_user
-from sandkeeper.policies.objects import Obj, is_deleting, namespace, owner, uid
+from sandkeeper.policies.objects import is_deleting
 
 # The collector nearly always finishes within these times, so that no request is needed.
 _RUNNING_SECONDS, _PATIENCE_SECONDS = 5, 30
@@ -46,13 +47,13 @@ class OrphanReconciler:
         for store in self._dependents:
             store.triggers.append(self._dependent_changed)
 
-    def _owner_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if old and (new is None or uid(new) != uid(old)):
-            self._look_later((namespace(old), uid(old)))
+    def _owner_changed(self, old: View | None, new: View | None) -> None:
+        if old and (new is None or new.uid != old.uid):
+            self._look_later((old.namespace, old.uid))
 
-    def _dependent_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if new and owner(new) != (old and owner(old)) and (ref := self._lost_owner(new)):
-            self._look_later((namespace(new), ref["uid"]))
+    def _dependent_changed(self, old: View | None, new: View | None) -> None:
+        if new and new.controller != (old and old.controller) and (ref := self._lost_owner(new)):
+            self._look_later((new.namespace, ref["uid"]))
 
     def _look_later(self, key: Key) -> None:
         def look(patient: bool) -> None:
@@ -68,15 +69,15 @@ class OrphanReconciler:
         loop = asyncio.get_running_loop()
         loop.call_later(_RUNNING_SECONDS, look, True)
 
-    def _lost_owner(self, dependent: Obj) -> Obj | None:
+    def _lost_owner(self, dependent: View) -> Owner | None:
         """Its reference to an owner of one of our kinds, if the cache lacks that owner."""
         for kind, cache in self._owners.items():
-            if ref := owner(dependent, kind):
-                cached = cache.get((namespace(dependent), ref["name"]))
-                return None if cached and uid(cached) == ref["uid"] else ref
+            if ref := dependent.owner(kind):
+                cached = cache.get((dependent.namespace, ref["name"]))
+                return None if cached and cached.uid == ref["uid"] else ref
         return None
 
-    def _orphans(self, key: Key) -> Iterator[tuple[Store, Obj, Obj]]:
+    def _orphans(self, key: Key) -> Iterator[tuple[Store, View, Owner]]:
         for store, by_owner in self._dependents.items():
             for dependent in by_owner[key[1]]:
                 if not is_deleting(dependent) and (ref := self._lost_owner(dependent)):
@@ -94,7 +95,7 @@ class OrphanReconciler:
                 await self._remind_collector(key)
         self._missed.discard(key)
 
-    async def _is_gone(self, where: str, ref: Obj) -> bool:
+    async def _is_gone(self, where: str, ref: Owner) -> bool:
         """Whether the API server says that this very owner does not exist."""
         store = self._owners[ref["kind"]]
         if not is_path_segment(ref["name"]):
@@ -106,14 +107,14 @@ class OrphanReconciler:
             if f'"{ref["name"]}" not found' not in str(error):
                 raise
             return True
-        return uid(store.learn(live)) != ref["uid"]
+        return store.learn(live).uid != ref["uid"]
 
-    async def _delete(self, store: Store, dependent: Obj) -> None:
+    async def _delete(self, store: Store, dependent: View) -> None:
         # The deletion is conditional on the cached version, which names that owner. A dependent
         # that was orphaned on purpose has a newer version, and so it stays.
         await store.delete(dependent)
-        if store is self._cluster.sandboxes and not store.get(key_of(dependent)):
-            self.queue.add((namespace(dependent), uid(dependent)))  # its pod, with no further wait
+        if store is self._cluster.sandboxes and not store.get(dependent.key):
+            self.queue.add((dependent.namespace, dependent.uid))  # its pod, with no further wait
 
     async def _remind_collector(self, key: Key) -> None:
         # One patch is enough, because the collector then deletes all of that owner's dependents.
@@ -121,7 +122,7 @@ class OrphanReconciler:
             if ref.get("blockOwnerDeletion"):
                 references = [
                     each | {"blockOwnerDeletion": False} if each is ref else each
-                    for each in dependent["metadata"]["ownerReferences"]
+                    for each in dependent.metadata["ownerReferences"]
                 ]
                 await store.patch(dependent, {"metadata": {"ownerReferences": references}})
             return

@@ -20,27 +20,14 @@ from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity.clock import should_wake
+from sandkeeper.policies.kinds import Claim, Pod, Sandbox
 from sandkeeper.policies.lifetime import warning
 from sandkeeper.policies.lifetime.deadline import Timeline
 from sandkeeper.policies.lifetime.sandbox import sandbox_timeline
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    compact,
-    dig,
-    is_deleting,
-    name,
-    owner,
-    uid,
-)
+from sandkeeper.policies.objects import compact
 from sandkeeper.policies.sandboxes import events, setup_progress
 from sandkeeper.policies.sandboxes.replacements import without_run
-from sandkeeper.policies.sandboxes.status import (
-    Children,
-    quiet_until,
-    sandbox_status,
-)
-from sandkeeper.policies.states import is_suspended, ready_reason
+from sandkeeper.policies.sandboxes.status import Children, quiet_until, sandbox_status
 
 
 class SandboxReconciler:
@@ -62,21 +49,21 @@ class SandboxReconciler:
     async def _reconcile(self, key: Key) -> float | None:
         cluster = self._cluster
         sandbox = cluster.sandboxes.get(key)
-        if sandbox and (ref := owner(sandbox, "SandboxClaim")):
+        if sandbox and (ref := sandbox.owner("SandboxClaim")):
             structlog.contextvars.bind_contextvars(claim=f"{key[0]}/{ref['name']}")
-        if sandbox is None or is_deleting(sandbox):
+        if sandbox is None or sandbox.is_deleting:
             self.prober.forget(key)
             self.setups.forget(key)
             self._policies.observe(key, None)
             return None
         claim = cluster.claim_of(sandbox)
-        unknown_claim = owner(sandbox, "SandboxClaim") and not claim and cluster.settings.extensions
+        unknown_claim = sandbox.owner("SandboxClaim") and not claim and cluster.settings.extensions
         # In a foreground deletion, the garbage collector is about to delete this Sandbox. Any other
         # finalizer can hold a deleted claim for ever, so the Sandbox's deadlines must still be met.
         collected = (
             claim
-            and is_deleting(claim)
-            and "foregroundDeletion" in claim["metadata"].get("finalizers", ())
+            and claim.is_deleting
+            and "foregroundDeletion" in claim.metadata.get("finalizers", ())
         )
         # No retry is needed: the claim's next change, or the reservation's end, wakes the Sandbox.
         if unknown_claim or collected or self._available.is_reserved(key):
@@ -86,11 +73,11 @@ class SandboxReconciler:
         sandbox = await self._wake(sandbox, claim)
         expired = await steps.sandbox_has_expired(cluster, sandbox)
         if expired:
-            self._history.backoffs.pop(uid(sandbox), None)
+            self._history.backoffs.pop(sandbox.uid, None)
             self.setups.forget(key)
-        elif is_suspended(sandbox) or self._concurrency.excess(sandbox):
+        elif sandbox.is_suspended or self._concurrency.excess(sandbox):
             sandbox = await self._end_run(sandbox)
-        elif claim and len(cluster.pods_by_owner[uid(sandbox)]) == 1:
+        elif claim and len(cluster.pods_by_owner[sandbox.uid]) == 1:
             # A claim waits for the setup, so it starts before the writes to the pod's labels.
             progress = self.setups.advance(sandbox, claim, cluster.pod_of(sandbox))
             later = setup_progress.quiet_until(sandbox, progress, time.time())
@@ -113,29 +100,27 @@ class SandboxReconciler:
             raise Retry(earliest(wake_at, found.recreate_at))
         return earliest(wake_at, found.recreate_at if found else None)
 
-    async def _end_run(self, sandbox: Obj) -> Obj:
+    async def _end_run(self, sandbox: Sandbox) -> Sandbox:
         """Record a suspension before the pod is deleted.
 
         After a quick resume or a crash, the missing pod would otherwise count as lost, and a
         Sandbox that had succeeded would not start again.
         """
         with unless_refused():
-            status = without_run(sandbox.get("status", {}))
+            status = without_run(sandbox.status)
             return await self._cluster.sandboxes.set_status(sandbox, status)
         return sandbox
 
     async def _report_and_enforce(
-        self, key: Key, before: Obj, claim: Obj | None, found: Children | None
+        self, key: Key, before: Sandbox, claim: Claim | None, found: Children | None
     ) -> float | None:
         cluster, now, pod = self._cluster, time.time(), found.pod if found else None
         status = sandbox_status(before, found, cluster.settings.cluster_domain, now)
-        inputs = cluster.deadline_inputs(
-            before | {"status": before.get("status", {}) | status}, pod, claim
-        )
+        inputs = cluster.deadline_inputs(before | {"status": before.status | status}, pod, claim)
         if inputs is None:
             return None
         probed = self.prober.result(key)
-        unseen = not dig(before, "status", "conditions")
+        unseen = not before.status.get("conditions")
         timeline = sandbox_timeline(inputs, now, probed, unseen=unseen)
         if found is None and "ttl" not in timeline.status:
             status, timeline.status = status | {"firstReadyTime": None}, {}
@@ -149,7 +134,7 @@ class SandboxReconciler:
         if sandbox is not before:
             self._record_changes(before, sandbox, found, timeline)
 
-        if keys.PAUSED_BY in annotations(sandbox) and not is_suspended(sandbox):
+        if keys.PAUSED_BY in sandbox.annotations and not sandbox.is_suspended:
             # The mark is removed only after the status has recorded the new run. Otherwise a crash
             # in between would lose the resume, and the Sandbox would be paused again at once.
             unmarked = {"metadata": {"annotations": {keys.PAUSED_BY: None}}}
@@ -159,7 +144,7 @@ class SandboxReconciler:
         checked = dataclasses.replace(inputs, sandbox=sandbox)
         return earliest(await steps.enforce_sandbox(cluster, checked, timeline, now), probe_at)
 
-    def _probe(self, key: Key, pod: Obj | None, timeline: Timeline, now: float) -> float | None:
+    def _probe(self, key: Key, pod: Pod | None, timeline: Timeline, now: float) -> float | None:
         """Start the Sandbox's probe if it is due, or return when it will be."""
         if not (pod and timeline.probe and timeline.probe_at):
             return None
@@ -168,14 +153,14 @@ class SandboxReconciler:
         self.prober.start(key, timeline.probe, pod)
         return None
 
-    async def _wake(self, sandbox: Obj, claim: Obj | None) -> Obj:
+    async def _wake(self, sandbox: Sandbox, claim: Claim | None) -> Sandbox:
         if not should_wake(sandbox, claim):
             return sandbox
         return await self._cluster.sandboxes.patch(sandbox, {"spec": {"operatingMode": "Running"}})
 
-    async def _name_pod(self, sandbox: Obj, found: Children) -> Obj:
-        pod_name = found.pod and name(found.pod)
-        if found.pod_count > 1 or annotations(sandbox).get(keys.POD_NAME) == pod_name:
+    async def _name_pod(self, sandbox: Sandbox, found: Children) -> Sandbox:
+        pod_name = found.pod and found.pod.name
+        if found.pod_count > 1 or sandbox.annotations.get(keys.POD_NAME) == pod_name:
             return sandbox
         patch = {"metadata": {"annotations": {keys.POD_NAME: pod_name}}}
         with unless_refused():
@@ -183,7 +168,7 @@ class SandboxReconciler:
         return sandbox
 
     def _record_changes(
-        self, before: Obj, sandbox: Obj, found: Children | None, timeline: Timeline
+        self, before: Sandbox, sandbox: Sandbox, found: Children | None, timeline: Timeline
     ) -> None:
         cluster = self._cluster
         if found and found.pod:
@@ -203,11 +188,11 @@ class SandboxReconciler:
                 before, sandbox, pod_refused=found.pod_refused
             ):
                 cluster.events.record(sandbox, reason, message, warning=warns)
-        elif ready_reason(before) != "SandboxExpired" and self._expires_in_place(sandbox):
+        elif before.ready_reason != "SandboxExpired" and self._expires_in_place(sandbox):
             cluster.events.record(sandbox, "SandboxExpired", "Sandbox has expired")
 
-    def _expires_in_place(self, sandbox: Obj) -> bool:
+    def _expires_in_place(self, sandbox: Sandbox) -> bool:
         """Whether its expiry deletes nothing. An expiry that does is announced by that deletion."""
         cluster = self._cluster
-        remains = cluster.pods_by_owner[uid(sandbox)] or cluster.services_by_owner[uid(sandbox)]
-        return not remains and sandbox["spec"].get("shutdownPolicy") != "Delete"
+        remains = cluster.pods_by_owner[sandbox.uid] or cluster.services_by_owner[sandbox.uid]
+        return not remains and sandbox.spec.get("shutdownPolicy") != "Delete"

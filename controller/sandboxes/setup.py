@@ -15,15 +15,15 @@ from sandkeeper.controller.sandboxes import setup_exec
 from sandkeeper.controller.sandboxes.setup_exec import ScriptFailed, SetupError
 from sandkeeper.kube.errors import ApiError, NotFound
 from sandkeeper.kube.fair import FairSemaphore
-from sandkeeper.kube.resource import Key, key_of
-from sandkeeper.policies import pods, setup
+from sandkeeper.kube.resource import Key
+from sandkeeper.policies import setup
 from sandkeeper.policies.claims import files
-from sandkeeper.policies.claims.inputs import Refusal
+from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.conditions import unexpected
-from sandkeeper.policies.objects import Obj, dig, namespace, uid
+from sandkeeper.policies.kinds import Claim, Pod, Sandbox
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.sandboxes import setup_progress as rules
-from sandkeeper.policies.sandboxes.setup_progress import Problem, Progress, Step
-from sandkeeper.policies.states import is_suspended
+from sandkeeper.policies.sandboxes.setup import Problem, Progress, Step
 
 log = structlog.get_logger()
 # Many claims can wait for their Secrets at once. The other requests in flight stay free.
@@ -61,9 +61,9 @@ class SetupRunner:
         self._work: dict[Key, _Work] = {}
         self.wake_claim: Callable[[Key], None] = lambda key: None
 
-    def early_record(self, sandbox: Obj, claim: Obj) -> Obj | None:
+    def early_record(self, sandbox: Sandbox, claim: Claim) -> Obj | None:
         """The record of a setup that the claim may report before the Sandbox does."""
-        work = self._work.get(key_of(sandbox))
+        work = self._work.get(sandbox.key)
         return work.record if work and work.early and setup.is_current(work.record, claim) else None
 
     def close(self) -> None:
@@ -75,21 +75,19 @@ class SetupRunner:
         if work and work.task:
             work.task.cancel()
 
-    def advance(self, sandbox: Obj, claim: Obj | None, pod: Obj | None) -> Progress | None:
+    def advance(self, sandbox: Sandbox, claim: Claim | None, pod: Pod | None) -> Progress | None:
         """Start whatever is due, and say how things stand. None if the Sandbox has no setup."""
-        key = key_of(sandbox)
+        key = sandbox.key
         if claim is None or not setup.applies(sandbox):
             self.forget(key)
             return None
-        stored = rules.stored_record(
-            setup.with_early_record(sandbox, dig(claim, "status", "setup"))
-        )
-        if not pod or is_suspended(sandbox) or pods.is_terminating(pod) or pods.is_finished(pod):
+        stored = rules.stored_record(setup.with_early_record(sandbox, claim.setup))
+        if not pod or sandbox.is_suspended or pod.is_terminating or pod.is_finished:
             self.forget(key)
             return Progress(stored, "Setup")
-        if key in self._work and self._work[key].pod_uid != uid(pod):
+        if key in self._work and self._work[key].pod_uid != pod.uid:
             self.forget(key)
-        work = self._work.setdefault(key, _Work(uid(pod), stored))
+        work = self._work.setdefault(key, _Work(pod.uid, stored))
         if work.task:
             return work.progress
 
@@ -99,7 +97,7 @@ class SetupRunner:
             step = "Update"  # the edit was undone, but its failed update may have reached the pod
         if step and rules.is_part_of_setup(step, stored, claim, pod):
             # A record of this pod would still hold if the edit were undone, after a run on it.
-            step, work.record = "Setup", {} if stored.get("podUID") == uid(pod) else stored
+            step, work.record = "Setup", {} if stored.get("podUID") == pod.uid else stored
         if step is None:
             if stored == wanted:
                 self.forget(key)
@@ -107,7 +105,7 @@ class SetupRunner:
         if step != work.step or rules.files_differ(work.wanted, wanted):
             # The last try was for something else, so its back-off does not apply.
             problem = work.problem if step == work.step else None
-            work = self._work[key] = _Work(uid(pod), work.record, wanted, step, problem=problem)
+            work = self._work[key] = _Work(pod.uid, work.record, wanted, step, problem=problem)
         elif rules.next_step(work.wanted, wanted):
             work.retry_at = None  # a new container; the failures count, as they may have ended one
         work.wanted = wanted
@@ -118,7 +116,7 @@ class SetupRunner:
             work.task = asyncio.create_task(self._run(work, step, sandbox, claim, pod))
         return work.progress
 
-    async def _run(self, work: _Work, step: Step, sandbox: Obj, claim: Obj, pod: Obj) -> None:
+    async def _run(self, work: _Work, step: Step, sandbox: Sandbox, claim: Claim, pod: Pod) -> None:
         started, problem = time.time(), None
         try:
             work.record = await self._attempt(work, step, sandbox, claim, pod)
@@ -126,7 +124,7 @@ class SetupRunner:
             problem = _problem(error)
         now = time.time()
         so_far = Progress(work.record, step, problem or work.problem, work.since)
-        unedited = setup.is_current(work.record, self._cluster.claims.get(key_of(claim)))
+        unedited = setup.is_current(work.record, self._cluster.claims.get(claim.key))
         work.early = unedited and rules.quiet_until(sandbox, so_far, now) is not None
         work.task, work.problem = None, problem
         if problem and problem.result != "Waiting":
@@ -134,15 +132,17 @@ class SetupRunner:
         if problem:
             work.retry_at = now + rules.retry_delay(problem, work.failures, now - work.since)
         result = problem.result if problem else "Success"
-        metrics.setup_tried(namespace(sandbox), step, result, now - started)
+        metrics.setup_tried(sandbox.namespace, step, result, now - started)
         if work.early:
-            self.wake_claim(key_of(claim))  # whose new status wakes the Sandbox
+            self.wake_claim(claim.key)  # whose new status wakes the Sandbox
         else:
-            self._finished(key_of(sandbox))
+            self._finished(sandbox.key)
 
-    async def _attempt(self, work: _Work, step: Step, sandbox: Obj, claim: Obj, pod: Obj) -> Obj:
+    async def _attempt(
+        self, work: _Work, step: Step, sandbox: Sandbox, claim: Claim, pod: Pod
+    ) -> Obj:
         """Return the pod's record afterwards."""
-        client, where = self._cluster.client, namespace(sandbox)
+        client, where = self._cluster.client, sandbox.namespace
         async with self._slots.slot(where):
             work.tried_at = time.time()
             if step == "Check":

@@ -20,10 +20,10 @@ import aiohttp
 
 from sandkeeper.controller.cluster import PODS
 from sandkeeper.kube.client import Client
-from sandkeeper.kube.resource import key_of
 from sandkeeper.policies import setup
-from sandkeeper.policies.objects import Obj, uid
-from sandkeeper.policies.sandboxes.setup_progress import Problem, restarts
+from sandkeeper.policies.kinds import Pod, Sandbox
+from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.sandboxes.setup import Problem, restarts
 
 # Its arguments are the timeout, and the script's interpreter if there is a script.
 #
@@ -161,7 +161,7 @@ class Session:
         self._deadline, self._output, self._messages = deadline, b"", 0
         self.has_files = False
 
-    async def greet(self, pod: Obj) -> None:
+    async def greet(self, pod: Pod) -> None:
         """An exec addresses a pod by name, and another pod may have taken that name by now."""
         where = f'container "{self._container}"'
         line = await self._line()
@@ -170,7 +170,7 @@ class Session:
         if line == "unmounted":
             fix = "suspend and resume the Sandbox to get a pod that has it"
             raise _failure(f"{where} lacks the volume for the files; {fix}")
-        if line not in (f"{uid(pod)} done", f"{uid(pod)} new"):
+        if line not in (f"{pod.uid} done", f"{pod.uid} new"):
             raise SetupError(Problem("Waiting", "waiting for the pod that replaces the last one"))
         self.has_files = line.endswith("done")
 
@@ -214,7 +214,7 @@ class Session:
 
 
 async def set_up(
-    client: Client, sandbox: Obj, pod: Obj, files: dict[str, bytes], modes: Mapping[str, int]
+    client: Client, sandbox: Sandbox, pod: Pod, files: dict[str, bytes], modes: Mapping[str, int]
 ) -> None:
     """Put the files in place, and run the script unless it has succeeded here on the same ones."""
     digest = hashlib.sha256()
@@ -225,14 +225,14 @@ async def set_up(
 
 
 async def update(
-    client: Client, sandbox: Obj, pod: Obj, files: dict[str, bytes], modes: Mapping[str, int]
+    client: Client, sandbox: Sandbox, pod: Pod, files: dict[str, bytes], modes: Mapping[str, int]
 ) -> None:
     """Replace the files, and leave the script alone."""
     async with _session(client, sandbox, pod) as session:
         await session.run("", files, modes)
 
 
-async def run_again(client: Client, sandbox: Obj, pod: Obj) -> bool:
+async def run_again(client: Client, sandbox: Sandbox, pod: Pod) -> bool:
     """Run the script once in a restarted container, on the pod's files. False if they are gone."""
     async with _session(client, sandbox, pod) as session:
         if session.has_files:
@@ -247,9 +247,9 @@ def _patience(given: Obj) -> int:
 
 
 @asynccontextmanager
-async def _session(client: Client, sandbox: Obj, pod: Obj) -> AsyncIterator[Session]:
-    given, where = sandbox["spec"]["claimSetup"], setup.mount(sandbox)
-    container, path = where.container if where else "", PODS.path(*key_of(pod))
+async def _session(client: Client, sandbox: Sandbox, pod: Pod) -> AsyncIterator[Session]:
+    given, where = sandbox.spec["claimSetup"], setup.mount(sandbox)
+    container, path = where.container if where else "", PODS.path(*pod.key)
     try:
         async with (
             asyncio.timeout(_patience(given)) as deadline,

@@ -8,7 +8,8 @@ import hashlib
 import json
 
 from sandkeeper.policies.activity.rules import DELETE, Rule, probe_kind
-from sandkeeper.policies.objects import Obj, compact, dig
+from sandkeeper.policies.kinds import Sandbox
+from sandkeeper.policies.objects import Obj, compact
 from sandkeeper.policies.times import format_time
 
 
@@ -18,13 +19,13 @@ def probe_digest(probe: Obj) -> str:
     return hashlib.sha256(json.dumps([kind, probe[kind]], sort_keys=True).encode()).hexdigest()[:16]
 
 
-def has_other_probe(sandbox: Obj, probe: Obj) -> bool:
-    return dig(sandbox, "status", "activity", "probe") not in (None, probe_digest(probe))
+def has_other_probe(sandbox: Sandbox, probe: Obj) -> bool:
+    return sandbox.activity.get("probe") not in (None, probe_digest(probe))
 
 
-def is_tighter(sandbox: Obj, source: str, effect: str, rule: Rule | None) -> bool:
+def is_tighter(sandbox: Sandbox, source: str, effect: str, rule: Rule | None) -> bool:
     """Whether this rule could act sooner than the one that its source had for the effect."""
-    clock = dig(sandbox, "status", "activity", default={})
+    clock = sandbox.activity
     if rule is None or "lastActivity" not in clock:
         return False
     if "probe" not in clock:  # stored by a release that recorded only when rules fall due
@@ -34,7 +35,7 @@ def is_tighter(sandbox: Obj, source: str, effect: str, rule: Rule | None) -> boo
 
 
 def record(
-    sandbox: Obj, source: str, found: dict[str, Rule], probe: Obj, *, audit: bool, now: float
+    sandbox: Sandbox, source: str, found: dict[str, Rule], probe: Obj, *, audit: bool, now: float
 ) -> Obj:
     """The entry of `status.activity.appliedRules` for one list's deciding rules, by effect.
 
@@ -55,6 +56,6 @@ def _times(rule: Rule) -> Obj:
     return {"secondsSinceActive": rule.idle_seconds, "minRunningSeconds": rule.min_running_seconds}
 
 
-def _stored(sandbox: Obj, source: str) -> Obj:
-    entries = dig(sandbox, "status", "activity", "appliedRules", default=())
+def _stored(sandbox: Sandbox, source: str) -> Obj:
+    entries = sandbox.activity.get("appliedRules", ())
     return next((entry for entry in entries if entry["source"] == source), {})

@@ -3,12 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 
-from sandkeeper.policies import keys, pods, setup
+from sandkeeper.policies import keys, setup
 from sandkeeper.policies.activity import heartbeat
 from sandkeeper.policies.activity.rules import probe_intervals, probe_kind
-from sandkeeper.policies.objects import Obj, annotations, compact, dig, is_deleting, uid
-from sandkeeper.policies.states import is_suspended, restarts_on_use
-from sandkeeper.policies.times import created, format_time, parse_time, read_time
+from sandkeeper.policies.kinds import Claim, Pod, Sandbox
+from sandkeeper.policies.objects import Obj, compact, dig
+from sandkeeper.policies.times import format_time, parse_time, read_time
 
 # A rule acts only on a probe at most this old, because the user may have come back since.
 FRESH_SECONDS = 30
@@ -37,57 +37,56 @@ class ProbeResult:
     reply: ProbeReply | None = None
 
 
-def new_heartbeats(sandbox: Obj, claim: Obj | None) -> dict[str, str]:
+def new_heartbeats(sandbox: Sandbox, claim: Claim | None) -> dict[str, str]:
     """Digests of the `last-activity` annotations that differ from those last seen."""
-    seen = dig(sandbox, "status", "activity", "heartbeats", default={})
+    seen = sandbox.activity.get("heartbeats", {})
     digests = {
         where: hashlib.sha256(value.encode()).hexdigest()[:16]
         for where, obj in (("sandbox", sandbox), ("claim", claim))
-        if (value := annotations(obj).get(keys.LAST_ACTIVITY)) is not None
+        if (value := (obj.annotations if obj else {}).get(keys.LAST_ACTIVITY)) is not None
     }
     return {where: digest for where, digest in digests.items() if seen.get(where) != digest}
 
 
-def should_wake(sandbox: Obj, claim: Obj | None) -> bool:
+def should_wake(sandbox: Sandbox, claim: Claim | None) -> bool:
     """A heartbeat resumes what a rule paused, but not what a person suspended."""
-    paused = is_suspended(sandbox) and keys.PAUSED_BY in annotations(sandbox)
-    return paused and bool(new_heartbeats(sandbox, claim))
+    return sandbox.is_paused and bool(new_heartbeats(sandbox, claim))
 
 
-def without_probe(sandbox: Obj, claim: Obj | None) -> Obj:
+def without_probe(sandbox: Sandbox, claim: Claim | None) -> Obj:
     """The clock of a Sandbox that has no probe.
 
     While a heartbeat would give it a pod, it keeps the digests of its heartbeats. Without them, an
     old one would look new.
     """
-    paused_by = annotations(sandbox).get(keys.PAUSED_BY) if is_suspended(sandbox) else None
-    if paused_by is None and not restarts_on_use(sandbox):
+    paused_by = sandbox.annotations.get(keys.PAUSED_BY) if sandbox.is_suspended else None
+    if paused_by is None and not sandbox.restarts_on_use:
         return {}
-    seen = dig(sandbox, "status", "activity", "heartbeats", default={})
+    seen = sandbox.activity.get("heartbeats", {})
     return compact({"heartbeats": seen | new_heartbeats(sandbox, claim), "pausedBy": paused_by})
 
 
 def advance(
-    sandbox: Obj, pod: Obj | None, claim: Obj | None, probed: ProbeResult | None, now: float
+    sandbox: Sandbox, pod: Pod | None, claim: Claim | None, probed: ProbeResult | None, now: float
 ) -> Obj:
     """Return the clock with everything that has happened since it was stored."""
-    clock = dict(dig(sandbox, "status", "activity", default={}))
+    clock = dict(sandbox.activity)
     last = read_time(clock.get("lastActivity"))
-    paused_by = annotations(sandbox).get(keys.PAUSED_BY)
-    suspended = is_suspended(sandbox)
+    paused_by = sandbox.annotations.get(keys.PAUSED_BY)
+    suspended = sandbox.is_suspended
 
-    if suspended or pod is None or is_deleting(pod):
+    if suspended or pod is None or pod.is_deleting:
         clock |= {"podUID": None, "runStartTime": None}
-    elif paused_by or clock.get("podUID") != uid(pod):
+    elif paused_by or clock.get("podUID") != pod.uid:
         # A new pod starts a new run. So does a resume that came before the old pod was deleted.
         clock |= {"podUID": None, "runStartTime": None, "lastProbe": None}
-        if pods.is_ready(pod) and setup.is_done(sandbox, uid(pod)):
-            clock |= {"podUID": uid(pod), "runStartTime": format_time(now)}
+        if pod.is_ready and setup.is_done(sandbox, pod.uid):
+            clock |= {"podUID": pod.uid, "runStartTime": format_time(now)}
             last = max(last or 0, now)
     if suspended and last is None:
         last = now
-    elif pod and last is None and setup.is_stuck(sandbox, uid(pod)):
-        last = created(pod)
+    elif pod and last is None and setup.is_stuck(sandbox, pod.uid):
+        last = pod.created
     if heartbeats := new_heartbeats(sandbox, claim):
         clock["heartbeats"] = clock.get("heartbeats", {}) | heartbeats
         last = max(last or 0, now)
@@ -141,9 +140,9 @@ def proven_until(clock: Obj, eligible_after: float) -> float:
     return 0
 
 
-def is_decisive(sandbox: Obj, reply: ProbeReply, now: float) -> bool:
+def is_decisive(sandbox: Sandbox, reply: ProbeReply, now: float) -> bool:
     """Whether an enforced rule would still be due once the clock has this reply."""
-    clock = dig(sandbox, "status", "activity", default={})
+    clock = sandbox.activity
     if reply.busy or dig(clock, "lastProbe", "busy"):
         return False
     known = read_time(clock.get("lastActivity")) or 0
@@ -159,14 +158,14 @@ def is_failing(clock: Obj) -> bool:
     return "podUID" in clock and dig(clock, "lastProbe", "result", default="Success") != "Success"
 
 
-def next_probe(sandbox: Obj, probe: Obj, clock: Obj, eligible: list[float]) -> float | None:
+def next_probe(sandbox: Sandbox, probe: Obj, clock: Obj, eligible: list[float]) -> float | None:
     """When to probe next. `eligible` has the times at which rules fall due."""
     if "podUID" not in clock or probe_kind(probe) == "heartbeat":
         return None
     shortest, longest = probe_intervals(probe)
     last = clock.get("lastProbe")
     if last is None:
-        offset = int(keys.name_hash(uid(sandbox)), 16) / 2**32 * min(longest, _SPREAD_SECONDS)
+        offset = int(keys.name_hash(sandbox.uid), 16) / 2**32 * min(longest, _SPREAD_SECONDS)
         return min([parse_time(clock["runStartTime"]) + offset // 1, *eligible])
     start = parse_time(last["startTime"])
     if last["result"] != "Success":

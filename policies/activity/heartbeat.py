@@ -7,7 +7,8 @@ ISO 8601 interval, `<now>/PT<n>S`, which counts as activity for the next n secon
 import re
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations
+from sandkeeper.policies.kinds import Sandbox
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_precise, format_time, read_time
 
 _INTERVAL = re.compile(r"([^/]*)/PT([0-9]{1,3})S")
@@ -17,13 +18,13 @@ def value(now: float, seconds: int) -> str:
     return f"{format_precise(now)}/PT{seconds}S" if seconds else format_precise(now)
 
 
-def interval(sandbox: Obj) -> tuple[float, int]:
+def interval(sandbox: Sandbox) -> tuple[float, int]:
     """When the Sandbox's heartbeat was written, and its seconds. Any other value gives zeros."""
-    found = _INTERVAL.fullmatch(annotations(sandbox).get(keys.LAST_ACTIVITY, ""))
+    found = _INTERVAL.fullmatch(sandbox.annotations.get(keys.LAST_ACTIVITY, ""))
     return (read_time(found[1]) or 0, int(found[2])) if found else (0, 0)
 
 
-def counted_ahead(clock: Obj, sandbox: Obj, now: float) -> Obj:
+def counted_ahead(clock: Obj, sandbox: Sandbox, now: float) -> Obj:
     """The clock with the Sandbox's new heartbeat. It counts from now, by the reader's own clock."""
     if seconds := interval(sandbox)[1]:
         until = max(now + seconds, read_time(clock.get("activeUntil")) or 0)

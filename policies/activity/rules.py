@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from sandkeeper.policies.kinds import Policy
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.selectors import MAX_FAULTS, is_catch_all, match_faults, valid_match_holds
 from sandkeeper.policies.violation import Violation
@@ -82,14 +83,14 @@ def probe_intervals(probe: Obj) -> tuple[int, int]:
 
 def probe_port(probe: Obj) -> int | str | None:
     """The number or name of the port that the probe connects to, if it connects to one."""
-    if "jupyter" in probe:
-        return probe["jupyter"].get("port", DEFAULT_JUPYTER_PORT)
-    return dig(probe, "http", "port")
+    usual = DEFAULT_JUPYTER_PORT if "jupyter" in probe else None
+    port: int | str | None = dig(probe, "jupyter" if usual else "http", "port", default=usual)
+    return port
 
 
 def probe_timeout(probe: Obj) -> int:
     kind = probe_kind(probe)
-    return probe[kind].get("timeoutSeconds", DEFAULT_TIMEOUTS[kind])
+    return int(probe[kind].get("timeoutSeconds", DEFAULT_TIMEOUTS[kind]))
 
 
 def probe_faults(probe: Obj, field: str = "spec.activityProbe") -> Iterator[Violation]:
@@ -116,9 +117,9 @@ def _http_faults(http: Obj, field: str) -> Iterator[Violation]:
             yield Violation(f"{field}.{key}", problem, "start it with /, as in /status/idle")
 
 
-def chosen_probe(spec: Obj, policies: list[Obj]) -> tuple[Obj | None, bool]:
+def chosen_probe(spec: Obj, policies: list[Policy]) -> tuple[Obj | None, bool]:
     """A Sandbox's own probe or else a policy's, and whether it comes from an Audit policy."""
-    offers = [spec, *(policy["spec"] for policy in policies)]
+    offers = [spec, *(policy.spec for policy in policies)]
     # An Audit policy must change nothing, so its probe never displaces an enforced one.
     for offer in sorted(offers, key=lambda offer: offer.get("mode") == "Audit"):
         if "activityProbe" in offer:

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 
 from sandkeeper.policies.activity.containers import own_first
 from sandkeeper.policies.activity.replies import ProbeError
+from sandkeeper.policies.kinds import Pod, Sandbox, View
 from sandkeeper.policies.objects import Obj, dig
-from sandkeeper.policies.times import created, read_time
+from sandkeeper.policies.times import read_time
 
 LONGEST_VALUE = 8192
 MAX_REFERENCES = 32
@@ -36,12 +37,12 @@ class Token:
     container: str
     restarts: int
 
-    def is_current(self, pod: Obj, variable: str) -> bool:
+    def is_current(self, pod: Pod, variable: str) -> bool:
         """Whether the container has not restarted since, which makes it read its Secrets again."""
         return (variable, _restarts(pod, self.container)) == (self.variable, self.restarts)
 
 
-def find(sandbox: Obj, pod: Obj, variable: str, secrets: dict[str, Obj | None]) -> Token:
+def find(sandbox: Sandbox, pod: Pod, variable: str, secrets: dict[str, View | None]) -> Token:
     """The variable's value in the first container that has it. A missing Secret is None."""
     for container in own_first(sandbox, pod):
         value = _Environment(pod, container, secrets).value(variable)
@@ -53,23 +54,15 @@ def find(sandbox: Obj, pod: Obj, variable: str, secrets: dict[str, Obj | None]) 
     raise ProbeError(f"tokenEnv: no container has {variable} as a value or from a Secret")
 
 
-def _status(pod: Obj, container: str) -> Obj:
-    for key in ("containerStatuses", "initContainerStatuses"):
-        for status in dig(pod, "status", key, default=()):
-            if status["name"] == container:
-                return status
-    return {}
-
-
-def _restarts(pod: Obj, container: str) -> int:
-    return _status(pod, container).get("restartCount", 0)
+def _restarts(pod: Pod, container: str) -> int:
+    return int(pod.container_status(container).get("restartCount", 0))
 
 
 def _last_written(secret: Obj, key: str) -> float:
     """The latest time at which the key can have changed, going by the Secret's `managedFields`."""
     times = [
         read_time(entry.get("time")) or math.inf
-        for entry in secret["metadata"].get("managedFields", ())
+        for entry in secret.metadata.get("managedFields", ())
         for part in ("f:data", "f:stringData")
         if dig(entry, "fieldsV1", part, f"f:{key}") is not None
     ]
@@ -79,7 +72,7 @@ def _last_written(secret: Obj, key: str) -> float:
 class _Environment:
     """One container's variables. `env` beats `envFrom`, and a later entry beats an earlier one."""
 
-    def __init__(self, pod: Obj, container: Obj, secrets: dict[str, Obj | None]) -> None:
+    def __init__(self, pod: Pod, container: Obj, secrets: dict[str, View | None]) -> None:
         self._pod, self._container, self._secrets = pod, container, secrets
         self._entries: list[Obj] = container.get("env", [])
         self._positions: dict[str, list[int]] = {}
@@ -111,7 +104,7 @@ class _Environment:
                 raise ProbeError(f'tokenEnv: Secret "{ref["name"]}" or its key is gone')
             return value
         if (path := dig(source, "fieldRef", "fieldPath")) in _FIXED_FIELDS:
-            return dig(self._pod, *path.split("."))
+            return str(dig(self._pod, *path.split(".")))
         raise _unreadable(entry["name"])
 
     def _expand(self, text: str, position: int) -> str:
@@ -141,7 +134,7 @@ class _Environment:
         secret = self._secrets[name]
         if secret is None or (encoded := dig(secret, "data", key)) is None:
             return None
-        if not self._started_after(_last_written(secret, key), created(secret)):
+        if not self._started_after(_last_written(secret, key), secret.created):
             raise ProbeError(
                 f'tokenEnv: Secret "{name}" may have changed since container '
                 f'"{self._container["name"]}" started, so its token is unknown; '
@@ -150,9 +143,11 @@ class _Environment:
         return _short(base64.b64decode(encoded).decode(errors="replace"))
 
     def _started_after(self, written: float, secret_created: float) -> bool:
-        running = dig(_status(self._pod, self._container["name"]), "state", "running", "startedAt")
+        running = dig(
+            self._pod.container_status(self._container["name"]), "state", "running", "startedAt"
+        )
         # The pod's creation is on the API server's clock, which helps if the node's clock is slow.
-        started = max(read_time(running) or 0, created(self._pod))
+        started = max(read_time(running) or 0, self._pod.created)
         # Times are whole seconds. In a tie, only a Secret that was just created is trusted.
         return written < started or written == started == secret_created
 

@@ -4,11 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from sandkeeper.policies import pods
-from sandkeeper.policies.objects import Obj, dig, is_deleting, is_true, name, owner
-from sandkeeper.policies.pools.plan import strategy
+from sandkeeper.policies.kinds import Claim, Pod, Pool, Sandbox, View
 from sandkeeper.policies.pools.template import TemplateRevision
-from sandkeeper.policies.states import is_member, is_suspended
-from sandkeeper.policies.times import created
 
 # The taints of a node that is about to be drained or shut down, often with no cordon.
 _LEAVING = (
@@ -38,19 +35,19 @@ class Node(NamedTuple):
     claimed: int
 
 
-def candidate(sandbox: Obj, pod: Obj | None) -> Candidate | None:
+def candidate(sandbox: Sandbox, pod: Pod | None) -> Candidate | None:
     """The member as a claim sees it, or None if no claim may have it."""
-    if not is_member(sandbox) or is_deleting(sandbox) or is_suspended(sandbox):
+    if not sandbox.is_member or sandbox.is_stopped or (pod and pod.is_stopped):
         return None
-    if is_true(sandbox, "Finished") or (pod and (is_deleting(pod) or pods.is_finished(pod))):
-        return None
+    if pod is None:
+        return Candidate(sandbox.created, sandbox.name, node="", has_ip=False, ready=False)
     problem = pods.container_problem(pod)
     return Candidate(
-        created(sandbox),
-        name(sandbox),
-        node=dig(pod, "spec", "nodeName", default=""),
-        has_ip=bool(dig(sandbox, "status", "podIPs") and pods.addresses(pod)),
-        ready=is_true(sandbox, "Ready") and pods.is_ready(pod),
+        sandbox.created,
+        sandbox.name,
+        node=pod.node,
+        has_ip=bool(sandbox.ips and pod.ips),
+        ready=sandbox.is_ready and pod.is_ready,
         crashing=bool(problem and problem.crashing),
         # With no readiness probe, a container that crashes in a loop is Ready between two crashes.
         restarted=bool(pods.container_restarts(pod)),
@@ -58,14 +55,14 @@ def candidate(sandbox: Obj, pod: Obj | None) -> Candidate | None:
 
 
 def under_strategy(
-    member: Candidate, sandbox: Obj, pool: Obj, current: TemplateRevision | None
+    member: Candidate, sandbox: Sandbox, pool: Pool, current: TemplateRevision | None
 ) -> Candidate | None:
     """The candidate as the pool's update strategy sees it, or None if that forbids adopting it."""
     if current and current.lacks_setup(sandbox):
         return None
-    if strategy(pool) == "OnReplenish" or not current or not current.is_outdated(sandbox):
+    if pool.strategy == "OnReplenish" or not current or not current.is_outdated(sandbox):
         return member
-    return None if strategy(pool) == "Recreate" else member._replace(outdated=True)
+    return None if pool.strategy == "Recreate" else member._replace(outdated=True)
 
 
 def choose(
@@ -89,20 +86,17 @@ def choose(
     return min((member for member in candidates if member.has_ip), key=rank, default=None)
 
 
-def is_healthy(node: Obj) -> bool:
-    taints = dig(node, "spec", "taints", default=())
+def is_healthy(node: View) -> bool:
+    taints = node.spec.get("taints", ())
     leaving = any(taint["key"].startswith(_LEAVING) for taint in taints)
-    return is_true(node, "Ready") and not dig(node, "spec", "unschedulable") and not leaving
+    return node.is_ready and not node.spec.get("unschedulable") and not leaving
 
 
-def network_deadline(claim: Obj, seen_at: float, seconds: float) -> float:
+def network_deadline(claim: Claim, seen_at: float, seconds: float) -> float:
     """Until when the claim waits for a member to get its IP, before it starts cold."""
-    return min(created(claim), seen_at) + seconds
+    return min(claim.created, seen_at) + seconds
 
 
-def occupied_node(sandbox: Obj) -> str | None:
+def occupied_node(sandbox: Sandbox) -> str | None:
     """The node on which this counts as a claimed, running Sandbox."""
-    stopped = is_deleting(sandbox) or is_suspended(sandbox) or is_true(sandbox, "Finished")
-    if stopped or not owner(sandbox, "SandboxClaim"):
-        return None
-    return dig(sandbox, "status", "nodeName")
+    return sandbox.node if sandbox.claim_name and not sandbox.is_stopped else None

@@ -8,8 +8,9 @@ from itertools import chain
 
 from sandkeeper.policies import keys, setup
 from sandkeeper.policies.claims import inputs
-from sandkeeper.policies.claims.inputs import Refusal
-from sandkeeper.policies.objects import Obj, annotations, dig, name, uid
+from sandkeeper.policies.conditions import Refusal
+from sandkeeper.policies.kinds import Blueprint, Claim, Sandbox, Template, View
+from sandkeeper.policies.objects import dig
 from sandkeeper.policies.pools.references import name_faults
 from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.violation import Violation
@@ -30,9 +31,9 @@ class Unavailable(Exception):
     """A Secret cannot be used yet. The text never tells a missing one from one not offered."""
 
 
-def faults(claim: Obj) -> Iterator[Violation]:
+def faults(claim: Claim) -> Iterator[Violation]:
     """What is wrong with `files`, whatever the template says. No fault quotes a file's content."""
-    entries = claim["spec"].get("files", ())[:_MAX_FILES]  # the schema refuses more
+    entries = claim.files[:_MAX_FILES]  # the schema refuses more
     first_use: dict[str, int] = {}
     for index, entry in enumerate(entries):
         here, path = f"spec.files[{index}]", entry["path"]
@@ -49,9 +50,9 @@ def faults(claim: Obj) -> Iterator[Violation]:
         yield Violation("spec.files", *_TOO_LARGE)
 
 
-def doubts(claim: Obj) -> Iterator[Violation]:
+def doubts(claim: Claim) -> Iterator[Violation]:
     """What is legal in `files` and `env`, but cannot mean what it seems to."""
-    for index, entry in enumerate(claim["spec"].get("files", ())[:_MAX_FILES]):
+    for index, entry in enumerate(claim.files[:_MAX_FILES]):
         here, path = f"spec.files[{index}]", entry["path"]
         if _HOME.match(path):
             problem = f"{_quoted(path)} is under the claim's directory, not in a home directory"
@@ -64,7 +65,7 @@ def doubts(claim: Obj) -> Iterator[Violation]:
             yield Violation(
                 f"{here}.mode", problem, f"write 0{mode}, or {int(str(mode), 8)} in JSON"
             )
-    for index, variable in enumerate(claim["spec"].get("env", ())):
+    for index, variable in enumerate(claim.env):
         if _NOT_A_WORD.search(variable["name"]):
             problem = f"{_quoted(variable['name'])} is the variable's whole name"
             fix = "leave out 'export', '$', quotes and spaces"
@@ -94,57 +95,57 @@ def _clash(path: str, first_use: dict[str, int]) -> tuple[str, str] | None:
     return None
 
 
-def check(claim: Obj, template: Obj) -> dict[str, bytes]:
+def check(claim: Claim, template: Template) -> dict[str, bytes]:
     """Return the files that need no Secret, or raise Refusal if this template cannot have them."""
     check_has_setup(claim, template)
     # Edits to a bound claim meet no other limit, and each variable takes time at each try.
-    variables = claim["spec"].get("env") if inputs.takes_env_as_file(template) else None
+    variables = claim.spec.get("env") if template.takes_env_as_file else None
     for fault in chain(size_faults({"spec": {"env": variables}}), faults(claim)):
-        raise Refusal("InvalidConfiguration", str(fault))
+        raise Refusal.invalid(str(fault))
     found = _inline(claim, template)
     _check_size(found)
     return found
 
 
-def check_has_setup(claim: Obj, source: Obj) -> None:
+def check_has_setup(claim: Claim, source: Blueprint) -> None:
     """`source` is the template, or the Sandbox once the claim is bound."""
-    if claim["spec"].get("files") and "claimSetup" not in source["spec"]:
-        problem = f'{source["kind"]} "{name(source)}" has no claimSetup'
+    if claim.files and "claimSetup" not in source.spec:
+        problem = f'{source["kind"]} "{source.name}" has no claimSetup'
         fix = "remove the files, or claim from a pool whose template has one"
-        raise Refusal("InvalidConfiguration", f"spec.files: {problem}; {fix}")
+        raise Refusal.invalid(f"spec.files: {problem}; {fix}")
 
 
-def _bound_terms(sandbox: Obj) -> Obj:
+def _bound_terms(sandbox: Sandbox) -> Template:
     """What stands for the template after binding, so that no edit of a claim escapes its policy."""
-    policy = annotations(sandbox).get(keys.ENV_POLICY)
+    policy = sandbox.annotations.get(keys.ENV_POLICY)
     known = policy if policy in ("Allowed", "Overrides") else "Disallowed"
-    return sandbox | {"spec": sandbox["spec"] | {"envVarsInjectionPolicy": known}}
+    return Template(sandbox | {"spec": sandbox.spec | {"envVarsInjectionPolicy": known}})
 
 
-def _inline(claim: Obj, template: Obj) -> dict[str, bytes]:
-    entries = claim["spec"].get("files", ())
+def _inline(claim: Claim, template: Template) -> dict[str, bytes]:
+    entries = claim.files
     found = {entry["path"]: _encoded(entry["value"]) for entry in entries if "value" in entry}
-    if inputs.takes_env_as_file(template):
+    if template.takes_env_as_file:
         found[ENV_FILE] = env_file(claim, template)
     return found
 
 
-def env_file(claim: Obj, template: Obj) -> bytes:
+def env_file(claim: Claim, template: Template) -> bytes:
     """The claim's variables for `sh` to read. The template's policy applies as in a cold start."""
-    variables, target = claim["spec"].get("env", ()), {"containerName": _container(template)}
-    aimed = {"spec": {"env": [each | target for each in variables]}}
-    inputs.with_env(template["spec"]["podTemplate"]["spec"], aimed, template)
+    variables, target = claim.env, {"containerName": _container(template)}
+    aimed = Claim({"spec": {"env": [each | target for each in variables]}})
+    inputs.with_env(template.pod_spec, aimed, template)
     for fault in env_faults(claim, template):
-        raise Refusal("InvalidConfiguration", str(fault))
+        raise Refusal.invalid(str(fault))
     # Nothing is special between single quotes, except the quote itself.
     quoted = ((each["name"], each["value"].replace("'", "'\\''")) for each in variables)
     return _encoded("".join(f"export {key}='{value}'\n" for key, value in quoted))
 
 
-def env_faults(claim: Obj, template: Obj) -> Iterator[Violation]:
+def env_faults(claim: Claim, template: Template) -> Iterator[Violation]:
     """What a pod's variables allow, but the file does not."""
     container = _container(template)
-    for index, variable in enumerate(claim["spec"].get("env", ())):
+    for index, variable in enumerate(claim.env):
         here = f"spec.env[{index}]"
         if not _IDENTIFIER.fullmatch(variable["name"]):
             problem = f"{_quoted(variable['name'])} is not a name that sh can read from a file"
@@ -156,21 +157,21 @@ def env_faults(claim: Obj, template: Obj) -> Iterator[Violation]:
             yield Violation(f"{here}.containerName", problem, "leave it out")
 
 
-def _container(template: Obj) -> str:
+def _container(template: Template) -> str:
     where = setup.mount(template)
     return where.container if where else ""
 
 
-def modes(claim: Obj) -> dict[str, int]:
-    return {each["path"]: each["mode"] for each in claim["spec"].get("files", ()) if "mode" in each}
+def modes(claim: Claim) -> dict[str, int]:
+    return {each["path"]: each["mode"] for each in claim.files if "mode" in each}
 
 
-def secret_names(claim: Obj) -> list[str]:
-    named = (dig(entry, "secretKeyRef", "name") for entry in claim["spec"].get("files", ()))
+def secret_names(claim: Claim) -> list[str]:
+    named = (dig(entry, "secretKeyRef", "name") for entry in claim.files)
     return list(dict.fromkeys(filter(None, named)))
 
 
-def is_offered(secret: Obj, claim: Obj, sandbox: Obj) -> bool:
+def is_offered(secret: View, claim: Claim, sandbox: Sandbox) -> bool:
     """Whether whoever wrote the Secret meant it for this claim.
 
     A claim's author can edit `warmPoolRef` at any time, so the pool is the one that binding
@@ -178,13 +179,13 @@ def is_offered(secret: Obj, claim: Obj, sandbox: Obj) -> bool:
     """
     owners = [
         ref["uid"]
-        for ref in dig(secret, "metadata", "ownerReferences", default=())
+        for ref in secret.owners
         if ref["kind"] == "SandboxClaim" and ref["apiVersion"].startswith(keys.EXTENSIONS)
     ]
     if owners:
-        return uid(claim) in owners
-    offers, pool = annotations(secret), annotations(sandbox).get(keys.BOUND_FROM)
-    return offers.get(keys.FOR_CLAIM) == name(claim) or bool(
+        return claim.uid in owners
+    offers, pool = secret.annotations, sandbox.annotations.get(keys.BOUND_FROM)
+    return offers.get(keys.FOR_CLAIM) == claim.name or bool(
         pool and offers.get(keys.FOR_POOL) == pool
     )
 
@@ -192,18 +193,18 @@ def is_offered(secret: Obj, claim: Obj, sandbox: Obj) -> bool:
 class Contents:
     """Gathers a bound claim's files, one Secret at a time. Raises Refusal and Unavailable."""
 
-    def __init__(self, claim: Obj, sandbox: Obj) -> None:
+    def __init__(self, claim: Claim, sandbox: Sandbox) -> None:
         self._claim, self._sandbox = claim, sandbox
         self.files = check(claim, _bound_terms(sandbox))
 
-    def add(self, secret_name: str, secret: Obj | None) -> None:
+    def add(self, secret_name: str, secret: View | None) -> None:
         """`secret` is None if there is none of that name."""
         if secret is None or not is_offered(secret, self._claim, self._sandbox):
             raise Unavailable(
                 f'waiting for Secret "{secret_name}", which is missing or not offered to this '
-                f"claim; put the claim, whose UID is {uid(self._claim)}, in its ownerReferences"
+                f"claim; put the claim, whose UID is {self._claim.uid}, in its ownerReferences"
             )
-        for entry in self._claim["spec"]["files"]:
+        for entry in self._claim.spec["files"]:
             if dig(entry, "secretKeyRef", "name") == secret_name:
                 key = entry["secretKeyRef"]["key"]
                 if key not in dig(secret, "data", default={}):
@@ -217,7 +218,7 @@ def _check_size(files: dict[str, bytes]) -> None:
     if sum(map(len, files.values())) > MAX_BYTES:
         problem, fix = _TOO_LARGE
         fault = Violation("spec.files", f"{problem}, Secrets and env included", fix)
-        raise Refusal("InvalidConfiguration", str(fault))
+        raise Refusal.invalid(str(fault))
 
 
 def _encoded(text: str) -> bytes:

@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, labels, name, owner
+from sandkeeper.policies.conditions import Refusal
+from sandkeeper.policies.kinds import Claim, Pool, Sandbox, Template
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.pools import status as pool_status
 from sandkeeper.policies.pools.references import name_faults, reference_faults
 from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
@@ -25,14 +27,6 @@ _NETWORK_DOMAINS = (
 _CONTAINERS = ("containers", "initContainers")
 
 
-class Refusal(Exception):
-    """A claim cannot be served as it is written. Becomes its Ready condition."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason, self.message = reason, message
-
-
 def label_domains(setting: str) -> tuple[str, ...]:
     """Read the `allowed-label-domains` key of the ConfigMap `agent-sandbox-config`."""
     return tuple(setting.lower().replace(",", " ").split()) or DEFAULT_LABEL_DOMAINS
@@ -44,14 +38,14 @@ def _is_under(key: str, domains: Sequence[str]) -> bool:
 
 
 def metadata_faults(
-    claim: Obj, domains: Sequence[str], sandbox: Obj | None = None
+    claim: Claim, domains: Sequence[str], sandbox: Sandbox | None = None
 ) -> Iterator[tuple[str, str, str]]:
     """Yield ("label" or "annotation", key, what is wrong and the fix).
 
     `sandbox` is the one that the claim is bound to. A network annotation that it has already stays.
     """
-    has = annotations(dig(sandbox, "spec", "podTemplate"))
-    extra = dig(claim, "spec", "additionalPodMetadata", default={})
+    has = sandbox.pod_annotations if sandbox else {}
+    extra = claim.pod_metadata
     bad_key = f"a key is an optional domain and '/', then {NAME_RULE}"
     for key, value in extra.get("labels", {}).items():
         if not is_label_key(key):
@@ -74,64 +68,63 @@ def _changes_network(key: str, allowed: Sequence[str]) -> bool:
     return _is_under(key, _NETWORK_DOMAINS) and not _is_under(key, allowed)
 
 
-def unapplied_metadata(claim: Obj) -> str | None:
+def unapplied_metadata(claim: Claim) -> str | None:
     """Why a bound claim's `additionalPodMetadata` is left as the Sandbox has it, if it is."""
-    if key_count(claim["spec"].get("additionalPodMetadata")) <= MAX_VALUES:
+    if key_count(claim.pod_metadata) <= MAX_VALUES:
         return None
     problem = f"has over {MAX_VALUES} keys, so edits to it are not applied"
     return f"spec.additionalPodMetadata: {problem}; move bulk data to a ConfigMap"
 
 
-def named_sandbox(claim: Obj) -> str:
+def named_sandbox(claim: Claim) -> str:
     """The member that the claim asks for, or was given. Empty if it names none."""
-    return annotations(claim).get(keys.SANDBOX_NAME) or labels(claim).get(keys.SANDBOX_NAME, "")
+    return claim.annotations.get(keys.SANDBOX_NAME) or claim.labels.get(keys.SANDBOX_NAME, "")
 
 
-def check_unbound(claim: Obj, domains: Sequence[str]) -> None:
+def check_unbound(claim: Claim, domains: Sequence[str]) -> None:
     """Check a claim before it gets a Sandbox. Most claims never pass through the webhook.
 
     A bound claim is not held to these limits, since somebody may be working in its Sandbox.
     """
     faults = [*size_faults(claim), *reference_faults(claim, "warmPoolRef")]
-    if named := annotations(claim).get(keys.SANDBOX_NAME):
+    if named := claim.annotations.get(keys.SANDBOX_NAME):
         faults += name_faults(named, f'metadata.annotations["{keys.SANDBOX_NAME}"]')
     if faults:
-        raise Refusal("InvalidConfiguration", str(faults[0]))
+        raise Refusal.invalid(str(faults[0]))
     check_metadata(claim, domains)
 
 
-def check_name_is_free(claim: Obj, namesake: Obj | None) -> None:
+def check_name_is_free(claim: Claim, namesake: Sandbox | None) -> None:
     """Refuse if a Sandbox of the claim's name is another's, and is there to stay."""
-    if namesake is None or is_deleting(namesake):
+    if namesake is None or namesake.is_deleting:
         return
-    if dig(owner(namesake, "SandboxClaim"), "name") != name(claim):
-        problem = f'Sandbox "{name(claim)}" exists and is not owned by this claim'
-        raise Refusal("InvalidConfiguration", f"metadata.name: {problem}; choose another name")
+    if namesake.claim_name != claim.name:
+        problem = f'Sandbox "{claim.name}" exists and is not owned by this claim'
+        raise Refusal.invalid(f"metadata.name: {problem}; choose another name")
 
 
-def missing_template(pool: Obj) -> Refusal:
+def missing_template(pool: Pool) -> Refusal:
     problem = pool_status.missing_template(pool)
     invalid = problem.reason == "InvalidConfiguration"
-    prefix = f'SandboxWarmPool "{name(pool)}": ' if invalid else ""
+    prefix = f'SandboxWarmPool "{pool.name}": ' if invalid else ""
     return Refusal(problem.reason, prefix + problem.message)
 
 
-def check_metadata(claim: Obj, domains: Sequence[str], sandbox: Obj | None = None) -> None:
+def check_metadata(claim: Claim, domains: Sequence[str], sandbox: Sandbox | None = None) -> None:
     for part, key, detail in metadata_faults(claim, domains, sandbox):
         message = f"failed to validate {part} {json.dumps(key)}: {detail}"
         raise Refusal("InvalidMetadata", f"invalid additionalPodMetadata: {message}")
 
 
-def with_claim_metadata(base: Obj, claim: Obj) -> Obj:
+def with_claim_metadata(base: Obj, claim: Claim) -> Obj:
     """Add the claim's labels and annotations to a pod template's. It may not override them."""
     merged = {}
     for part in ("labels", "annotations"):
         given = base.get(part, {})
-        extra = dig(claim, "spec", "additionalPodMetadata", part, default={})
+        extra = claim.pod_metadata.get(part, {})
         for key, value in extra.items():
             if given.get(key, value) != value:
-                raise Refusal(
-                    "InvalidConfiguration",
+                raise Refusal.invalid(
                     f"spec.additionalPodMetadata.{part}: the template sets {json.dumps(key)} to "
                     "another value; remove the key from the claim",
                 )
@@ -139,24 +132,20 @@ def with_claim_metadata(base: Obj, claim: Obj) -> Obj:
     return merged
 
 
-def takes_env_as_file(template: Obj | None) -> bool:
-    return bool(dig(template, "spec", "claimSetup", "envAsFile"))
-
-
-def forces_cold_start(claim: Obj, template: Obj | None = None) -> str | None:
+def forces_cold_start(claim: Claim, template: Template | None = None) -> str | None:
     """What the claim asks for that no running pod can be given: "Env", "Volumes" or nothing."""
-    if claim["spec"].get("env") and not takes_env_as_file(template):
+    if claim.env and not (template and template.takes_env_as_file):
         return "Env"
-    has_volumes = claim["spec"].get("volumeClaimTemplates") or claim["spec"].get("restoreFrom")
+    has_volumes = claim.volumes or claim.restore_from
     return "Volumes" if has_volumes else None
 
 
-def with_env(pod_spec: Obj, claim: Obj, template: Obj) -> Obj:
+def with_env(pod_spec: Obj, claim: Claim, template: Template) -> Obj:
     """Return the pod spec with the claim's variables, as far as the template allows them."""
-    variables = claim["spec"].get("env")
+    variables = claim.env
     if not variables:
         return pod_spec
-    policy = template["spec"].get("envVarsInjectionPolicy", "Disallowed")
+    policy = template.spec.get("envVarsInjectionPolicy", "Disallowed")
     if policy == "Disallowed":
         raise _env_refusal("environment variable injection is not allowed by the template policy")
     copies = {key: list(map(dict, pod_spec[key])) for key in _CONTAINERS if pod_spec.get(key)}
@@ -189,8 +178,7 @@ def _check_adds_only(container: Obj, variable: str, taken: set[str], index: int)
             "of theirs, which needs envVarsInjectionPolicy: Overrides"
         )
     if variable in taken:
-        raise Refusal(
-            "InvalidConfiguration",
+        raise Refusal.invalid(
             f"spec.env[{index}]: {json.dumps(variable[:253])} is already set; choose another "
             "name, or give the template envVarsInjectionPolicy: Overrides",
         )
@@ -211,16 +199,16 @@ def _env_refusal(detail: str) -> Refusal:
 def _no_container(containers: list[Obj], wanted: str | None, index: int) -> Refusal:
     known = ", ".join(str(container.get("name")) for container in containers)
     problem = f"the template has no container {json.dumps(wanted)}; use one of: {known}"
-    return Refusal("InvalidConfiguration", f"spec.env[{index}].containerName: {problem}")
+    return Refusal.invalid(f"spec.env[{index}].containerName: {problem}")
 
 
-def merged_volumes(claim: Obj, template: Obj) -> list[Obj]:
+def merged_volumes(claim: Claim, template: Template) -> list[Obj]:
     """Return the template's volume claim templates with the claim's."""
-    given = template["spec"].get("volumeClaimTemplates", [])
-    extra = claim["spec"].get("volumeClaimTemplates", [])
+    given = template.volumes
+    extra = claim.volumes
     if not extra:
-        return given
-    policy = template["spec"].get("volumeClaimTemplatesPolicy", "Disallowed")
+        return list(given)
+    policy = template.spec.get("volumeClaimTemplatesPolicy", "Disallowed")
     if policy == "Disallowed":
         raise _volume_refusal("volume claim templates are disallowed by the template")
     added = {dig(volume, "metadata", "name"): volume for volume in extra}

@@ -10,7 +10,7 @@ from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.requests import Request, Target
 from sandkeeper.policies.gateway.routing import not_found
 from sandkeeper.policies.gateway.tokens import Scope
-from sandkeeper.policies.objects import Obj, name, namespace, uid
+from sandkeeper.policies.kinds import Sandbox
 
 
 class Credential(NamedTuple):
@@ -39,10 +39,10 @@ def bearer_token(authorization: str) -> str:
     return token.strip()
 
 
-def scope_refusal(scope: Scope, target: Target, sandbox: Obj | None) -> Refusal | None:
+def scope_refusal(scope: Scope, target: Target, sandbox: Sandbox | None) -> Refusal | None:
     """`sandbox` is the one that the target names now, if there is one."""
-    key = (namespace(sandbox), name(sandbox)) if sandbox else target.key
-    found = uid(sandbox) if sandbox else target.uid
+    key = (sandbox.namespace, sandbox.name) if sandbox else target.key
+    found = sandbox.uid if sandbox else target.uid
     if scope.port not in (None, target.port) or (scope.uid and found and scope.uid != found):
         return forbidden()
     if key == (scope.namespace, scope.name):

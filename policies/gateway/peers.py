@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterator
 from ipaddress import IPv6Address, ip_address, ip_network
 
 from sandkeeper.policies.gateway.refusal import Refusal
-from sandkeeper.policies.objects import Obj, dig, labels, namespace
+from sandkeeper.policies.kinds import Pod
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.pools.reachability import Source, is_peer
 from sandkeeper.policies.selectors import selector_faults
 from sandkeeper.policies.violation import Violation
@@ -49,9 +50,9 @@ def admits(
 ) -> bool:
     """`pods` report this address. If there are several, the caller may be any one of them."""
 
-    def is_selected(pod: Obj) -> bool:
-        of_namespace = labels_of(namespace(pod))
-        source = Source(namespace(pod), of_namespace or {}, labels(pod))
+    def is_selected(pod: Pod) -> bool:
+        of_namespace = labels_of(pod.namespace)
+        source = Source(pod.namespace, of_namespace or {}, pod.labels)
         return of_namespace is not None and any(is_peer(peer, "", source) for peer in peers)
 
     anonymous = Source("", {}, {}, (address,))

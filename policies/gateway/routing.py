@@ -3,25 +3,10 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from sandkeeper.policies import keys, pods, setup
-from sandkeeper.policies.conditions import readiness
+from sandkeeper.policies import keys, setup
 from sandkeeper.policies.gateway.refusal import Refusal
-from sandkeeper.policies.gateway.wake import is_paused, wakes_on_use
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    condition,
-    dig,
-    is_deleting,
-    is_true,
-    labels,
-    name,
-    namespace,
-    owner,
-    owns,
-    uid,
-)
-from sandkeeper.policies.states import is_member, is_suspended, ready_reason
+from sandkeeper.policies.gateway.wake import wakes_on_use
+from sandkeeper.policies.kinds import Pod, Sandbox
 from sandkeeper.policies.times import read_time
 
 _WILL_NOT_START = (
@@ -46,31 +31,31 @@ class Endpoint:
     ready_since: float
 
 
-def is_gone(sandbox: Obj, now: float) -> bool:
+def is_gone(sandbox: Sandbox, now: float) -> bool:
     """Whether callers should find no such Sandbox."""
-    ends = read_time(sandbox["spec"].get("shutdownTime"))
-    expired = (ends is not None and ends <= now) or ready_reason(sandbox) == "SandboxExpired"
-    return expired or is_deleting(sandbox) or _is_unclaimed(sandbox)
+    ends = read_time(sandbox.spec.get("shutdownTime"))
+    expired = (ends is not None and ends <= now) or sandbox.ready_reason == "SandboxExpired"
+    return expired or sandbox.is_deleting or _is_unclaimed(sandbox)
 
 
-def refusal(sandbox: Obj, now: float) -> Refusal | None:
+def refusal(sandbox: Sandbox, now: float) -> Refusal | None:
     """Why a request for this Sandbox should not even wait."""
     if is_gone(sandbox, now):
-        return not_found(name(sandbox))
-    if is_suspended(sandbox) and not is_paused(sandbox):
+        return not_found(sandbox.name)
+    if sandbox.is_suspended and not sandbox.is_paused:
         return Refusal(
             "Suspended",
-            f"The sandbox {name(sandbox)} was suspended by a person, so traffic does not wake it. "
+            f"The sandbox {sandbox.name} was suspended by a person, so traffic does not wake it. "
             "Run `sandkeeper resume` on it.",
         )
-    stopped = readiness(sandbox) and ready_reason(sandbox) in _WILL_NOT_START
+    stopped = sandbox.is_reconciled and sandbox.ready_reason in _WILL_NOT_START
     if stopped and not wakes_on_use(sandbox):
-        return unreachable(name(sandbox), waits_for(sandbox))
+        return unreachable(sandbox.name, waits_for(sandbox))
     return None
 
 
 def endpoint(
-    sandbox: Obj, owned: Collection[Obj], pods_at: Callable[[str], Collection[Obj]]
+    sandbox: Sandbox, owned: Collection[Pod], pods_at: Callable[[str], Collection[Pod]]
 ) -> Endpoint | None:
     """Where the Sandbox serves, or None while a request has to wait.
 
@@ -78,31 +63,31 @@ def endpoint(
     """
     # The mark of a pause stays until the controller has taken in the resume. Until then the status
     # may still describe the pod that the pause is deleting.
-    if is_suspended(sandbox) or keys.PAUSED_BY in annotations(sandbox):
+    if sandbox.is_suspended or keys.PAUSED_BY in sandbox.annotations:
         return None
-    live = [pod for pod in owned if live_ip(pod) and namespace(pod) == namespace(sandbox)]
-    if len(live) != 1 or not is_true(sandbox, "Ready"):
+    live = [pod for pod in owned if live_ip(pod) and pod.namespace == sandbox.namespace]
+    if len(live) != 1 or not sandbox.is_ready:
         return None
-    pod, ip = live[0], pods.addresses(live[0])[0]
-    if not (owns(sandbox, pod) and pods.is_ready(pod) and setup.is_done(sandbox, uid(pod))):
+    pod, ip = live[0], live[0].ips[0]
+    if not (sandbox.owns(pod) and pod.is_ready and setup.is_done(sandbox, pod.uid)):
         return None
     # A pod on a lost node keeps its status. If another has its IP, one of the two is wrong.
-    if ip not in dig(sandbox, "status", "podIPs", default=()) or len(pods_at(ip)) > 1:
+    if ip not in sandbox.ips or len(pods_at(ip)) > 1:
         return None
-    since = read_time(dig(condition(pod, "Ready"), "lastTransitionTime"))
-    return Endpoint(uid(pod), ip, since or 0)
+    since = pod.changed_at("Ready")
+    return Endpoint(pod.uid, ip, since)
 
 
-def on_host_network(owned: Collection[Obj]) -> bool:
+def on_host_network(owned: Collection[Pod]) -> bool:
     """Such a pod has its node's address, where every port is not its own."""
-    return any(dig(pod, "spec", "hostNetwork") for pod in owned)
+    return any(pod.spec.get("hostNetwork") for pod in owned)
 
 
-def live_ip(pod: Obj) -> str | None:
+def live_ip(pod: Pod) -> str | None:
     """The IP that the pod holds now, if it is the pod's alone."""
-    if pods.is_finished(pod) or on_host_network([pod]):
+    if pod.is_finished or on_host_network([pod]):
         return None
-    return next(iter(pods.addresses(pod)), None)
+    return next(iter(pod.ips), None)
 
 
 def closed_port_deadline(found: Endpoint, arrived: float) -> float:
@@ -124,16 +109,16 @@ def timed_out(called: str, why: str) -> Refusal:
     return Refusal("Timeout", detail)
 
 
-def waits_for(sandbox: Obj) -> str:
+def waits_for(sandbox: Sandbox) -> str:
     """Why a Sandbox has no route, in its own conditions' words."""
     if wakes_on_use(sandbox):
         return "It has not been woken yet."
-    if is_true(sandbox, "Ready"):
+    if sandbox.is_ready:
         return "Its pod is not confirmed to be ready, and alone at its address."
     unmet = [
         f"{each['reason']}: {each.get('message')}"
         for kind in ("Ready", "PodScheduled")
-        if (each := condition(sandbox, kind)) and each["status"] == "False"
+        if (each := sandbox.condition(kind)) and each["status"] == "False"
     ]
     return f"It is not ready ({'; '.join(unmet or ['it has no status yet'])[:_LONGEST_MESSAGE]})."
 
@@ -147,7 +132,7 @@ def closed_port(port: int, *, refused: bool) -> str:
     return f"Its pod does not answer on port {port}. Does its NetworkPolicy admit the gateway?"
 
 
-def _is_unclaimed(sandbox: Obj) -> bool:
+def _is_unclaimed(sandbox: Sandbox) -> bool:
     """Whether a claim may yet get it. A member with no owner returns to a pool of the same name."""
-    orphan = keys.POOL in labels(sandbox) and owner(sandbox) is None
-    return is_member(sandbox) or (orphan and keys.CLAIMED_AT not in annotations(sandbox))
+    orphan = keys.POOL in sandbox.labels and sandbox.controller is None
+    return sandbox.is_member or (orphan and keys.CLAIMED_AT not in sandbox.annotations)

@@ -6,11 +6,10 @@ gateway has nothing left to write, at whatever moment it is killed.
 
 import math
 
-from sandkeeper.policies import keys
 from sandkeeper.policies.activity import heartbeat
 from sandkeeper.policies.activity.clock import new_heartbeats
-from sandkeeper.policies.objects import Obj, annotations, dig
-from sandkeeper.policies.states import is_suspended, restarts_on_use
+from sandkeeper.policies.kinds import Sandbox
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import parse_time
 
 _BATCHES = 4  # in each idle period
@@ -23,17 +22,12 @@ _DECISION_SECONDS = 3
 _CLOSE_SECONDS = 30
 
 
-def is_paused(sandbox: Obj) -> bool:
-    """Whether a rule suspended it, and not a person."""
-    return is_suspended(sandbox) and keys.PAUSED_BY in annotations(sandbox)
-
-
-def wakes_on_use(sandbox: Obj) -> bool:
+def wakes_on_use(sandbox: Sandbox) -> bool:
     """Whether it gets a pod only once it has a heartbeat."""
-    return is_paused(sandbox) or restarts_on_use(sandbox)
+    return sandbox.is_paused or sandbox.restarts_on_use
 
 
-def needs_heartbeat_first(sandbox: Obj, now: float) -> bool:
+def needs_heartbeat_first(sandbox: Sandbox, now: float) -> bool:
     """Whether a request must wait for a heartbeat: to get a pod, or to forestall a rule.
 
     A rule acts only on the version of the Sandbox that it checked. So either the heartbeat is
@@ -45,13 +39,13 @@ def needs_heartbeat_first(sandbox: Obj, now: float) -> bool:
     return enforced and active_until(sandbox, now) < now + _DECISION_SECONDS
 
 
-def patience(sandbox: Obj, now: float) -> float:
+def patience(sandbox: Sandbox, now: float) -> float:
     """How long a request waits for its heartbeat. Near a rule's time, a pause may be stored."""
     due = (parse_time(rule["eligibleAfter"]) for rule in _running_rules(sandbox))
     return 10 if any(at < now + _CLOSE_SECONDS for at in due) else 2
 
 
-def active_until(sandbox: Obj, now: float) -> float:
+def active_until(sandbox: Sandbox, now: float) -> float:
     """Until when traffic needs no new heartbeat. That is for ever if no rule would read one."""
     if not _running_rules(sandbox):
         return math.inf
@@ -61,7 +55,7 @@ def active_until(sandbox: Obj, now: float) -> float:
     return max(promised, heartbeat.idle_from(sandbox["status"]["activity"]))
 
 
-def seconds_ahead(sandbox: Obj) -> int:
+def seconds_ahead(sandbox: Sandbox) -> int:
     """For how long the next heartbeat should count."""
     due = [parse_time(rule["eligibleAfter"]) for rule in _running_rules(sandbox)]
     if not due:
@@ -70,6 +64,6 @@ def seconds_ahead(sandbox: Obj) -> int:
     return min(max(period // _BATCHES, _SHORTEST_BATCH), _LONGEST_BATCH) + RENEWAL_SECONDS
 
 
-def _running_rules(sandbox: Obj) -> list[Obj]:
-    rules = dig(sandbox, "status", "activity", "rules", default={})
-    return [] if is_suspended(sandbox) else list(rules.values())
+def _running_rules(sandbox: Sandbox) -> list[Obj]:
+    rules = sandbox.activity.get("rules", {})
+    return [] if sandbox.is_suspended else list(rules.values())

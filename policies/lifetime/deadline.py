@@ -4,14 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from sandkeeper.policies.kinds import Claim, Pod, Policy, Sandbox, View
 from sandkeeper.policies.lifetime.limits import PolicyLimit
 from sandkeeper.policies.lifetime.ttl import Timer
-from sandkeeper.policies.objects import (
-    Obj,
-    dig,
-    is_deleting,
-)
-from sandkeeper.policies.states import ready_reason
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.times import format_time, read_time
 
 # Expire keeps the object and removes what runs: `shutdownPolicy: Retain`.
@@ -41,11 +37,11 @@ class Deadline:
 class DeadlineInputs:
     """Everything that a Sandbox's deadlines depend on."""
 
-    sandbox: Obj
-    pod: Obj | None
-    claim: Obj | None
-    namespace: Obj
-    policies: Collection[Obj]
+    sandbox: Sandbox
+    pod: Pod | None
+    claim: Claim | None
+    namespace: View
+    policies: Collection[Policy]
     # Since when heartbeats could have reached us: the later of start-up and the last outage.
     listening_since: float = 0
 
@@ -106,26 +102,26 @@ def next_status(deadlines: list[Deadline]) -> Obj | None:
     return {"action": action, "time": format_time(first.at), "source": first.source}
 
 
-def propagation(deadline: Deadline, *going: Obj | None) -> str:
+def propagation(deadline: Deadline, *going: View | None) -> str:
     """How to delete the objects in `going`, and with them their pod.
 
     In the background, anybody's finalizer would keep the pod running past its deadline.
     """
-    held = any(dig(obj, "metadata", "finalizers") for obj in going)
+    held = any((obj and obj.finalizers) for obj in going)
     foreground = held and deadline.cause in ("TTL", "Idle")
     return "Foreground" if foreground or deadline.action == "DeleteForeground" else "Background"
 
 
-def looks_due(obj: Obj, now: float) -> bool:
+def looks_due(obj: View, now: float) -> bool:
     """Whether a Sandbox or a claim shows a deadline that has passed and has not been met yet.
 
     It is a quick guess, which only sets the order of work. The timeline decides what happens.
     """
-    spec, upcoming = obj["spec"], dig(obj, "status", "next", default={})
+    spec, upcoming = obj.spec, obj.status.get("next", {})
     times = [] if upcoming.get("action", "").startswith("Would") else [upcoming.get("time")]
-    if ready_reason(obj) not in ("SandboxExpired", "ClaimExpired") or _deletes_itself(spec):
+    if obj.ready_reason not in ("SandboxExpired", "ClaimExpired") or _deletes_itself(spec):
         times.append(spec.get("lifecycle", spec).get("shutdownTime"))
-    return not is_deleting(obj) and any((read_time(at) or now + 1) <= now for at in times)
+    return not obj.is_deleting and any((read_time(at) or now + 1) <= now for at in times)
 
 
 def _deletes_itself(spec: Obj) -> bool:

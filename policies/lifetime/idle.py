@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from sandkeeper.policies import pods, setup
+from sandkeeper.policies import setup
 from sandkeeper.policies.activity import applied, heartbeat, rules
 from sandkeeper.policies.activity.clock import (
     ProbeResult,
@@ -15,24 +15,11 @@ from sandkeeper.policies.activity.clock import (
     without_probe,
 )
 from sandkeeper.policies.activity.rules import chosen_probe
-from sandkeeper.policies.lifetime.deadline import (
-    Action,
-    Deadline,
-    DeadlineInputs,
-    Timeline,
-    graced,
-)
+from sandkeeper.policies.kinds import Pod
+from sandkeeper.policies.lifetime.deadline import Action, Deadline, DeadlineInputs, Timeline, graced
 from sandkeeper.policies.lifetime.limits import PolicyLimit, deciding_rule
-from sandkeeper.policies.objects import (
-    Obj,
-    compact,
-    condition,
-    dig,
-    is_true,
-    uid,
-)
-from sandkeeper.policies.states import is_suspended, was_ready
-from sandkeeper.policies.times import created, format_time, parse_time, read_time
+from sandkeeper.policies.objects import Obj, compact, dig
+from sandkeeper.policies.times import format_time, parse_time, read_time
 
 ACTIONS: dict[str, Action] = {rules.PAUSE: "Pause", rules.DELETE: "Delete"}
 _LONGEST_HEARTBEAT_WAIT = 600
@@ -53,7 +40,7 @@ def add_idle_deadlines(
     probed: ProbeResult | None,
     now: float,
 ) -> None:
-    sandbox, spec = inputs.sandbox, inputs.sandbox["spec"]
+    sandbox, spec = inputs.sandbox, inputs.sandbox.spec
     probe, audit = chosen_probe(spec, [limit.policy for limit in limits])
     own_rules = spec.get("activityRules", [])
     faults = [str(fault) for fault in rules.rule_faults(own_rules)]
@@ -74,7 +61,7 @@ def add_idle_deadlines(
     clock["probe"] = applied.probe_digest(probe)
     clock["appliedRules"] = [each.record for each in lists]
     # A policy that lends its probe lets other lists act, so its mode and grace cover them too.
-    lender = next((c for c in limits if c.policy["spec"].get("activityProbe") is probe), None)
+    lender = next((c for c in limits if c.policy.spec.get("activityProbe") is probe), None)
     idle = []
     for deadline, idle_seconds in _idle_deadlines(inputs, lists, lender, clock):
         if listens:
@@ -90,7 +77,7 @@ def add_idle_deadlines(
     shown = {"rules": _rule_status(found), "message": "; ".join(faults)}
     timeline.status["activity"] = compact(clock | shown)
 
-    if inputs.pod and not pods.is_finished(inputs.pod):
+    if inputs.pod and not inputs.pod.is_finished:
         # An Audit rule never acts and so stays overdue. It gets one probe, not one at each chance.
         last = read_time(dig(clock, "lastProbe", "startTime")) or 0
         eligible = [d.at for d in found if not d.audit or d.at > last]
@@ -120,8 +107,8 @@ def _idle_deadlines(
 ) -> Iterator[tuple[Deadline, int]]:
     """A deadline for each effect of each rule list, with its `secondsSinceActive`."""
     sandbox = inputs.sandbox
-    if is_suspended(sandbox) and is_true(sandbox, "Suspended"):
-        since = parse_time(dig(condition(sandbox, "Suspended"), "lastTransitionTime"))
+    if sandbox.is_suspended and sandbox.is_true("Suspended"):
+        since = parse_time(sandbox.condition("Suspended").get("lastTransitionTime"))
         idle_since, run_start = max(parse_time(clock["lastActivity"]), since), 0.0
         effects: tuple[str, ...] = (rules.DELETE,)
     elif "runStartTime" in clock:
@@ -129,7 +116,7 @@ def _idle_deadlines(
         effects = rules.EFFECTS
     elif pod := _stuck_pod(inputs):
         # It would otherwise hold its node for ever. It is not probed, and only a pause is safe.
-        run_start = created(pod)
+        run_start = pod.created
         idle_since = max(heartbeat.idle_from(clock), run_start)
         effects = (rules.PAUSE,)
     else:
@@ -146,12 +133,12 @@ def _idle_deadlines(
                 yield deadline, rule.idle_seconds
 
 
-def _stuck_pod(inputs: DeadlineInputs) -> Obj | None:
+def _stuck_pod(inputs: DeadlineInputs) -> Pod | None:
     """A new pod that cannot be set up. Before the first Ready, `readyTimeoutSeconds` ends that."""
     sandbox, pod, claim = inputs.sandbox, inputs.pod, inputs.claim
-    if not (pod and claim and was_ready(claim)) or is_suspended(sandbox):
+    if not (pod and claim and claim.was_ready) or sandbox.is_suspended:
         return None
-    return pod if setup.is_stuck(sandbox, uid(pod)) else None
+    return pod if setup.is_stuck(sandbox, pod.uid) else None
 
 
 def _after_pause(idle: list[tuple[Deadline, int]]) -> list[Deadline]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from sandkeeper.policies.activity import applied, rules
 from sandkeeper.policies.concurrency import limit_faults
+from sandkeeper.policies.kinds import Claim, Policy, Sandbox, View
 from sandkeeper.policies.lifetime import ttl
-from sandkeeper.policies.objects import Obj, compact, dig, labels, name, uid
+from sandkeeper.policies.objects import Obj, compact, name
 from sandkeeper.policies.selectors import match_faults, matches
-from sandkeeper.policies.times import created, format_time, parse_time, read_time
+from sandkeeper.policies.times import format_time, parse_time, read_time
 from sandkeeper.policies.violation import Violation
 
 DEFAULT_GRACE = 86400
@@ -22,16 +23,16 @@ _GRACES = ("graceStartTime", "tightenedTime", "pauseGraceStartTime")
 class PolicyLimit:
     """One policy's hold on one Sandbox."""
 
-    policy: Obj
+    policy: Policy
     terms: Obj  # its entry in `status.policies`
 
     @property
     def source(self) -> str:
-        return _source(self.policy)
+        return self.policy.source
 
     @property
     def audit(self) -> bool:
-        return is_audit(self.policy)
+        return self.policy.is_audit
 
     @property
     def not_before(self) -> float:
@@ -50,31 +51,19 @@ class PolicyLimit:
 
     def _grace_end(self, key: str) -> float:
         start = read_time(self.terms.get(key))
-        return start + self.policy["spec"].get("graceSeconds", DEFAULT_GRACE) if start else 0
-
-
-def _source(policy: Obj) -> str:
-    return f"Policy/{name(policy)}"
-
-
-def is_audit(policy: Obj) -> bool:
-    return dig(policy, "spec", "mode") == "Audit"
-
-
-def pod_labels(obj: Obj) -> dict[str, str]:
-    return labels(dig(obj, "spec", "podTemplate"))
+        return start + self.policy.spec.get("graceSeconds", DEFAULT_GRACE) if start else 0
 
 
 def matching_policies(
-    policies: Iterable[Obj], of_namespace: dict[str, str], of_pod: dict[str, str]
-) -> list[Obj]:
+    policies: Iterable[Policy], of_namespace: dict[str, str], of_pod: dict[str, str]
+) -> list[Policy]:
     """The policies that match these labels, by name."""
-    found = (p for p in policies if matches(dig(p, "spec", "match"), of_namespace, of_pod))
+    found = (p for p in policies if matches(p.match, of_namespace, of_pod))
     return sorted(found, key=name)
 
 
-def policy_faults(policy: Obj) -> Iterator[Violation]:
-    spec = policy["spec"]
+def policy_faults(policy: Policy) -> Iterator[Violation]:
+    spec = policy.spec
     yield from match_faults(spec.get("match"), "spec.match")
     yield from rules.rule_faults(spec.get("activityRules", []))
     if "activityProbe" in spec:
@@ -82,38 +71,38 @@ def policy_faults(policy: Obj) -> Iterator[Violation]:
     yield from limit_faults(policy)
 
 
-def member_lifetime(policies: Iterable[Obj], namespace: Obj, member: Obj) -> int | None:
+def member_lifetime(policies: Iterable[Policy], namespace: View, member: Sandbox) -> int | None:
     """The age past which a pool replaces this member."""
-    enforced = (p for p in policies if not is_audit(p))
-    found = matching_policies(enforced, labels(namespace), pod_labels(member))
-    return min(filter(None, (dig(p, "spec", "ttl", "maxSeconds") for p in found)), default=None)
+    enforced = (p for p in policies if not p.is_audit)
+    found = matching_policies(enforced, namespace.labels, member.pod_labels)
+    return min(filter(None, (p.max_seconds for p in found)), default=None)
 
 
 def policy_limits(
-    sandbox: Obj,
-    claim: Obj | None,
-    namespace: Obj,
-    policies: Iterable[Obj],
+    sandbox: Sandbox,
+    claim: Claim | None,
+    namespace: View,
+    policies: Iterable[Policy],
     *,
     first_sight: bool,
     now: float,
 ) -> list[PolicyLimit]:
     """`first_sight`: no status has been written since the Sandbox was created or claimed."""
-    stored = {terms["uid"]: terms for terms in dig(sandbox, "status", "policies", default=[])}
+    stored = {terms["uid"]: terms for terms in sandbox.policies}
     born = ttl.birth(sandbox)
     found = []
-    for policy in matching_policies(policies, labels(namespace), pod_labels(sandbox)):
-        before = stored.get(uid(policy))
+    for policy in matching_policies(policies, namespace.labels, sandbox.pod_labels):
+        before = stored.get(policy.uid)
         # Times are whole seconds. In a tie, what we saw first came first.
-        newer = born > created(policy) or (
-            born == created(policy) and (first_sight or "defaultSeconds" in (before or {}))
+        newer = born > policy.created or (
+            born == policy.created and (first_sight or "defaultSeconds" in (before or {}))
         )
         terms = _terms(policy, sandbox, namespace, newer and _lacks_ttl(sandbox, claim))
-        if is_audit(policy):
+        if policy.is_audit:
             terms["audit"] = True
         elif before or not first_sight or born < _in_force_since(policy, namespace):
             pause = deciding_rule(policy, rules.PAUSE, sandbox, namespace)
-            pauses_sooner = applied.is_tighter(sandbox, _source(policy), rules.PAUSE, pause)
+            pauses_sooner = applied.is_tighter(sandbox, policy.source, rules.PAUSE, pause)
             terms |= _graces(terms, before, now, pauses_sooner=pauses_sooner)
         found.append(PolicyLimit(policy, terms))
     return found
@@ -134,27 +123,28 @@ def _graces(terms: Obj, before: Obj | None, now: float, *, pauses_sooner: bool) 
     return graces | {"tightenedTime": start} if tightened else graces
 
 
-def deciding_rule(holder: Obj, effect: str, sandbox: Obj, namespace: Obj) -> rules.Rule | None:
+def deciding_rule(
+    holder: View, effect: str, sandbox: Sandbox, namespace: View
+) -> rules.Rule | None:
     """Which rule of a policy, or of the Sandbox itself, decides this effect."""
-    listed = holder["spec"].get("activityRules", [])
-    return rules.deciding_rule(listed, effect, labels(namespace), pod_labels(sandbox))
+    listed = holder.spec.get("activityRules", [])
+    return rules.deciding_rule(listed, effect, namespace.labels, sandbox.pod_labels)
 
 
-def _lacks_ttl(sandbox: Obj, claim: Obj | None) -> bool:
-    return not any(dig(obj, "spec", "ttl") or ttl.opted_out(obj) for obj in (sandbox, claim))
+def _lacks_ttl(sandbox: Sandbox, claim: Claim | None) -> bool:
+    return not any((obj and obj.ttl) or ttl.opted_out(obj) for obj in (sandbox, claim))
 
 
-def _terms(policy: Obj, sandbox: Obj, namespace: Obj, takes_default: bool) -> Obj:
-    spec = policy["spec"]
+def _terms(policy: Policy, sandbox: Sandbox, namespace: View, takes_default: bool) -> Obj:
+    spec = policy.spec
     rule = deciding_rule(policy, rules.DELETE, sandbox, namespace)
     return compact(
         {
-            "name": name(policy),
-            "uid": uid(policy),
-            "defaultSeconds": dig(spec, "ttl", "defaultSeconds") if takes_default else None,
-            "maxSeconds": dig(spec, "ttl", "maxSeconds"),
-            "lendsProbe": ("activityProbe" in spec and "activityProbe" not in sandbox["spec"])
-            or None,
+            "name": policy.name,
+            "uid": policy.uid,
+            "defaultSeconds": policy.default_seconds if takes_default else None,
+            "maxSeconds": policy.max_seconds,
+            "lendsProbe": ("activityProbe" in spec and "activityProbe" not in sandbox.spec) or None,
             "secondsSinceActive": rule and rule.idle_seconds,
             "minRunningSeconds": rule and rule.min_running_seconds,
         }
@@ -165,13 +155,13 @@ def _tighter(terms: Obj, before: Obj, key: str) -> bool:
     return key in terms and terms[key] < before.get(key, float("inf"))
 
 
-def _in_force_since(policy: Obj, namespace: Obj) -> float:
+def _in_force_since(policy: Policy, namespace: View) -> float:
     """The last edit that could have brought this policy to bear, even one that we did not see."""
-    edited = [policy, namespace] if dig(policy, "spec", "match", "matchNamespace") else [policy]
+    edited = [policy, namespace] if policy.namespace_match else [policy]
     edits = [
         parse_time(entry["time"])
         for obj in edited
-        for entry in obj["metadata"].get("managedFields", ())
+        for entry in obj.metadata.get("managedFields", ())
         if "time" in entry and "subresource" not in entry
     ]
-    return max([created(policy), *edits])
+    return max([policy.created, *edits])

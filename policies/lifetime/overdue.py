@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Timed, View
 from sandkeeper.policies.lifetime.claim import claim_timeline
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs
 from sandkeeper.policies.lifetime.sandbox import timers
 from sandkeeper.policies.lifetime.ttl import own_timer
-from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, labels, owner
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.times import parse_duration, read_time
 
 
@@ -24,7 +25,7 @@ class FinalDeadline(NamedTuple):
     of_claim: bool = False  # the claim set it
 
 
-def has_timer(obj: Obj | None) -> bool:
+def has_timer(obj: Timed | None) -> bool:
     """Whether a Sandbox or a claim sets any deadline by the clock."""
     spec = dig(obj, "spec", default={})
     return "ttl" in spec or "shutdownTime" in spec.get("lifecycle", spec)
@@ -39,17 +40,17 @@ def final_deadline(
     otherwise never end for a Sandbox whose status cannot be written.
     """
     sandbox, claim = inputs.sandbox, inputs.claim
-    if claim is None and is_deleting(sandbox):
+    if claim is None and sandbox.is_deleting:
         # Its claim is gone and a finalizer keeps it, so only its own timers can end its pod.
-        sandbox = sandbox | {"metadata": sandbox["metadata"] | {"ownerReferences": []}}
+        sandbox = sandbox | {"metadata": sandbox.metadata | {"ownerReferences": []}}
         inputs = replace(inputs, sandbox=sandbox)
-    unseen = not dig(sandbox, "status", "conditions")
-    stored = dig(sandbox, "status", "policies", default=[])
+    unseen = not sandbox.status.get("conditions")
+    stored = sandbox.policies
     timeline, _ = timers(inputs, now, unseen=unseen)
     if unstored and timeline.status.get("policies", []) != stored:
         # The time of the claim goes along: beside stored terms, its annotation no longer counts.
         known = {"policies": unstored, "claimedTime": timeline.status.get("claimedTime")}
-        sandbox = sandbox | {"status": sandbox.get("status", {}) | known}
+        sandbox = sandbox | {"status": sandbox.status | known}
         timeline, _ = timers(replace(inputs, sandbox=sandbox), now, unseen=unseen)
 
     found = [
@@ -79,31 +80,35 @@ def final_deadline(
 
 def _extended(deadline: Deadline, inputs: DeadlineInputs, now: float) -> Deadline:
     """An ordinary TTL, moved by each extension that is stored and has not been applied yet."""
-    asked = [obj for obj in (inputs.sandbox, inputs.claim) if keys.EXTEND_BY in annotations(obj)]
+    asked = [
+        obj
+        for obj in (inputs.sandbox, inputs.claim)
+        if keys.EXTEND_BY in (obj.annotations if obj else {})
+    ]
     if not asked or deadline.firm or deadline.cause != "TTL":
         return deadline
-    shown = (read_time(dig(obj, "status", "expiryTime")) or 0 for obj in asked)
+    shown = (read_time((obj and obj.expiry_time)) or 0 for obj in asked)
     # A claim's extension counts from the claim's own timer, even if its Sandbox's is earlier.
     claim = inputs.claim
-    timer = own_timer(claim, now)[0] if claim and keys.EXTEND_BY in annotations(claim) else None
+    timer = own_timer(claim, now)[0] if claim and keys.EXTEND_BY in claim.annotations else None
     start = max(deadline.at, (timer and timer.at) or 0, *shown)
     return replace(deadline, at=start + sum(map(_seconds_asked, asked)))
 
 
-def _seconds_asked(obj: Obj | None) -> int:
+def _seconds_asked(obj: Timed | None) -> int:
     try:
-        return parse_duration(annotations(obj)[keys.EXTEND_BY])
+        return parse_duration((obj.annotations if obj else {})[keys.EXTEND_BY])
     except ValueError:
         return 0
 
 
-def runs_for_user(dependent: Obj) -> bool:
+def runs_for_user(dependent: View) -> bool:
     """Whether an object whose owner is gone must not wait for the garbage collector.
 
     Those are claimed Sandboxes and all pods but those of members, if they have no other owner.
     """
-    if len(dependent["metadata"]["ownerReferences"]) > 1:
+    if len(dependent.metadata["ownerReferences"]) > 1:
         return False
     if dependent["kind"] == "Pod":
-        return keys.POOL not in labels(dependent)
-    return dependent["kind"] == "Sandbox" and owner(dependent, "SandboxClaim") is not None
+        return keys.POOL not in dependent.labels
+    return dependent["kind"] == "Sandbox" and dependent.owner("SandboxClaim") is not None

@@ -1,9 +1,8 @@
 """A Sandbox's deadlines: its `shutdownTime`, its TTL, the policies' limits, and idleness."""
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.activity.clock import (
-    ProbeResult,
-)
+from sandkeeper.policies.activity.clock import ProbeResult
+from sandkeeper.policies.kinds import Claim, Sandbox
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.lifetime.deadline import (
     Deadline,
@@ -18,19 +17,12 @@ from sandkeeper.policies.lifetime.deadline import (
 from sandkeeper.policies.lifetime.idle import add_idle_deadlines
 from sandkeeper.policies.lifetime.limits import PolicyLimit, policy_limits
 from sandkeeper.policies.lifetime.ttl import Timer
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    compact,
-    dig,
-    owner,
-)
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.objects import compact
 from sandkeeper.policies.times import format_time
 
 
-def has_expired(sandbox: Obj, now: float) -> bool:
-    at = shutdown_time(sandbox["spec"])
+def has_expired(sandbox: Sandbox, now: float) -> bool:
+    at = shutdown_time(sandbox.spec)
     return at is not None and at <= now
 
 
@@ -52,23 +44,23 @@ def timers(
     """The deadlines that do not depend on activity, and the policies' limits if its clocks run."""
     sandbox, claim = inputs.sandbox, inputs.claim
     timeline = Timeline()
-    if (at := shutdown_time(sandbox["spec"])) is not None:
-        deletes = sandbox["spec"].get("shutdownPolicy") == "Delete"
+    if (at := shutdown_time(sandbox.spec)) is not None:
+        deletes = sandbox.spec.get("shutdownPolicy") == "Delete"
         timeline.deadlines.append(Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
     # A member's clocks have not started. For a claimed Sandbox whose claim we do not see, as under
     # --extensions=false, we cannot tell which timers run.
-    if is_member(sandbox) or (claim is None and owner(sandbox, "SandboxClaim")):
+    if sandbox.is_member or (claim is None and sandbox.owner("SandboxClaim")):
         return timeline, None
 
-    if (claimed := ttl.claimed_time(sandbox, claim)) and not dig(sandbox, "status", "claimedTime"):
-        unseen = unseen or keys.CLAIM_METADATA in annotations(sandbox)
-        status = sandbox.get("status", {}) | {"claimedTime": format_time(min(claimed, now))}
+    if (claimed := ttl.claimed_time(sandbox, claim)) and not sandbox.claimed_time:
+        unseen = unseen or keys.CLAIM_METADATA in sandbox.annotations
+        status = sandbox.status | {"claimedTime": format_time(min(claimed, now))}
         sandbox = sandbox | {"status": status}
     limits = policy_limits(
         sandbox, claim, inputs.namespace, inputs.policies, first_sight=unseen, now=now
     )
     timeline.status = {
-        "claimedTime": dig(sandbox, "status", "claimedTime"),
+        "claimedTime": sandbox.claimed_time,
         "policies": [limit.terms for limit in limits],
     }
     _add_timers(timeline, sandbox, claim, limits, now)
@@ -76,10 +68,10 @@ def timers(
 
 
 def _add_timers(
-    timeline: Timeline, sandbox: Obj, claim: Obj | None, limits: list[PolicyLimit], now: float
+    timeline: Timeline, sandbox: Sandbox, claim: Claim | None, limits: list[PolicyLimit], now: float
 ) -> None:
     own, timeline.status["ttlClock"] = ttl.own_timer(sandbox, now, claim)
-    extending = any(keys.EXTEND_BY in annotations(obj) for obj in (sandbox, claim))
+    extending = any(keys.EXTEND_BY in (obj.annotations if obj else {}) for obj in (sandbox, claim))
     running = [own] if own else []
     if own and own.at is not None:
         deadline = Deadline(own.at, "Delete", "TTL", own.source, confirmed=not extending)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, compact, dig, owner
-from sandkeeper.policies.times import created, format_time, parse_duration, read_time
+from sandkeeper.policies.kinds import Claim, Sandbox, Timed
+from sandkeeper.policies.objects import Obj, compact
+from sandkeeper.policies.times import format_time, parse_duration, read_time
 
 NEVER = ("never", "disable")
 
@@ -20,76 +21,78 @@ class Timer(NamedTuple):
         return compact({"startTime": start, "seconds": self.seconds, "source": self.source})
 
 
-def opted_out(obj: Obj | None) -> bool:
-    return annotations(obj).get(keys.NO_TTL, "").strip().lower() == "true"
+def opted_out(obj: Timed | None) -> bool:
+    return (obj.annotations if obj else {}).get(keys.NO_TTL, "").strip().lower() == "true"
 
 
-def start_policy(obj: Obj) -> str:
-    return dig(obj, "spec", "ttl", "startPolicy", default="onCreate")
+def start_policy(obj: Timed) -> str:
+    return str(obj.ttl.get("startPolicy", "onCreate"))
 
 
-def claimed_time(sandbox: Obj, claim: Obj | None = None) -> float | None:
+def claimed_time(sandbox: Timed, claim: Claim | None = None) -> float | None:
     """When the Sandbox was claimed, which is when a policy's limits start to count.
 
     Users can edit annotations. So the copy in status wins over the annotation, and an annotation
     that appears on a Sandbox which a policy already limits is ignored.
     """
-    stored = read_time(dig(sandbox, "status", "claimedTime"))
-    if stored is not None or dig(sandbox, "status", "policies"):
+    stored = read_time(sandbox.claimed_time)
+    if stored is not None or sandbox.status.get("policies"):
         return stored
-    stamp = read_time(annotations(sandbox).get(keys.CLAIMED_AT))
+    stamp = read_time(sandbox.annotations.get(keys.CLAIMED_AT))
     # agent-sandbox writes no such annotation, and the time spent in its pool must not count.
-    return max(created(claim), created(sandbox)) if claim and stamp is None else stamp
+    return max(claim.created, sandbox.created) if claim and stamp is None else stamp
 
 
-def birth(obj: Obj) -> float:
+def birth(obj: Timed) -> float:
     """When it was claimed or, if it never was, created. No timer starts earlier."""
-    return max(created(obj), (claimed_time(obj) or 0) // 1)
+    return max(obj.created, (claimed_time(obj) or 0) // 1)
 
 
-def is_from_template(sandbox: Obj) -> bool:
+def is_from_template(sandbox: Timed) -> bool:
     """Whether its `ttl` is still the template's, neither edited nor extended."""
-    ttl = dig(sandbox, "spec", "ttl", default={})
-    handed_over = annotations(sandbox).get(keys.TEMPLATE_TTL)
+    ttl = sandbox.ttl
+    handed_over = sandbox.annotations.get(keys.TEMPLATE_TTL)
     return "shutdownAt" not in ttl and handed_over == str(ttl.get("seconds"))
 
 
-def is_only_extended(sandbox: Obj) -> bool:
+def is_only_extended(sandbox: Timed) -> bool:
     """Whether nothing but extensions set its `shutdownAt`, of a template's or a policy's timer."""
-    shutdown_at = dig(sandbox, "spec", "ttl", "shutdownAt")
-    return shutdown_at is not None and annotations(sandbox).get(keys.EXTENDED_UNTIL) == shutdown_at
+    shutdown_at = sandbox.ttl.get("shutdownAt")
+    return shutdown_at is not None and sandbox.annotations.get(keys.EXTENDED_UNTIL) == shutdown_at
 
 
-def is_written_by_user(sandbox: Obj) -> bool:
+def is_written_by_user(sandbox: Timed) -> bool:
     """Whether somebody gave the Sandbox itself a `ttl`, other than by extending it."""
-    own = bool(dig(sandbox, "spec", "ttl"))
+    own = bool(sandbox.ttl)
     return own and not is_from_template(sandbox) and not is_only_extended(sandbox)
 
 
-def is_outlasted(sandbox: Obj, claim: Obj | None, now: float) -> bool:
+def is_outlasted(sandbox: Timed, claim: Claim | None, now: float) -> bool:
     """Whether its claim's `ttl` has made an extension of the Sandbox needless.
 
     Whoever extended it wanted more time, so that extension must never be what ends the claim.
     """
-    if not (claim and dig(claim, "spec", "ttl") and is_only_extended(sandbox)):
+    if not (claim and claim.ttl and is_only_extended(sandbox)):
         return False
     timer, _ = own_timer(claim, now)
-    until = read_time(sandbox["spec"]["ttl"]["shutdownAt"]) or 0
+    until = read_time(sandbox.spec["ttl"]["shutdownAt"]) or 0
     return timer is None or timer.at is None or timer.at > until
 
 
-def own_timer(obj: Obj, now: float, claim: Obj | None = None) -> tuple[Timer | None, Obj | None]:
+def own_timer(
+    obj: Timed, now: float, claim: Claim | None = None
+) -> tuple[Timer | None, Obj | None]:
     """Return the object's timer, and the `status.ttlClock` to store with it.
 
     `claim` owns the Sandbox `obj`; while it has a `ttl`, the template's does not run.
     """
-    ttl, policy = dig(obj, "spec", "ttl", default={}), start_policy(obj)
+    ttl, policy = obj.ttl, start_policy(obj)
     inherited = is_from_template(obj)
-    overridden = (inherited and bool(dig(claim, "spec", "ttl"))) or is_outlasted(obj, claim, now)
+    overridden = (inherited and bool((claim and claim.ttl))) or is_outlasted(obj, claim, now)
     clock = None
     if "seconds" in ttl and (policy == "onEnable" or inherited):
         clock = _enabled_clock(obj, now, stopped=overridden or policy in NEVER)
-    elif stored := dig(obj, "status", "ttlClock"):
+    elif stored := obj.status.get("ttlClock"):
         clock = stored | {"stopped": True}
 
     source = "Template" if inherited else "Spec"
@@ -104,20 +107,20 @@ def own_timer(obj: Obj, now: float, claim: Obj | None = None) -> tuple[Timer | N
     if clock and not clock.get("stopped"):
         start = max(start, read_time(clock["enabledTime"]) or now)
     if policy == "onReady":
-        ready = read_time(dig(obj, "status", "firstReadyTime"))
+        ready = read_time(obj.first_ready_time)
         if ready is None:
             return Timer(source, None, seconds=ttl["seconds"]), clock
         start = max(start, ready)
     return Timer(source, start + ttl["seconds"], start, ttl["seconds"]), clock
 
 
-def _enabled_clock(obj: Obj, now: float, *, stopped: bool) -> Obj:
-    stamp = (read_time(annotations(obj).get(keys.TTL_ENABLED_AT)) or 0) // 1
-    stored = dig(obj, "status", "ttlClock", default={})
+def _enabled_clock(obj: Timed, now: float, *, stopped: bool) -> Obj:
+    stamp = (read_time(obj.annotations.get(keys.TTL_ENABLED_AT)) or 0) // 1
+    stored = obj.status.get("ttlClock", {})
     previous = read_time(stored.get("enabledTime"))
     if previous is None:
         # With no stamp the webhook was bypassed, and an edited object may have changed just now.
-        enabled = stamp or (birth(obj) if obj["metadata"].get("generation", 1) == 1 else now)
+        enabled = stamp or (birth(obj) if obj.metadata.get("generation", 1) == 1 else now)
     elif stored.get("stopped") and not stopped and (stamp <= previous or is_from_template(obj)):
         enabled = max(stamp, now)  # the stamp is that of an earlier run
     else:
@@ -125,9 +128,9 @@ def _enabled_clock(obj: Obj, now: float, *, stopped: bool) -> Obj:
     return {"enabledTime": format_time(enabled)} | ({"stopped": True} if stopped else {})
 
 
-def extended_deadline(obj: Obj, now: float, claim: Obj | None = None) -> float:
+def extended_deadline(obj: Timed, now: float, claim: Claim | None = None) -> float:
     """The `shutdownAt` that the object's `extend-by` asks for. Raises ValueError, with the fix."""
-    seconds = parse_duration(annotations(obj)[keys.EXTEND_BY])
+    seconds = parse_duration(obj.annotations[keys.EXTEND_BY])
     timer, _ = own_timer(obj, now, claim)
     deadline = timer.at if timer else _inherited_expiry(obj)
     if deadline is None:
@@ -135,25 +138,25 @@ def extended_deadline(obj: Obj, now: float, claim: Obj | None = None) -> float:
     return deadline + seconds
 
 
-def _inherited_expiry(obj: Obj) -> float | None:
+def _inherited_expiry(obj: Timed) -> float | None:
     """The expiry that a claim has from its Sandbox, or either has from a policy."""
-    source = dig(obj, "status", "ttl", "source")
-    if obj.get("kind") == "Sandbox" and source in ("Spec", "Template"):
+    source = obj.timer_source
+    if isinstance(obj, Sandbox) and source in ("Spec", "Template"):
         return None  # its own timer, stopped since status was written
-    return read_time(dig(obj, "status", "expiryTime"))
+    return read_time(obj.expiry_time)
 
 
-def extension(obj: Obj, until: float, notes: Obj) -> Obj:
+def extension(obj: Timed, until: float, notes: Obj) -> Obj:
     """The patch that extends a Sandbox or a claim until then, and sets these annotations."""
     shutdown_at = format_time(until)
-    if owner(obj, "SandboxClaim") and not is_written_by_user(obj):
+    if obj.owner("SandboxClaim") and not is_written_by_user(obj):
         notes = notes | {keys.EXTENDED_UNTIL: shutdown_at}
     return {"metadata": {"annotations": notes}, "spec": {"ttl": {"shutdownAt": shutdown_at}}}
 
 
-def without_extension(sandbox: Obj) -> Obj:
+def without_extension(sandbox: Timed) -> Obj:
     """The patch that gives an extended Sandbox the `ttl` that it was bound with."""
-    only_extended = sandbox["spec"]["ttl"].keys() == {"shutdownAt"}
+    only_extended = sandbox.spec["ttl"].keys() == {"shutdownAt"}
     return {
         "metadata": {"annotations": {keys.EXTENDED_UNTIL: None}},
         "spec": {"ttl": None if only_extended else {"shutdownAt": None}},

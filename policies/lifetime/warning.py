@@ -3,10 +3,10 @@
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import Condition, stamped
 from sandkeeper.policies.kept_volumes import keep_seconds
+from sandkeeper.policies.kinds import Sandbox, View
 from sandkeeper.policies.lifetime.claim import claim_timeline
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, Timeline
-from sandkeeper.policies.objects import Obj, condition, dig, name
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_time
 
 # A claim that ends for one of these was never used.
@@ -16,8 +16,8 @@ _BEFORE_USE = ("ReadyTimeout", "ConcurrencyLimit")
 def added(status: Obj, inputs: DeadlineInputs, timeline: Timeline, now: float) -> Obj:
     """The Sandbox's status with the warning, if it is due. If not, the timeline gets its time."""
     sandbox, claim = inputs.sandbox, inputs.claim
-    seconds = sandbox["spec"].get("warnBeforeSeconds")
-    if not seconds or is_member(sandbox):
+    seconds = sandbox.spec.get("warnBeforeSeconds")
+    if not seconds or sandbox.is_member:
         return status
     of_claim = claim_timeline(claim, sandbox, now).deadlines if claim else []
     endings = [
@@ -39,12 +39,12 @@ def added(status: Obj, inputs: DeadlineInputs, timeline: Timeline, now: float) -
     return status | {"conditions": status["conditions"] + expiring, "endsAt": at}
 
 
-def _cause_and_remedy(deadline: Deadline, named: Obj, of_claim: bool) -> str:
+def _cause_and_remedy(deadline: Deadline, named: View, of_claim: bool) -> str:
     if deadline.firm:
         return f"the longest life that {deadline.source} allows. Nothing puts that off"
     if deadline.cause == "TTL":
         kind = "sandbox" if named["kind"] == "Sandbox" else "claim"
-        command = f"`sandkeeper extend {kind}/{name(named)} 1h`"
+        command = f"`sandkeeper extend {kind}/{named.name} 1h`"
         return f"when its TTL ends. To put that off, run {command}"
     if deadline.cause == "Idle":
         heartbeat = f"change the annotation {keys.LAST_ACTIVITY}"
@@ -54,8 +54,8 @@ def _cause_and_remedy(deadline: Deadline, named: Obj, of_claim: bool) -> str:
     return f"by {path}. To put that off, edit that field"
 
 
-def event(before: Obj, after: Obj) -> str | None:
+def event(before: Sandbox, after: Sandbox) -> str | None:
     """The message for an Event, if the warning has just begun or the end has come closer."""
-    was, now = (dig(sandbox, "status", "endsAt") for sandbox in (before, after))
+    was, now = (sandbox.status.get("endsAt") for sandbox in (before, after))
     is_new = now and (not was or now < was)
-    return dig(condition(after, "Expiring"), "message") if is_new else None
+    return after.condition("Expiring").get("message") if is_new else None

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting
+from sandkeeper.policies.kinds import Blueprint, Sandbox, Template, View
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.pools import network_policy
 from sandkeeper.policies.pools.references import is_name
-from sandkeeper.policies.pools.template import is_managed
 
 REASON = "NetworkPolicyNotReady"
 HOST_NETWORK_FIX = "remove it, or set the template's networkPolicyManagement to Unmanaged"
@@ -34,43 +34,51 @@ class Obstacle(NamedTuple):
         return "InvalidConfiguration" if self.invalid else REASON
 
 
-def template_name(sandbox: Obj | None) -> str | None:
+def template_name(sandbox: Sandbox | None) -> str | None:
     """The template that the Sandbox was made from; None for a bare one."""
-    recorded = annotations(sandbox).get(keys.TEMPLATE_REF, "")
+    recorded = (sandbox.annotations if sandbox else {}).get(keys.TEMPLATE_REF, "")
     return recorded if is_name(recorded) else None
 
 
-def uses_host_network(obj: Obj | None) -> bool:
+def uses_host_network(obj: Blueprint) -> bool:
     """Whether the pod of a template or a Sandbox is one to which no NetworkPolicy applies."""
-    return dig(obj, "spec", "podTemplate", "spec", "hostNetwork") is True
+    return obj.pod_spec.get("hostNetwork") is True
 
 
-def write_of(template: Obj, last: Write | None) -> Write:
+def write_of(template: Template, last: Write | None) -> Write:
     """What is known of the write of the template's present rules."""
-    rules = template["spec"].get("networkPolicy")
+    rules = template.spec.get("networkPolicy")
     return last if last and last.rules == rules else Write(rules)
 
 
 def obstacle(
-    name: str, template: Obj | None, policy: Obj | None, last: Write | None, sandbox: Obj | None
+    name: str,
+    template: Template | None,
+    policy: View | None,
+    last: Write | None,
+    sandbox: Sandbox | None,
 ) -> Obstacle | None:
     """Why no pod of the template of this name may start, and no claim may bind.
 
     `sandbox` is the one in question, if it exists. It stands in for a template that is gone.
     """
-    if not (is_managed(template) if template else keys.ISOLATED in annotations(sandbox)):
+    if not (
+        template.is_managed
+        if template
+        else keys.ISOLATED in (sandbox.annotations if sandbox else {})
+    ):
         return None
-    if uses_host_network(sandbox or template):
+    if (made := sandbox or template) and uses_host_network(made):
         problem = f'hostNetwork takes a pod out of the NetworkPolicy of SandboxTemplate "{name}"'
         return Obstacle(f"{problem}; {HOST_NETWORK_FIX}", invalid=True)
-    stored = policy if policy and not is_deleting(policy) else None
+    stored = policy if policy and not policy.is_deleting else None
     subject = f'NetworkPolicy "{network_policy.name_for(name)}"'
-    if template is None or is_deleting(template):
+    if template is None or template.is_deleting:
         if stored and network_policy.isolates(stored, name):
             return None
         return Obstacle(f'{subject} is gone or changed; create SandboxTemplate "{name}" again')
     write = write_of(template, last)
-    if stored and stored["spec"] in write.specs:
+    if stored and stored.spec in write.specs:
         return None
     if write.error:
         problem = f'{subject} of SandboxTemplate "{name}" cannot be stored: {write.error}'

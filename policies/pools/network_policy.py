@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterable
 
 from sandkeeper.policies import instances, keys
 from sandkeeper.policies.activity import rules
-from sandkeeper.policies.lifetime.limits import matching_policies, pod_labels
-from sandkeeper.policies.objects import Obj, compact, dig, labels, name, owner, uid
+from sandkeeper.policies.kinds import Blueprint, Policy, Template, View
+from sandkeeper.policies.lifetime.limits import matching_policies
+from sandkeeper.policies.objects import Obj, compact
 from sandkeeper.policies.pools.pod_labels import claimed_pod_labels
 from sandkeeper.policies.pools.ranges import NOT_PUBLIC
-from sandkeeper.policies.selectors import matches
+from sandkeeper.policies.selectors import covers
 
 SUFFIX = "-network-policy"
 _BOTH_WAYS = ["Ingress", "Egress"]
@@ -25,10 +26,10 @@ def _selector(template_name: str, *, collides: bool) -> Obj:
     return {"matchLabels": wanted}
 
 
-def isolates(policy: Obj, template_name: str) -> bool:
+def isolates(policy: View, template_name: str) -> bool:
     """Whether the policy applies to the template's pods in both directions, whatever its rules."""
-    selectors = (_selector(template_name, collides=collides) for collides in (False, True))
-    given = policy["spec"]
+    selectors = [_selector(template_name, collides=collides) for collides in (False, True)]
+    given = policy.spec
     return given.get("podSelector") in selectors and set(given["policyTypes"]) == {*_BOTH_WAYS}
 
 
@@ -40,7 +41,7 @@ def _peer(namespace: str, pod_labels: dict[str, str]) -> Obj:
 
 
 def spec(
-    template: Obj,
+    template: Template,
     open_ports: Collection[int | str],
     *,
     own_namespace: str,
@@ -53,7 +54,7 @@ def spec(
 
     `blocked` adds to the ranges that the default rules close.
     """
-    given = template["spec"].get("networkPolicy")
+    given = template.spec.get("networkPolicy")
     if given is None:
         internet = _internet(blocked)
         given = {
@@ -71,7 +72,7 @@ def spec(
         ingress.append({"from": [_peer(own_namespace, controller)], "ports": ports})
     return compact(
         {
-            "podSelector": _selector(name(template), collides=collides),
+            "podSelector": _selector(template.name, collides=collides),
             "policyTypes": _BOTH_WAYS,
             "ingress": [_as_stored(rule) for rule in ingress],
             "egress": [_as_stored(rule) for rule in given.get("egress", ())],
@@ -91,30 +92,23 @@ def _internet(blocked: Collection[str]) -> list[Obj]:
 class ProbePorts:
     """The ports on which the controller probes the Sandboxes of one namespace."""
 
-    def __init__(self, home: Obj, policies: Iterable[Obj]) -> None:
-        self._home = labels(home)
-        lenders = (policy for policy in policies if "activityProbe" in policy["spec"])
-        self._lenders = [
-            policy
-            for policy in lenders
-            if matches(
-                {"matchNamespace": dig(policy, "spec", "match", "matchNamespace")}, self._home, {}
-            )
-        ]
+    def __init__(self, home: View, policies: Iterable[Policy]) -> None:
+        self._home = home.labels
+        self._lenders = [each for each in policies if each.probe is not None and covers(each, home)]
 
-    def of(self, obj: Obj) -> int | str | None:
+    def of(self, obj: Blueprint) -> int | str | None:
         """A Sandbox's port, or for a template that of a claim which adds no label."""
-        of_pod = pod_labels(obj) if obj["kind"] == "Sandbox" else claimed_pod_labels(obj)
+        of_pod = claimed_pod_labels(obj) if isinstance(obj, Template) else obj.pod_labels
         matching = matching_policies(self._lenders, self._home, of_pod)
-        probe = rules.chosen_probe(obj["spec"], matching)[0]
+        probe = rules.chosen_probe(obj.spec, matching)[0]
         return rules.probe_port(probe) if probe else None
 
 
-def is_ours(policy: Obj, home: Obj) -> bool:
+def is_ours(policy: View, home: View) -> bool:
     """Whether we made the NetworkPolicy, perhaps for an earlier template of the same name."""
-    held = any(ref["uid"] == uid(home) for ref in policy["metadata"].get("ownerReferences", ()))
-    ours = owner(policy) is None or owner(policy, "SandboxTemplate") is not None
-    return held and ours and keys.TEMPLATE_REF_HASH in labels(policy)
+    held = any(ref["uid"] == home.uid for ref in policy.metadata.get("ownerReferences", ()))
+    ours = policy.controller is None or policy.owner("SandboxTemplate") is not None
+    return held and ours and keys.TEMPLATE_REF_HASH in policy.labels
 
 
 def _as_stored(rule: Obj) -> Obj:

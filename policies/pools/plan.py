@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, annotations, dig, is_deleting, labels, name
+from sandkeeper.policies.kinds import Pool, Sandbox, Template
+from sandkeeper.policies.objects import dig
 from sandkeeper.policies.pools.member import Backoff, Member, replacement_time, worth
 
 _NO_BACKOFF = Backoff()
@@ -13,22 +14,18 @@ _NO_BACKOFF = Backoff()
 @dataclass
 class Plan:
     create: int = 0
-    delete: list[Obj] = field(default_factory=list)
+    delete: list[Sandbox] = field(default_factory=list)
     wake_at: float | None = None
     backoff: Backoff = _NO_BACKOFF  # for the next plan
 
 
-def strategy(pool: Obj) -> str:
-    return dig(pool, "spec", "updateStrategy", "type", default="OnReplenish")
-
-
-def grace_period(pool: Obj, template: Obj | None, default: float) -> float:
+def grace_period(pool: Pool, template: Template | None, default: float) -> float:
     """How long a member on a node may stay unready. With no template, none could be replaced."""
-    return pool["spec"].get("readinessGracePeriodSeconds", default) if template else math.inf
+    return pool.spec.get("readinessGracePeriodSeconds", default) if template else math.inf
 
 
 def plan(
-    pool: Obj,
+    pool: Pool,
     size: int,
     members: list[Member],
     grace: float,
@@ -39,9 +36,9 @@ def plan(
 ) -> Plan:
     """`yielding`: somebody waits for room in a quota, which the pool must therefore not take."""
     result, kept = Plan(backoff=backoff), []
-    rolling, recreating = (strategy(pool) == kind for kind in ("RollingUpdate", "Recreate"))
+    rolling, recreating = (pool.strategy == kind for kind in ("RollingUpdate", "Recreate"))
     for member in members:
-        if is_deleting(member.sandbox):
+        if member.sandbox.is_deleting:
             continue
         ends = replacement_time(member, grace, backoff)
         useless = member.outdated and (recreating or (rolling and not member.ready))
@@ -73,15 +70,15 @@ def plan(
     return result
 
 
-def _surge(pool: Obj, size: int) -> int:
+def _surge(pool: Pool, size: int) -> int:
     surge = str(dig(pool, "spec", "updateStrategy", "maxSurge", default="25%"))
     count = int(surge.removesuffix("%"))
     return max(1, -(-count * size // 100) if surge.endswith("%") else count)
 
 
-def is_orphaned_member(sandbox: Obj, pool: Obj) -> bool:
+def is_orphaned_member(sandbox: Sandbox, pool: Pool) -> bool:
     """Whether an ownerless Sandbox with the pool's hash label was one of its members."""
-    claimed = keys.CLAIMED_AT in annotations(sandbox) or keys.CLAIM_UID in labels(sandbox)
-    prefix = f"{name(pool)}-"
-    named = sandbox["metadata"].get("generateName", prefix) == prefix
-    return named and not claimed and not is_deleting(sandbox)
+    claimed = keys.CLAIMED_AT in sandbox.annotations or keys.CLAIM_UID in sandbox.labels
+    prefix = f"{pool.name}-"
+    named = sandbox.metadata.get("generateName", prefix) == prefix
+    return named and not claimed and not sandbox.is_deleting

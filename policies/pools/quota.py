@@ -11,13 +11,12 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from sandkeeper.policies import pods
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.objects import Obj, condition, dig, is_deleting
+from sandkeeper.policies.kinds import Claim, Pod, Sandbox, Template, View
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.pools import pod_claims
 from sandkeeper.policies.pools.member import Member, degraded, worth
 from sandkeeper.policies.resources import amount, pod_totals
-from sandkeeper.policies.states import is_member, is_suspended
 
 Amounts = Mapping[str, Decimal]  # by a quota's name for the resource, such as "requests.cpu"
 
@@ -45,18 +44,16 @@ class QuotaRefusal(NamedTuple):
 Waiters = dict[tuple[str, str], QuotaRefusal]  # by kind and name, the longest waiting first
 
 
-def refusal(obj: Obj | None) -> QuotaRefusal | None:
+def refusal(obj: Sandbox | Claim) -> QuotaRefusal | None:
     """The refusal that a user's Sandbox, or a claim that has none yet, is waiting on.
 
     A request that is larger than the whole quota does not count, since no room would help it.
     """
-    ready = condition(obj, "Ready")
-    if obj is None or ready is None or ready.get("reason") != "ReconcilerError":
+    # A claim that is bound only repeats its Sandbox's message.
+    if obj.ready_reason != "ReconcilerError" or obj.sandbox_name or obj.is_deleting:
         return None
-    bound = dig(obj, "status", "sandbox", "name")  # such a claim only repeats its Sandbox's message
-    if bound or is_member(obj) or is_suspended(obj) or is_deleting(obj):
-        return None
-    if not (found := _REFUSAL.search(ready.get("message", "")[:_LONGEST_MESSAGE])):
+    found = _REFUSAL.search(obj.ready_message[:_LONGEST_MESSAGE])
+    if not found or obj.is_suspended or (isinstance(obj, Sandbox) and obj.is_member):
         return None
     requested, used, limited = map(_amounts, found.groups()[1:])
     if any(wanted > limited[resource] for resource, wanted in requested.items()):
@@ -75,9 +72,9 @@ def yielding(quota: str, resource: str) -> Condition:
     return degraded("QuotaExceeded", message)
 
 
-def would_use(template: Obj, resource: str) -> bool:
+def would_use(template: Template, resource: str) -> bool:
     """Whether a new member would count against this resource of a quota."""
-    spec = template["spec"]
+    spec = template.spec
     pod = spec["podTemplate"]["spec"]
     if resource.endswith(("persistentvolumeclaims", "requests.storage")):
         return bool(spec.get("volumeClaimTemplates") or pod_claims.ephemeral_volumes(pod))
@@ -93,15 +90,15 @@ def would_use(template: Obj, resource: str) -> bool:
 
 
 def usage(
-    pod: Obj | None, volumes: Iterable[Obj], device_claims: Iterable[Obj] = (), *, service: bool
+    pod: Pod | None, volumes: Iterable[View], device_claims: Iterable[View] = (), *, service: bool
 ) -> Amounts:
     """What a member with these children counts against a quota."""
     used: defaultdict[str, Decimal] = defaultdict(Decimal, {_SANDBOXES: Decimal(1)})
     if pod:
         used["count/pods"] += 1
-        if not pods.is_finished(pod):
-            used |= pod_totals(pod["spec"]) | {"pods": Decimal(1)}
-            for resource, quantity in dig(pod, "spec", "overhead", default={}).items():
+        if not pod.is_finished:
+            used |= pod_totals(pod.spec) | {"pods": Decimal(1)}
+            for resource, quantity in pod.spec.get("overhead", {}).items():
                 limited = [f"limits.{resource}"] if used.get(f"limits.{resource}") else []
                 for key in (resource, f"requests.{resource}", *limited):
                     used[key] += amount(quantity) or 0
@@ -112,7 +109,7 @@ def usage(
                 used[device_class + _DEVICES] += count
     for volume in volumes:
         size = amount(dig(volume, "spec", "resources", "requests", "storage")) or 0
-        for prefix in ("", dig(volume, "spec", "storageClassName", default="") + _BY_CLASS):
+        for prefix in ("", volume.spec.get("storageClassName", "") + _BY_CLASS):
             used[f"{prefix}persistentvolumeclaims"] += 1
             used[f"{prefix}requests.storage"] += size
         used["count/persistentvolumeclaims"] += 1
@@ -182,7 +179,7 @@ class Pacing:
     def gave_way(self, member: Member, waiters: Waiters, now: float) -> None:
         self._waiters, self._patience = waiters, 2 * self._patience or _FIRST_PATIENCE
         # A pod can count against a quota until the end of its grace period.
-        grace = dig(member.sandbox, "spec", "podTemplate", "spec", "terminationGracePeriodSeconds")
+        grace = member.sandbox.pod_spec.get("terminationGracePeriodSeconds")
         self.next_at = now + self._patience + (grace if isinstance(grace, int) else 0)
 
     def observe(self, waiters: Waiters, now: float) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.kinds import View
+from sandkeeper.policies.objects import dig
 
 Network = IPv4Network | IPv6Network
 
@@ -34,7 +35,7 @@ MOST_RANGES = 256  # of each family
 _SUBNET = 64
 
 
-def public_ranges(obj: Obj | None) -> set[Network]:
+def public_ranges(obj: View | None) -> set[Network]:
     """The ranges of a Node, a ServiceCIDR or an EndpointSlice that are not closed anyway."""
     found = set()
     for text in _addresses(obj):
@@ -44,10 +45,10 @@ def public_ranges(obj: Obj | None) -> set[Network]:
     return {each for each in found if not any(holds(known, each) for known in _NEVER_ADDED)}
 
 
-def _addresses(obj: Obj | None) -> Iterator[str]:
-    yield from dig(obj, "spec", "podCIDRs", default=())
-    yield from dig(obj, "spec", "cidrs", default=())
-    yield from (each["address"] for each in dig(obj, "status", "addresses", default=()))
+def _addresses(obj: View | None) -> Iterator[str]:
+    yield from (obj.spec.get("podCIDRs", ()) if obj else ())
+    yield from (obj.spec.get("cidrs", ()) if obj else ())
+    yield from (each["address"] for each in (obj.status.get("addresses", ()) if obj else ()))
     for endpoint in dig(obj, "endpoints", default=()):
         yield from endpoint["addresses"]
 
@@ -56,7 +57,7 @@ def holds(outer: Network, inner: Network) -> bool:
     return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
 
 
-def cluster_ranges(objects: Iterable[Obj]) -> tuple[str, ...]:
+def cluster_ranges(objects: Iterable[View]) -> tuple[str, ...]:
     """A bounded list of ranges that covers the `public_ranges` of all these."""
     found = set[Network]().union(*map(public_ranges, objects))
     families = ([each for each in found if each.version == version] for version in (4, 6))

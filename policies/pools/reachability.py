@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, name, namespace
+from sandkeeper.policies.kinds import Template, View
+from sandkeeper.policies.objects import Obj, name
 from sandkeeper.policies.pools.pod_labels import claimed_pod_labels
 from sandkeeper.policies.selectors import selects
 
@@ -20,29 +21,29 @@ class Source:
     addresses: tuple[str, ...] = ()
 
 
-def shutting_out(source: Source, template: Obj, network_policies: Iterable[Obj]) -> list[str]:
+def shutting_out(source: Source, template: Template, network_policies: Iterable[View]) -> list[str]:
     """Name the policies that isolate the template's claimed pods, unless one admits the source.
 
     NetworkPolicies add up, so one rule for one port in any of them is enough.
     """
-    of_pod = claimed_pod_labels(template) | {keys.TEMPLATE_ID: keys.template_id(name(template))}
+    of_pod = claimed_pod_labels(template) | {keys.TEMPLATE_ID: keys.template_id(template.name)}
     isolating = [
         policy
         for policy in network_policies
-        if namespace(policy) == namespace(template)
-        and "Ingress" in policy["spec"]["policyTypes"]
-        and selects(policy["spec"].get("podSelector", {}), of_pod)
+        if policy.namespace == template.namespace
+        and "Ingress" in policy.spec["policyTypes"]
+        and selects(policy.spec.get("podSelector", {}), of_pod)
     ]
     if any(_admits(policy, source) for policy in isolating):
         return []
     return sorted(map(name, isolating))
 
 
-def _admits(policy: Obj, source: Source) -> bool:
+def _admits(policy: View, source: Source) -> bool:
     return any(
         not rule.get("from")
-        or any(is_peer(peer, namespace(policy), source) for peer in rule["from"])
-        for rule in policy["spec"].get("ingress", ())
+        or any(is_peer(peer, policy.namespace, source) for peer in rule["from"])
+        for rule in policy.spec.get("ingress", ())
     )
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from sandkeeper.policies.objects import Obj
+from sandkeeper.policies.kinds import View
 from sandkeeper.policies.violation import Violation
 
 _MAX_NAME = 253
@@ -22,6 +22,6 @@ def name_faults(text: str, field: str) -> Iterator[Violation]:
         yield Violation(field, f"{json.dumps(text[:_MAX_NAME])} is not a name", fix)
 
 
-def reference_faults(obj: Obj, key: str) -> Iterator[Violation]:
+def reference_faults(obj: View, key: str) -> Iterator[Violation]:
     """Check a reference in the spec, such as `warmPoolRef`."""
-    return name_faults(obj["spec"][key]["name"], f"spec.{key}.name")
+    return name_faults(obj.spec[key]["name"], f"spec.{key}.name")

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from cronsim.cronsim import Field
 
+from sandkeeper.policies.kinds import Pool
 from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_time
 
@@ -91,9 +92,9 @@ def capacity(windows: list[Obj], now: float) -> Capacity:
     return Capacity(now, min(changes), current, upcoming, fault)
 
 
-def minimum(pool: Obj, asked: Capacity | None) -> int:
+def minimum(pool: Pool, asked: Capacity | None) -> int:
     scheduled = asked.current.replicas if asked and asked.current else 0
-    return max(pool["spec"].get("replicas", 1), scheduled)
+    return max(pool.spec.get("replicas", 1), scheduled)
 
 
 def next_opening(window: Obj, after: float) -> Opening | None:

@@ -5,17 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from sandkeeper.policies import keys, setup
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    compact,
-    dig,
-    labels,
-    name,
-    namespace,
-    owner_reference,
-)
-from sandkeeper.policies.pools.quantities import amount
+from sandkeeper.policies.kinds import Blueprint, Pool, Sandbox, Template
+from sandkeeper.policies.objects import Obj, compact, dig, owner_reference
+from sandkeeper.policies.resources import amount
 
 _NAMESERVERS = ["8.8.8.8", "1.1.1.1"]
 # The scheduler favours the node with the fewest members at any skew. Karpenter, though, takes the
@@ -33,39 +25,35 @@ _COPIED = (
 )
 
 
-def secure_pod_spec(template: Obj) -> Obj:
+def secure_pod_spec(template: Template) -> Obj:
     """The template's pod spec with the secure defaults."""
-    spec = template["spec"]
+    spec = template.spec
     pod = dict(spec["podTemplate"]["spec"])
     if pod.get("automountServiceAccountToken") is None:
         pod["automountServiceAccountToken"] = False
     # The default NetworkPolicy shuts out the cluster's own DNS.
-    if is_managed(template) and "networkPolicy" not in spec and not pod.get("dnsPolicy"):
+    if template.is_managed and "networkPolicy" not in spec and not pod.get("dnsPolicy"):
         given = pod.get("dnsConfig") or {}
         pod["dnsPolicy"] = "None"
         pod["dnsConfig"] = given | {"nameservers": given.get("nameservers") or _NAMESERVERS}
     return pod
 
 
-def is_managed(template: Obj) -> bool:
-    return template["spec"].get("networkPolicyManagement") != "Unmanaged"
-
-
-def new_sandbox(template: Obj, sandbox_name: str, launch_type: str) -> Obj:
+def new_sandbox(template: Template, sandbox_name: str, launch_type: str) -> Obj:
     """What a warm and a cold Sandbox share."""
-    spec = template["spec"]
+    spec = template.spec
     return {
         "apiVersion": "agents.x-k8s.io/v1beta1",
         "kind": "Sandbox",
         "metadata": {
             "name": sandbox_name,
-            "namespace": namespace(template),
+            "namespace": template.namespace,
             "labels": {
                 keys.LAUNCH_TYPE: launch_type,
-                keys.TEMPLATE_REF_HASH: keys.name_hash(name(template)),
+                keys.TEMPLATE_REF_HASH: keys.name_hash(template.name),
             },
-            "annotations": {keys.TEMPLATE_REF: name(template), keys.POD_NAME: sandbox_name}
-            | ({keys.ISOLATED: "true"} if is_managed(template) else {}),
+            "annotations": {keys.TEMPLATE_REF: template.name, keys.POD_NAME: sandbox_name}
+            | ({keys.ISOLATED: "true"} if template.is_managed else {}),
         },
         "spec": {key: spec[key] for key in _COPIED if key in spec}
         | {"podTemplate": {"spec": secure_pod_spec(template)}},
@@ -75,26 +63,26 @@ def new_sandbox(template: Obj, sandbox_name: str, launch_type: str) -> Obj:
 class TemplateRevision:
     """One version of a template, which tells its outdated members from its current ones."""
 
-    def __init__(self, template: Obj) -> None:
+    def __init__(self, template: Template) -> None:
         self.template = template
         self._outdated_by_hash: dict[str, bool] = {}
 
     @cached_property
     def _content(self) -> Any:
-        return _content(self.template)
+        return _content(self.template, secure_pod_spec(self.template))
 
     @cached_property
     def marks(self) -> dict[str, str]:
         """The labels that say which template, and which version of it, a member was made from."""
         return {
-            keys.TEMPLATE_REF_HASH: keys.name_hash(name(self.template)),
+            keys.TEMPLATE_REF_HASH: keys.name_hash(self.template.name),
             keys.TEMPLATE_HASH: _hash(self._content),
-            keys.POD_TEMPLATE_HASH: _hash(self.template["spec"]["podTemplate"]),
+            keys.POD_TEMPLATE_HASH: _hash(self.template.spec["podTemplate"]),
         }
 
-    def is_outdated(self, sandbox: Obj) -> bool:
-        wanted, marked = name(self.template), labels(sandbox)
-        if annotations(sandbox).get(keys.TEMPLATE_REF, wanted) != wanted:
+    def is_outdated(self, sandbox: Sandbox) -> bool:
+        wanted, marked = self.template.name, sandbox.labels
+        if sandbox.annotations.get(keys.TEMPLATE_REF, wanted) != wanted:
             return True
         if marked.get(keys.TEMPLATE_REF_HASH) != self.marks[keys.TEMPLATE_REF_HASH]:
             return True
@@ -106,45 +94,41 @@ class TemplateRevision:
             self._outdated_by_hash[made_from] = not self.matches(sandbox)
         return self._outdated_by_hash[made_from]
 
-    def lacks_setup(self, sandbox: Obj) -> bool:
+    def lacks_setup(self, sandbox: Sandbox) -> bool:
         """Whether no claim may have this member, since it would not get the template's setup."""
-        if "claimSetup" not in self.template["spec"]:
+        if "claimSetup" not in self.template.spec:
             return False
         # A claim gets the `claimSetup` of its member's own template.
-        origin = annotations(sandbox).get(keys.TEMPLATE_REF, name(self.template))
-        return origin != name(self.template) or not setup.fits(self.template, sandbox)
+        origin = sandbox.annotations.get(keys.TEMPLATE_REF, self.template.name)
+        return origin != self.template.name or not setup.fits(self.template, sandbox)
 
-    def matches(self, sandbox: Obj) -> bool:
-        pod, pool_hash = (
-            dict(sandbox["spec"]["podTemplate"]["spec"]),
-            labels(sandbox).get(keys.POOL),
-        )
-        # Members of earlier releases have a skew of 1. The spread never makes a member outdated.
-        if pod.get("topologySpreadConstraints") in (_spread(pool_hash), _spread(pool_hash, 1)):
-            del pod["topologySpreadConstraints"]
-        return _content(sandbox, pod) == self._content
+    def matches(self, sandbox: Sandbox) -> bool:
+        pod = dict(sandbox.pod_spec)
+        if pod.get("topologySpreadConstraints") == _spread(sandbox.labels.get(keys.POOL)):
+            del pod["topologySpreadConstraints"]  # the pool adds it, so the template lacks it
+        return bool(_content(sandbox, pod) == self._content)
 
 
-def new_member(pool: Obj, revision: TemplateRevision, suffix: str, *, evictable: bool) -> Obj:
-    prefix, template = f"{name(pool)}-", revision.template
+def new_member(pool: Pool, revision: TemplateRevision, suffix: str, *, evictable: bool) -> Obj:
+    prefix, template = f"{pool.name}-", revision.template
     # We choose the name ourselves, so that a create which is sent twice makes only one member.
     sandbox = new_sandbox(template, prefix[: 63 - len(suffix)] + suffix, "warm")
-    metadata, spec, given = sandbox["metadata"], sandbox["spec"], template["spec"]
-    marks = {keys.POOL: keys.name_hash(name(pool))} | revision.marks
+    metadata, spec, given = sandbox["metadata"], sandbox["spec"], template.spec
+    marks = {keys.POOL: keys.name_hash(pool.name)} | revision.marks
     metadata |= {"generateName": prefix, "ownerReferences": [owner_reference(pool)]}
     metadata["labels"] |= marks | {keys.CREATED_BY: "controller"}
     # A claim needs these fields, and the template may be gone by the time that one comes.
     if on_claim := {key: given[key] for key in _ON_CLAIM if key in given}:
         metadata["annotations"][keys.ON_CLAIM] = json.dumps(on_claim, sort_keys=True)
-    if seconds := dig(given, "ttl", "seconds"):
+    if seconds := template.ttl.get("seconds"):
         spec["ttl"] = {"seconds": seconds, "startPolicy": "never"}
 
     pod = spec["podTemplate"]
     eviction = {keys.SAFE_TO_EVICT: "true"} if evictable else {}
     pod["metadata"] = compact(
         {
-            "labels": labels(given["podTemplate"]) | marks,
-            "annotations": eviction | annotations(given["podTemplate"]),
+            "labels": template.pod_labels | marks,
+            "annotations": eviction | template.pod_annotations,
         }
     )
     placed = any(dig(pod["spec"], "affinity", key) for key in ("podAffinity", "podAntiAffinity"))
@@ -154,10 +138,10 @@ def new_member(pool: Obj, revision: TemplateRevision, suffix: str, *, evictable:
     return sandbox
 
 
-def _spread(pool_hash: str | None, skew: int = _SKEW) -> list[Obj]:
+def _spread(pool_hash: str | None) -> list[Obj]:
     return [
         {
-            "maxSkew": skew,
+            "maxSkew": _SKEW,
             "topologyKey": "kubernetes.io/hostname",
             "whenUnsatisfiable": "ScheduleAnyway",
             "labelSelector": {"matchLabels": {keys.POOL: pool_hash}},
@@ -165,15 +149,14 @@ def _spread(pool_hash: str | None, skew: int = _SKEW) -> list[Obj]:
     ]
 
 
-def _content(obj: Obj, pod: Obj | None = None) -> Any:
+def _content(obj: Blueprint, pod: Obj) -> Any:
     """The parts of a template or a member that decide whether a member is outdated."""
-    volumes = obj["spec"].get("volumeClaimTemplates", [])
+    volumes = obj.volumes
     return _normal(
         {
-            "pod": secure_pod_spec(obj) if pod is None else pod,
-            "service": obj["spec"].get("service"),
-            # `Retain` is left out, so that it equals a spec from before the field existed.
-            "recreates": obj["spec"].get("failedPodPolicy") == "Recreate" or None,
+            "pod": pod,
+            "service": obj.spec.get("service"),
+            "recreates": obj.recreates,
             "setup": list(setup.mount(obj) or ()),
             "volumes": [[dig(volume, "metadata", "name"), volume["spec"]] for volume in volumes],
         }

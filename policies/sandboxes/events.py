@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from sandkeeper.policies.kinds import Sandbox, StoredCondition
 from sandkeeper.policies.lifetime.deadline import Timeline
-from sandkeeper.policies.objects import Obj, condition, dig
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.times import format_time
 
 _LOSSES = {
@@ -20,15 +20,17 @@ _LOSSES = {
 }
 
 
-def lifecycle(before: Obj, after: Obj, *, pod_refused: bool) -> Iterator[tuple[str, str, bool]]:
+def lifecycle(
+    before: Sandbox, after: Sandbox, *, pod_refused: bool
+) -> Iterator[tuple[str, str, bool]]:
     """Yield agent-sandbox's Events for this change: a reason, a message and whether it warns.
 
     A member gets only the warnings, or each claim would cost two more writes for its refill.
     """
 
-    def entered(kind: str) -> Obj:
-        now, was = (condition(sandbox, kind) or {} for sandbox in (after, before))
-        return now if now.get("reason") != was.get("reason") else {}
+    def entered(kind: str) -> StoredCondition:
+        now = after.condition(kind)
+        return now if now.get("reason") != before.condition(kind).get("reason") else {}
 
     ready, finished = entered("Ready"), entered("Finished")
     if ready and pod_refused:
@@ -39,7 +41,7 @@ def lifecycle(before: Obj, after: Obj, *, pod_refused: bool) -> Iterator[tuple[s
             (ready if ready.get("reason") == "PodFailed" else finished)["message"],
             True,
         )
-    if is_member(after):
+    if after.is_member:
         return
     if finished.get("reason") == "PodSucceeded":
         yield "PodSucceeded", finished["message"], False
@@ -49,9 +51,9 @@ def lifecycle(before: Obj, after: Obj, *, pod_refused: bool) -> Iterator[tuple[s
         yield "SandboxSuspended", "Sandbox is suspended", False
 
 
-def replacement(before: Obj, after: Obj) -> str | None:
+def replacement(before: Sandbox, after: Sandbox) -> str | None:
     """The message of the `PodReplaced` Event, if this change counts a replacement."""
-    was, now = (dig(sandbox, "status", "podReplacements") for sandbox in (before, after))
+    was, now = (sandbox.status.get("podReplacements") for sandbox in (before, after))
     if not now or now == was:
         return None
     reason = now.get("lastReason")
@@ -61,31 +63,31 @@ def replacement(before: Obj, after: Obj) -> str | None:
     )
 
 
-def warnings(before: Obj, after: Obj, timeline: Timeline) -> Iterator[tuple[str, str]]:
+def warnings(before: Sandbox, after: Sandbox, timeline: Timeline) -> Iterator[tuple[str, str]]:
     """Yield a reason and a message for each."""
 
     def changed(*path: str) -> bool:
-        return dig(before, "status", *path) != dig(after, "status", *path)
+        return bool(dig(before.status, *path) != dig(after.status, *path))
 
-    ready, was = (condition(sandbox, "Ready") or {} for sandbox in (after, before))
+    ready, was = (sandbox.ready or {} for sandbox in (after, before))
     if ready.get("reason") == "MultiplePods" != was.get("reason"):
         yield "MultiplePods", ready["message"]
 
     if ready.get("reason") == "SetupFailed" and ready["message"] != was.get("message"):
         yield "SetupFailed", ready["message"]
-    stale = dig(after, "status", "setup", "message")
+    stale = after.setup.get("message")
     if stale and ready.get("status") == "True" and changed("setup", "message"):
         yield "FilesNotUpdated", f"The pod keeps its earlier files: {stale}"
 
-    probe = dig(after, "status", "activity", "lastProbe")
+    probe = after.activity.get("lastProbe")
     if probe and probe["result"] != "Success" and changed("activity", "lastProbe", "message"):
         yield "ProbeFailed", f"{probe['message']}; nothing is paused or deleted until it succeeds"
 
-    if (fault := dig(after, "status", "activity", "message")) and changed("activity", "message"):
+    if (fault := after.activity.get("message")) and changed("activity", "message"):
         yield "InvalidActivityRules", fault
 
-    known = {t["uid"]: _grace_starts(t) for t in dig(before, "status", "policies", default=())}
-    for terms in dig(after, "status", "policies", default=()):
+    known = {t["uid"]: _grace_starts(t) for t in before.policies}
+    for terms in after.policies:
         source = f"Policy/{terms['name']}"
         for action, start in _grace_starts(terms).items():
             dates = [d.at for d in timeline.deadlines if (d.source, d.action) == (source, action)]

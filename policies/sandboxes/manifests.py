@@ -8,33 +8,11 @@ from contextlib import contextmanager
 import orjson
 
 from sandkeeper.policies import kept_volumes, keys, setup
-from sandkeeper.policies.objects import (
-    Obj,
-    annotations,
-    compact,
-    dig,
-    labels,
-    name,
-    namespace,
-    owner,
-    owner_reference,
-    owns,
-    uid,
-)
+from sandkeeper.policies.conditions import Refusal
+from sandkeeper.policies.kinds import Sandbox, View
+from sandkeeper.policies.objects import Obj, annotations, compact, dig, labels, owner_reference
+from sandkeeper.policies.resources import lasting_containers
 from sandkeeper.policies.sandboxes.pod_metadata import propagated
-
-
-class ChildError(Exception):
-    """A child cannot be made as asked. It shows in the Sandbox's Ready condition."""
-
-    def __init__(self, problem: str, reason: str = "ReconcilerError") -> None:
-        super().__init__(problem)
-        self.reason = reason
-
-    @classmethod
-    def of_spec(cls, problem: str) -> "ChildError":
-        """A fault that only an edit of the spec can cure. Clients give up on its reason."""
-        return cls(problem, "InvalidConfiguration")
 
 
 @contextmanager
@@ -43,36 +21,36 @@ def _reading_pod_spec() -> Iterator[None]:
     try:
         yield
     except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
-        raise ChildError.of_spec(f"spec.podTemplate.spec is not a pod spec ({error!r})") from None
+        raise Refusal.invalid(f"spec.podTemplate.spec is not a pod spec ({error!r})") from None
 
 
-def child_metadata(sandbox: Obj, child_name: str) -> Obj:
+def child_metadata(sandbox: Sandbox, child_name: str) -> Obj:
     return {
         "name": child_name,
-        "namespace": namespace(sandbox),
+        "namespace": sandbox.namespace,
         "labels": tracking_label(sandbox),
         "ownerReferences": [owner_reference(sandbox)],
     }
 
 
-def tracking_label(sandbox: Obj) -> dict[str, str]:
-    return {keys.NAME_HASH: keys.name_hash(name(sandbox))}
+def tracking_label(sandbox: Sandbox) -> dict[str, str]:
+    return {keys.NAME_HASH: keys.name_hash(sandbox.name)}
 
 
-def owned_metadata(sandbox: Obj, child: Obj, what: str) -> Obj:
-    """The child's metadata with the Sandbox as owner. Raises ChildError if it is not adoptable."""
+def owned_metadata(sandbox: Sandbox, child: View, what: str) -> Obj:
+    """The child's metadata with the Sandbox as owner. Raises Refusal if it is not adoptable."""
     tracked = tracking_label(sandbox)
-    wanted = child["metadata"] | {"labels": labels(child) | tracked}
-    if owns(sandbox, child):
+    wanted = child.metadata | {"labels": child.labels | tracked}
+    if sandbox.owns(child):
         return wanted
-    if other := owner(child):
-        raise ChildError(
-            f'{what} "{name(child)}" is owned by {other["kind"]}/{other["name"]} '
-            f'(UID: {other["uid"]}), not by sandbox "{name(sandbox)}"'
+    if other := child.controller:
+        raise Refusal.error(
+            f'{what} "{child.name}" is owned by {other["kind"]}/{other["name"]} '
+            f'(UID: {other["uid"]}), not by sandbox "{sandbox.name}"'
         )
-    if labels(child).get(keys.ADOPTABLE) != "true" and not tracked.items() <= labels(child).items():
-        raise ChildError(
-            f'cannot adopt unowned {what} "{name(child)}": missing required pool authorization '
+    if child.labels.get(keys.ADOPTABLE) != "true" and not tracked.items() <= child.labels.items():
+        raise Refusal.error(
+            f'cannot adopt unowned {what} "{child.name}": missing required pool authorization '
             f'label ("{keys.ADOPTABLE}") or sandbox tracking label ("{keys.NAME_HASH}")'
         )
     return wanted | {
@@ -80,7 +58,7 @@ def owned_metadata(sandbox: Obj, child: Obj, what: str) -> Obj:
     }
 
 
-def new_volume(sandbox: Obj, entry: Obj, pvc_name: str) -> Obj:
+def new_volume(sandbox: Sandbox, entry: Obj, pvc_name: str) -> Obj:
     """The PersistentVolumeClaim for one entry of `volumeClaimTemplates`."""
     metadata = child_metadata(sandbox, pvc_name)
     metadata["labels"] = labels(entry) | metadata["labels"]
@@ -90,31 +68,28 @@ def new_volume(sandbox: Obj, entry: Obj, pvc_name: str) -> Obj:
 
 
 @_reading_pod_spec()
-def new_pod(sandbox: Obj, claims: dict[str, str] | None = None) -> Obj:
+def new_pod(sandbox: Sandbox, claims: dict[str, str] | None = None) -> Obj:
     """`claims` has the PVC for each of its `volumeClaimTemplates`."""
-    spec = dict(sandbox["spec"]["podTemplate"]["spec"])
+    spec = dict(sandbox.pod_spec)
     if claims:
         spec["volumes"] = [v for v in spec.get("volumes") or () if v.get("name") not in claims] + [
             {"name": volume, "persistentVolumeClaim": {"claimName": pvc}}
             for volume, pvc in claims.items()
         ]
     if where := setup.mount(sandbox):
-        if where.container not in [each.get("name") for each in setup.lasting_containers(spec)]:
+        if where.container not in [each.get("name") for each in lasting_containers(spec)]:
             problem = f"the pod has no container or sidecar {json.dumps(where.container)}"
-            raise ChildError.of_spec(f"spec.claimSetup.container: {problem}")
+            raise Refusal.invalid(f"spec.claimSetup.container: {problem}")
         spec = setup.with_volume(spec, where)
-    pod = {"metadata": propagated(sandbox, child_metadata(sandbox, name(sandbox))), "spec": spec}
+    pod = {"metadata": propagated(sandbox, child_metadata(sandbox, sandbox.name)), "spec": spec}
     orjson.dumps(pod)  # the API server stores deeper JSON than we can send
     return pod
 
 
 @_reading_pod_spec()
 def service_ports(pod_spec: Obj) -> list[Obj]:
-    sidecars = [
-        c for c in pod_spec.get("initContainers") or () if c.get("restartPolicy") == "Always"
-    ]
     declared: dict[tuple[int, str], list[str]] = {}
-    for container in [*pod_spec["containers"], *sidecars]:
+    for container in lasting_containers(pod_spec):
         for port in container.get("ports") or ():
             names = declared.setdefault((port["containerPort"], port.get("protocol") or "TCP"), [])
             names += filter(None, [port.get("name")])
@@ -140,17 +115,17 @@ def service_ports(pod_spec: Obj) -> list[Obj]:
     ]
 
 
-def service_spec(sandbox: Obj, service: Obj | None, *, collides: bool) -> Obj:
+def service_spec(sandbox: Sandbox, service: View | None, *, collides: bool) -> Obj:
     """`collides` means that another Sandbox's name has the same hash, so the UID selects too."""
     selector = tracking_label(sandbox)
     if collides or dig(service, "spec", "selector", keys.SANDBOX_UID):
-        selector[keys.SANDBOX_UID] = uid(sandbox)
+        selector[keys.SANDBOX_UID] = sandbox.uid
     spec = {
         "clusterIP": "None",
         "selector": selector,
-        "ports": service_ports(sandbox["spec"]["podTemplate"]["spec"]),
+        "ports": service_ports(sandbox.pod_spec),
     }
-    if service and not service["spec"].get("selector"):
+    if service and not service.spec.get("selector"):
         # A headless Service without a selector defaults to both IP families. A single-stack cluster
         # refuses to add a selector to it unless the policy changes too.
         spec["ipFamilyPolicy"] = "SingleStack"

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from sandkeeper.policies import pods
-from sandkeeper.policies.objects import Obj
-from sandkeeper.policies.states import is_suspended
+from sandkeeper.policies.kinds import Pod, Sandbox
 
 _FIRST_DELAY = 5
 _LONGEST_DELAY = 300
@@ -19,12 +18,9 @@ class Backoff(NamedTuple):
     running_since: float | None = None
 
 
-def _applies(sandbox: Obj) -> bool:
-    return sandbox["spec"].get("failedPodPolicy") == "Recreate" and not is_suspended(sandbox)
-
-
-def should_recreate(sandbox: Obj, pod: Obj | None) -> bool:
-    return pod is not None and _applies(sandbox) and pods.outcome(pod) == "Failed"
+def should_recreate(sandbox: Sandbox, pod: Pod | None) -> bool:
+    applies = sandbox.recreates and not sandbox.is_suspended
+    return applies and pod is not None and pods.outcome(pod) == "Failed"
 
 
 def after_failure(backoff: Backoff, now: float) -> Backoff:
@@ -33,7 +29,7 @@ def after_failure(backoff: Backoff, now: float) -> Backoff:
     return Backoff(delay, now + delay)
 
 
-def observed(backoff: Backoff, sandbox: Obj, pod: Obj | None, now: float) -> Backoff:
+def observed(backoff: Backoff, sandbox: Sandbox, pod: Pod | None, now: float) -> Backoff:
     """The back-off after a look at the Sandbox's pod.
 
     Failures are forgotten once one pod has run for ten minutes on end or has succeeded, and when
@@ -41,9 +37,9 @@ def observed(backoff: Backoff, sandbox: Obj, pod: Obj | None, now: float) -> Bac
     """
     since = backoff.running_since
     stable = since is not None and now - since >= _STABLE_SECONDS
-    succeeded = pod and not pods.is_terminating(pod) and pods.outcome(pod) == "Succeeded"
-    if not backoff.delay or stable or succeeded or not _applies(sandbox):
+    succeeded = pod and not pod.is_terminating and pods.outcome(pod) == "Succeeded"
+    if not backoff.delay or stable or succeeded or sandbox.is_suspended or not sandbox.recreates:
         return Backoff()
-    if pod and pods.phase(pod) == "Running" and not pods.is_terminating(pod):
+    if pod and pod.phase == "Running" and not pod.is_terminating:
         return backoff._replace(running_since=now if since is None else since)
     return backoff._replace(running_since=None)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.concurrency import Limit
-from sandkeeper.policies.conditions import FINAL_REASONS, Condition, error_seen, not_ready, stamped
-from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
-from sandkeeper.policies.sandboxes.manifests import ChildError
+from sandkeeper.policies.conditions import FINAL_REASONS, Condition, Refusal, not_ready, stamped
+from sandkeeper.policies.kinds import Pod, Sandbox, View
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.sandboxes.recreation import should_recreate
 from sandkeeper.policies.sandboxes.replacements import (
     FINISHED,
@@ -14,16 +14,15 @@ from sandkeeper.policies.sandboxes.replacements import (
     lasting_end,
     replacement_status,
 )
-from sandkeeper.policies.sandboxes.setup_progress import Progress, held_ready
-from sandkeeper.policies.states import is_member, is_suspended
-from sandkeeper.policies.times import created, format_time
+from sandkeeper.policies.sandboxes.setup import Progress, held_ready
+from sandkeeper.policies.times import format_time
 
 
 @dataclass
 class Children:
     """What a reconcile found and did for a Sandbox."""
 
-    pod: Obj | None = None  # set only if the Sandbox owns exactly one pod
+    pod: Pod | None = None  # set only if the Sandbox owns exactly one pod
     pod_count: int = 0
     foreign_pod: bool = False
     pod_failed: bool = False  # reading or writing the pod met an error
@@ -31,8 +30,8 @@ class Children:
     loss: Loss | None = None  # the Sandbox's latest pod to be deleted
     recreate_at: float | None = None  # when the back-off after a failed pod ends
     limit: Limit | None = None  # the concurrency limit that its pod waits for
-    service: Obj | None = None
-    error: ChildError | None = None
+    service: View | None = None
+    error: Refusal | None = None
     setup: Progress | None = None
 
     @property
@@ -43,72 +42,76 @@ class Children:
         return self.foreign_pod and not self.pod
 
 
-def sandbox_status(sandbox: Obj, found: Children | None, cluster_domain: str, now: float) -> Obj:
+def sandbox_status(
+    sandbox: Sandbox, found: Children | None, cluster_domain: str, now: float
+) -> Obj:
     """The status without its deadlines. `found` is None once `shutdownTime` has passed."""
-    first_ready = dig(sandbox, "status", "firstReadyTime")
+    first_ready = sandbox.first_ready_time
     if found is None:
         stored = stamped(expired_conditions(sandbox), sandbox, now)
-        replacements = dig(sandbox, "status", "podReplacements")
+        replacements = sandbox.status.get("podReplacements")
         return {
             "conditions": stored,
             "firstReadyTime": first_ready,
             "podReplacements": replacements,
         }
     stored = stamped(sandbox_conditions(sandbox, found), sandbox, now)
-    seen = found.pod or found.foreign_pod or dig(sandbox, "status", "selector")
-    domain = f"{namespace(sandbox)}.svc.{cluster_domain}"
+    seen = found.pod or found.foreign_pod or sandbox.status.get("selector")
+    domain = f"{sandbox.namespace}.svc.{cluster_domain}"
     ready, pod = stored[0]["status"] == "True", _shown_pod(sandbox, found)
     return {
         "conditions": stored,
         "firstReadyTime": first_ready or (format_time(now) if ready else None),
-        "selector": f"{keys.NAME_HASH}={keys.name_hash(name(sandbox))}" if seen else None,
-        "podIPs": pods.addresses(pod),
-        "nodeName": dig(pod, "spec", "nodeName"),
-        "service": found.service and name(found.service),
-        "serviceFQDN": found.service and f"{name(found.service)}.{domain}",
+        "selector": f"{keys.NAME_HASH}={keys.name_hash(sandbox.name)}" if seen else None,
+        "podIPs": (pod.ips if pod else []),
+        "nodeName": (pod and pod.node),
+        "service": found.service and found.service.name,
+        "serviceFQDN": found.service and f"{found.service.name}.{domain}",
         "concurrency": found.limit and found.limit.status(),
-        "containerRestarts": None if is_member(sandbox) else pods.container_restarts(pod),
+        "containerRestarts": pods.container_restarts(pod)
+        if pod and not sandbox.is_member
+        else None,
         "setup": found.setup and found.setup.status,
         **replacement_status(sandbox, found.pod, found.loss, now),
     }
 
 
-def has_started(sandbox: Obj, found: Children) -> bool:
+def has_started(sandbox: Sandbox, found: Children) -> bool:
     """Whether the status for these children would say that its pod is Ready or has succeeded."""
     ready = sandbox_conditions(sandbox, found)[0]
     return bool(ready and (ready.status == "True" or ready.reason == "PodSucceeded"))
 
 
-def _shown_pod(sandbox: Obj, children: Children) -> Obj | None:
+def _shown_pod(sandbox: Sandbox, children: Children) -> Pod | None:
     """A failed pod that is being replaced never shows, because clients give up on `PodFailed`."""
     return None if should_recreate(sandbox, children.pod) else children.pod
 
 
-def sandbox_conditions(sandbox: Obj, children: Children) -> list[Condition | None]:
+def sandbox_conditions(sandbox: Sandbox, children: Children) -> list[Condition | None]:
     children = replace(children, pod=_shown_pod(sandbox, children))
     finished = _finished(sandbox, children)
     ready = held_ready(_ready(sandbox, children, finished), children.setup)
     return [ready, _suspended(sandbox, children), _scheduled(children), finished]
 
 
-def _finished(sandbox: Obj, children: Children) -> Condition | None:
+def _finished(sandbox: Sandbox, children: Children) -> Condition | None:
     """A pod that exits because it is being deleted has not finished, whatever its phase.
 
     `Finished` starts a claim's `ttlSecondsAfterFinished`. If a drain could start that, the drain
     would delete a live sandbox and its volumes.
     """
     pod, outcome = children.pod, lasting_end(sandbox, children.pod, children.loss)
-    if pod and not pods.is_terminating(pod) and not is_suspended(sandbox):
+    if pod and not pod.is_terminating and not sandbox.is_suspended:
         outcome = pods.outcome(pod)
     return Condition("Finished", "True", *FINISHED[outcome]) if outcome else None
 
 
-def expired_conditions(sandbox: Obj) -> list[Condition | None]:
-    kept = filter(None, (condition(sandbox, kind) for kind in ("Suspended", "Finished")))
+def expired_conditions(sandbox: Sandbox) -> list[Condition | None]:
+    kept = filter(None, (sandbox.condition(kind) for kind in ("Suspended", "Finished")))
     return [not_ready("SandboxExpired", "Sandbox has expired"), *map(Condition.of, kept)]
 
 
-def _ready(sandbox: Obj, children: Children, finished: Condition | None) -> Condition:
+def _ready(sandbox: Sandbox, children: Children, finished: Condition | None) -> Condition:
     pod = children.pod
     if children.pod_count > 1:
         return not_ready(
@@ -118,11 +121,9 @@ def _ready(sandbox: Obj, children: Children, finished: Condition | None) -> Cond
         )
     if children.limit:
         return children.limit.reached()
-    if children.error and children.error.reason != "ReconcilerError":
-        return not_ready(children.error.reason, str(children.error))
     if children.error:
-        return error_seen(children.error)
-    if is_suspended(sandbox):
+        return children.error.condition
+    if sandbox.is_suspended:
         state = "suspending" if pod or children.foreign_pod else "suspended"
         return not_ready("SandboxSuspended", f"Sandbox is {state}")
     if finished:
@@ -131,33 +132,33 @@ def _ready(sandbox: Obj, children: Children, finished: Condition | None) -> Cond
         return not_ready(
             finished.reason, ": ".join(filter(None, [finished.message, *(cause or ())]))
         )
-    if pod and pods.is_terminating(pod):
+    if pod and pod.is_terminating:
         return not_ready("PodTerminating", "Pod is terminating")
 
-    ready, message = pods.is_ready(pod), _pod_message(pod)
+    ready, message = (pod and pod.is_ready), _pod_message(pod)
     if not ready and (problem := pods.container_problem(pod)):
         message += f"; {problem.message}"
     if children.service:
         message += "; Service Exists"
-    elif sandbox["spec"].get("service"):
+    elif sandbox.spec.get("service"):
         ready, message = False, message + "; Service does not exist"
     if ready:
         return Condition("Ready", "True", "DependenciesReady", message)
     return not_ready("DependenciesNotReady", message)
 
 
-def _pod_message(pod: Obj | None) -> str:
+def _pod_message(pod: Pod | None) -> str:
     if pod is None:
         return "Pod does not exist"
-    if pods.phase(pod) != "Running":
-        return f"Pod exists with phase: {pods.phase(pod)}"
-    if not is_true(pod, "Ready"):
+    if pod.phase != "Running":
+        return f"Pod exists with phase: {pod.phase}"
+    if not pod.is_true("Ready"):
         return "Pod is Running but not Ready"
-    return "Pod is Ready" if pods.addresses(pod) else "Pod is Ready but has no podIPs yet"
+    return "Pod is Ready" if pod.ips else "Pod is Ready but has no podIPs yet"
 
 
-def _suspended(sandbox: Obj, children: Children) -> Condition:
-    if not is_suspended(sandbox):
+def _suspended(sandbox: Sandbox, children: Children) -> Condition:
+    if not sandbox.is_suspended:
         row = "False", "NotSuspended", "Sandbox is not suspended"
     elif children.pod or children.pod_count:
         row = "False", "PodTerminating", "Pod is terminating. Sandbox is suspending"
@@ -180,9 +181,9 @@ def _scheduled(children: Children) -> Condition | None:
         message = "Pod state is unknown. Pod scheduling cannot be determined"
     elif children.pod is None:
         return None
-    elif pods.is_terminating(children.pod) and not dig(children.pod, "spec", "nodeName"):
+    elif children.pod.is_terminating and not children.pod.node:
         return Condition("PodScheduled", "False", "PodTerminating", "Pod is terminating")
-    elif stored := condition(children.pod, "PodScheduled"):
+    elif stored := children.pod.condition("PodScheduled"):
         copied = Condition.of(stored)
         default = "PodScheduled" if copied.status == "True" else "PodSchedulingUnknown"
         return copied._replace(reason=copied.reason or default)
@@ -194,16 +195,16 @@ def _scheduled(children: Children) -> Condition | None:
 _QUIET_SECONDS = 3
 
 
-def quiet_until(sandbox: Obj, found: Children, now: float) -> float | None:
+def quiet_until(sandbox: Sandbox, found: Children, now: float) -> float | None:
     """Until when a new member's first status can be put off.
 
     Most pods start within seconds. Skipping the Pending status saves one write for each member.
     """
     pod = found.pod
-    if "status" in sandbox or not is_member(sandbox) or not pod or found.error:
+    if "status" in sandbox or not sandbox.is_member or not pod or found.error:
         return None
-    held_up = pods.is_unscheduled(pod) or pods.is_finished(pod)
+    held_up = pod.is_unscheduled or pod.is_finished
     # A claim can adopt a member once its status has an IP, so that status is never put off.
-    if held_up or pods.addresses(pod) or abs(now - created(pod)) >= _QUIET_SECONDS:
+    if held_up or pod.ips or abs(now - pod.created) >= _QUIET_SECONDS:
         return None
-    return created(pod) + _QUIET_SECONDS
+    return pod.created + _QUIET_SECONDS

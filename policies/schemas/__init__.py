@@ -30,7 +30,7 @@ def definition(kind: str) -> Obj:
 
 def shared(name: str) -> Obj:
     """An entry of definitions.yaml."""
-    return _load("definitions")[name]
+    return dict(_load("definitions")[name])
 
 
 def api_version(kind: str) -> str:
@@ -56,7 +56,7 @@ def map_children(schema: Obj, change: Callable[[Obj], Obj]) -> Obj:
 
 @cache
 def _load(name: str) -> Obj:
-    return yaml.safe_load(files(__name__).joinpath(f"{name}.yaml").read_text(encoding="utf-8"))
+    return dict(yaml.safe_load(files(__name__).joinpath(f"{name}.yaml").read_text("utf-8")))
 
 
 def _inline(schema: Obj) -> Obj:

@@ -91,7 +91,7 @@ labelSelector:
 volumeClaimTemplates:
   description: >-
     Each entry becomes the PersistentVolumeClaim `<entry>-<sandbox>` and a pod volume of the entry's
-    name. It survives suspension and is deleted with the Sandbox.
+    name. It survives suspension, and `keepVolumesSeconds` says how long it outlives the Sandbox.
   type: array
   x-kubernetes-list-type: atomic
   items:
@@ -167,7 +167,7 @@ networkPorts:
 
 ttl:
   title: TTL
-  description: Deletes the object, with its pod, Service and volumes, when its time is up.
+  description: Deletes the object, with its pod and Service, when its time is up. Its volumes stay for `keepVolumesSeconds`, or a day.
   type: object
   properties:
     shutdownAt:
@@ -306,7 +306,7 @@ activityRules:
         type: object
         properties:
           pauseSandbox: {description: "Suspend it: the pod goes and volumes stay.", type: boolean}
-          deleteSandbox: {description: "Delete it, with its volumes and its claim.", type: boolean}
+          deleteSandbox: {description: "Delete it and its claim. Its volumes stay for `keepVolumesSeconds`, or a day.", type: boolean}
 
 claimSetup:
   title: ClaimSetup
@@ -428,7 +428,7 @@ ruleDeadlines:
 
 failedPodPolicy:
   description: >-
-    What happens when the pod fails, as when it is evicted. `Retain` keeps the failed pod.
+    What happens when the pod fails, as when it is evicted. `Retain` keeps the failed pod, until its next use unless it is a job.
     `Recreate` replaces it, after a delay that doubles from 5 s up to 5 min, and keeps the volumes.
   type: string
   enum: [Retain, Recreate]

@@ -14,11 +14,11 @@ from sandkeeper.gateway.cluster import CachedCluster
 from sandkeeper.gateway.routes import Route
 from sandkeeper.gateway.settings import Address
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
-from sandkeeper.kube.resource import key_of
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity import heartbeat
 from sandkeeper.policies.gateway import wake
-from sandkeeper.policies.objects import Obj, uid
+from sandkeeper.policies.kinds import Sandbox
+from sandkeeper.policies.objects import uid
 
 log = structlog.get_logger()
 _TICK_SECONDS = 0.5
@@ -63,14 +63,14 @@ class Activity:
         if traffic := self._traffic.get(sandbox_uid):
             traffic.used_at, traffic.look_at = time.time(), 0
 
-    def must_write_first(self, sandbox: Obj) -> bool:
+    def must_write_first(self, sandbox: Sandbox) -> bool:
         """While writes fail, requests to a running Sandbox do not each wait for one."""
-        now, traffic = time.time(), self._traffic.get(uid(sandbox))
+        now, traffic = time.time(), self._traffic.get(sandbox.uid)
         failing = traffic is not None and now < traffic.failed_at + _REST_SECONDS
         needed = wake.needs_heartbeat_first(sandbox, now)
         return needed and (wake.wakes_on_use(sandbox) or not failing)
 
-    async def write_first(self, sandbox: Obj) -> bool:
+    async def write_first(self, sandbox: Sandbox) -> bool:
         """Return False if the API server gave no verdict in time."""
         seconds = wake.patience(sandbox, time.time())
         done, _ = await asyncio.wait([self._write_once(sandbox)], timeout=seconds)
@@ -84,7 +84,7 @@ class Activity:
             if due := self._due(time.time()):
                 await self._write_for_used(due)
 
-    def _due(self, now: float) -> list[Obj]:
+    def _due(self, now: float) -> list[Sandbox]:
         """The Sandboxes whose heartbeat is running out. They are looked at until it has."""
         due = []
         for sandbox_uid, traffic in self._traffic.items():
@@ -95,23 +95,23 @@ class Activity:
                 traffic.look_at = until - wake.RENEWAL_SECONDS if now < until else math.inf
         return due
 
-    async def _write_for_used(self, sandboxes: list[Obj]) -> None:
+    async def _write_for_used(self, sandboxes: list[Sandbox]) -> None:
         connected = await asyncio.to_thread(connections.open_addresses)
         for sandbox in sandboxes:
-            traffic = self._traffic.get(uid(sandbox))
+            traffic = self._traffic.get(sandbox.uid)
             renewal = wake.active_until(sandbox, time.time()) - wake.RENEWAL_SECONDS
             if traffic and (
                 traffic.held or traffic.used_at > renewal or traffic.addresses & connected.keys()
             ):
                 self._write_once(sandbox)
 
-    def _write_once(self, sandbox: Obj) -> asyncio.Task[bool]:
+    def _write_once(self, sandbox: Sandbox) -> asyncio.Task[bool]:
         """All who want a heartbeat share the one under way, and none of them can cancel it."""
-        if uid(sandbox) not in self._writes:
-            self._writes[uid(sandbox)] = asyncio.create_task(self._write(sandbox))
-        return self._writes[uid(sandbox)]
+        if sandbox.uid not in self._writes:
+            self._writes[sandbox.uid] = asyncio.create_task(self._write(sandbox))
+        return self._writes[sandbox.uid]
 
-    async def _write(self, sandbox: Obj) -> bool:
+    async def _write(self, sandbox: Sandbox) -> bool:
         """The write names the version that was checked, so replicas share a wake as well."""
         value = heartbeat.value(time.time(), wake.seconds_ahead(sandbox))
         patch = {"metadata": {"annotations": {keys.LAST_ACTIVITY: value}}}
@@ -119,23 +119,23 @@ class Activity:
             await self._cluster.sandboxes.patch(sandbox, patch)
         except (Conflict, NotFound):
             metrics.HEARTBEATS.labels("conflict").inc()
-            self._changed(uid(sandbox))
+            self._changed(sandbox.uid)
             return True
         except ApiError as error:
             metrics.HEARTBEATS.labels("error").inc()
-            log.warning("heartbeat failed", sandbox="/".join(key_of(sandbox)), error=str(error))
+            log.warning("heartbeat failed", sandbox="/".join(sandbox.key), error=str(error))
             self._failed(sandbox)
             return False
         finally:
-            del self._writes[uid(sandbox)]
+            del self._writes[sandbox.uid]
         metrics.HEARTBEATS.labels("written").inc()
         if wake.wakes_on_use(sandbox):
             metrics.WAKES.inc()
-            log.info("woken", sandbox="/".join(key_of(sandbox)))
+            log.info("woken", sandbox="/".join(sandbox.key))
         return True
 
-    def _failed(self, sandbox: Obj) -> None:
-        if traffic := self._traffic.get(uid(sandbox)):
+    def _failed(self, sandbox: Sandbox) -> None:
+        if traffic := self._traffic.get(sandbox.uid):
             traffic.failed_at, traffic.look_at = time.time(), 0
 
     def _changed(self, sandbox_uid: str) -> None:

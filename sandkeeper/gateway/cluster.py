@@ -16,7 +16,8 @@ from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.gateway import routing, tokens
 from sandkeeper.policies.gateway.requests import Target
-from sandkeeper.policies.objects import Obj, condition, dig, namespace, owner, uid
+from sandkeeper.policies.kinds import Pod, Sandbox, View
+from sandkeeper.policies.objects import Obj, condition, dig, namespace, uid
 from sandkeeper.policies.pools.references import is_name
 
 PODS = Resource("v1", "Pod", "pods")
@@ -29,11 +30,11 @@ _KEY_READS_A_SECOND = 10
 class CachedCluster:
     def __init__(self, client: Client, settings: Settings) -> None:
         sandboxes = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
-        self.sandboxes = Store(client, sandboxes, trim=_trim_sandbox)
-        self._pods = Store(client, PODS, label=keys.NAME_HASH, trim=trim_pod)
-        self._secrets = Store(client, Resource("v1", "Secret", "secrets"))
+        self.sandboxes = Store(client, sandboxes, Sandbox, trim=_trim_sandbox)
+        self._pods = Store(client, PODS, Pod, label=keys.NAME_HASH, trim=trim_pod)
+        self._secrets = Store(client, Resource("v1", "Secret", "secrets"), View)
         self._by_uid = self.sandboxes.index(uid)
-        self._pods_by_owner = self._pods.index(lambda pod: (namespace(pod), _owner_uid(pod)))
+        self._pods_by_owner = self._pods.index(lambda pod: (pod.namespace, _owner_uid(pod)))
         self._pods_by_ip = self._pods.index(routing.live_ip)
         self.sandboxes.listeners.append(self._sandbox_changed)
         self._pods.listeners.append(self._pod_changed)
@@ -60,17 +61,17 @@ class CachedCluster:
         """While it is not, an address may have passed to another pod."""
         return all(watch.is_current for watch in self.watches)
 
-    def sandbox(self, sandbox_uid: str) -> Obj | None:
+    def sandbox(self, sandbox_uid: str) -> Sandbox | None:
         return next(iter(self._by_uid[sandbox_uid]), None)
 
-    def find(self, target: Target) -> Obj | None:
+    def find(self, target: Target) -> Sandbox | None:
         """The Sandbox that has the target's name now or, for a host, its UID."""
         return self.sandboxes.get(target.key) if target.key else self.sandbox(str(target.uid))
 
-    def pods_of(self, sandbox: Obj) -> Collection[Obj]:
-        return self._pods_by_owner[namespace(sandbox), uid(sandbox)]
+    def pods_of(self, sandbox: Sandbox) -> Collection[Pod]:
+        return self._pods_by_owner[sandbox.namespace, sandbox.uid]
 
-    def endpoint(self, sandbox: Obj) -> routing.Endpoint | None:
+    def endpoint(self, sandbox: Sandbox) -> routing.Endpoint | None:
         return routing.endpoint(sandbox, self.pods_of(sandbox), self._pods_by_ip.__getitem__)
 
     def namespace_at(self, ip: str) -> str:
@@ -97,7 +98,7 @@ class CachedCluster:
             self._key_reads.append(now)
             await self._read(self._secrets, (of_namespace, tokens.KEY_SECRET))
 
-    async def read_sandbox(self, key: Key) -> Obj | None:
+    async def read_sandbox(self, key: Key) -> Sandbox | None:
         """Raises ApiError."""
         return await self.sandboxes.read(key) if self._serves(key) else None
 
@@ -116,10 +117,10 @@ class CachedCluster:
         watched = not self._namespaces or key[0] in self._namespaces
         return watched and is_name(key[0]) and is_name(key[1])
 
-    def _sandbox_changed(self, old: Obj | None, new: Obj | None) -> None:
-        self._tell({uid(sandbox) for sandbox in (old, new) if sandbox})
+    def _sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
+        self._tell({sandbox.uid for sandbox in (old, new) if sandbox})
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         versions = [pod for pod in (old, new) if pod]
         sharing = [other for pod in versions for other in self._pods_by_ip[routing.live_ip(pod)]]
         self._tell({_owner_uid(pod) for pod in versions + sharing})
@@ -130,8 +131,8 @@ class CachedCluster:
                 listener(sandbox_uid)
 
 
-def _owner_uid(pod: Obj) -> str:
-    return dig(owner(pod, "Sandbox"), "uid", default="")
+def _owner_uid(pod: Pod) -> str:
+    return dig(pod.owner("Sandbox"), "uid", default="")
 
 
 def _trim_sandbox(sandbox: Obj) -> Obj:

@@ -25,7 +25,7 @@ from sandkeeper.gateway.relays import Relays
 from sandkeeper.gateway.reviews import Reviews
 from sandkeeper.gateway.routes import Route
 from sandkeeper.gateway.settings import Settings, host_and_port
-from sandkeeper.kube.resource import Key, key_of
+from sandkeeper.kube.resource import Key
 from sandkeeper.policies.gateway import access, links, tokens
 from sandkeeper.policies.gateway.refusal import GRPC_STATUSES, Refusal
 from sandkeeper.policies.gateway.requests import Request, Target, hold_seconds, read_target
@@ -104,7 +104,7 @@ class Decisions:
 
     def _key(self, target: Target) -> Key | None:
         sandbox = self.cluster.find(target)
-        return key_of(sandbox) if sandbox else target.key
+        return sandbox.key if sandbox else target.key
 
     async def _admit(
         self, request: Request, target: Target, client: str, *, wait: bool = True

@@ -17,7 +17,7 @@ from sandkeeper.policies.gateway import routing
 from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.requests import Target
 from sandkeeper.policies.gateway.wake import wakes_on_use
-from sandkeeper.policies.objects import Obj, namespace, uid
+from sandkeeper.policies.kinds import Sandbox
 
 _RETRY_SECONDS = 0.5
 _DIAL_SECONDS = 1  # a port gets this long even if a heartbeat has used up its time
@@ -39,7 +39,7 @@ class Holding:
     def at_once(self, target: Target) -> Route | None:
         """The route, if the request need not wait. Raises Refusal."""
         sandbox = self._sandbox(target)
-        if namespace(sandbox) in self._crowding.namespaces:
+        if sandbox.namespace in self._crowding.namespaces:
             raise Refusal("TooManyOpen", "This namespace has too many open requests.")
         route = self._routes.to(sandbox)
         if route and target.port in route.open_ports:
@@ -61,12 +61,12 @@ class Holding:
                 await self._cluster.refresh(target.key)
         route, sandbox = self.at_once(target), self._sandbox(target)
         # From here on the request is for this Sandbox, and not for a later one with its name.
-        target = replace(target, uid=uid(sandbox))
+        target = replace(target, uid=sandbox.uid)
         try:
             async with asyncio.timeout(seconds):
                 if route and await accepts(route, target.port) and route.is_current:
                     return route
-                with self._slot(namespace(sandbox)), self._activity.held(uid(sandbox)):
+                with self._slot(sandbox.namespace), self._activity.held(sandbox.uid):
                     return await self._hold(target, admit)
         except TimeoutError:
             raise routing.timed_out(str(target), self._obstacle(target)) from None
@@ -82,7 +82,7 @@ class Holding:
                     await asyncio.sleep(_RETRY_SECONDS)
             elif (route := self._routes.to(sandbox)) is None:
                 was_starting = True
-                await self._routes.next_change(uid(sandbox))
+                await self._routes.next_change(sandbox.uid)
             else:
                 left = routing.closed_port_deadline(route.endpoint, arrived) - time.time()
                 try:
@@ -102,11 +102,11 @@ class Holding:
             return "The gateway was still waiting for the API server or the pod."
         return routing.closed_port(target.port, refused=route.refuses)
 
-    def _sandbox(self, target: Target) -> Obj:
+    def _sandbox(self, target: Target) -> Sandbox:
         if not self._cluster.is_current():
             raise Refusal("ClusterUnavailable", "The gateway has lost touch with the API server.")
         sandbox = self._cluster.find(target)
-        if sandbox is None or target.uid not in (None, uid(sandbox)):
+        if sandbox is None or target.uid not in (None, sandbox.uid):
             raise routing.not_found(str(target))
         if refusal := routing.refusal(sandbox, time.time()):
             raise refusal

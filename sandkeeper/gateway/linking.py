@@ -14,7 +14,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.gateway import access, links, routing, tokens
 from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.requests import read_link_order
-from sandkeeper.policies.objects import Obj, uid
+from sandkeeper.policies.objects import Obj
 
 log = structlog.get_logger()
 _READ_SECONDS = 10
@@ -53,7 +53,7 @@ class Linking:
             raise Refusal("ClusterUnavailable", f"The link could not be made: {error}") from None
         if key is None:
             raise Refusal("BadRequest", f"The Secret {tokens.KEY_SECRET} {tokens.WEAK_KEY}.")
-        scope = tokens.Scope(*order.key, int(time.time()) + order.seconds, uid(sandbox), order.port)
+        scope = tokens.Scope(*order.key, int(time.time()) + order.seconds, sandbox.uid, order.port)
         log.info("link made", sandbox="/".join(order.key), user=user, seconds=order.seconds)
         base_url = self._settings.domain and f"https://{self._settings.domain}"
         return links.report(scope, tokens.sign(scope, key), base_url, order.path)

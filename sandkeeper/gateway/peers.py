@@ -9,8 +9,8 @@ from sandkeeper.kube.client import Client
 from sandkeeper.kube.resource import Resource
 from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
-from sandkeeper.policies import pods
 from sandkeeper.policies.gateway import peers, routing
+from sandkeeper.policies.kinds import Pod
 from sandkeeper.policies.objects import Obj, labels
 
 # A new pod can connect before its kubelet has reported its address.
@@ -44,6 +44,6 @@ class Peers:
         return found and labels(found)
 
 
-def _address(index: int, pod: Obj) -> str | None:
-    held = pods.addresses(pod) if routing.live_ip(pod) else []
+def _address(index: int, pod: Pod) -> str | None:
+    held = pod.ips if routing.live_ip(pod) else []
     return held[index] if index < len(held) else None

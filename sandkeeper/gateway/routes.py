@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from sandkeeper.gateway.cluster import CachedCluster
 from sandkeeper.policies.gateway import routing
-from sandkeeper.policies.objects import Obj, uid
+from sandkeeper.policies.kinds import Sandbox
 
 _CONNECT_SECONDS = 1
 _FIRST_GAP, _LONGEST_GAP = 0.005, 0.05
@@ -40,13 +40,13 @@ class Routes:
         self._waiters: Counter[tuple[Route, int]] = Counter()
         cluster.listeners.append(self._changed)
 
-    def to(self, sandbox: Obj) -> Route | None:
+    def to(self, sandbox: Sandbox) -> Route | None:
         """The route to a Sandbox that is not refused, or None while requests have to wait."""
-        if uid(sandbox) not in self._routes and (endpoint := self._cluster.endpoint(sandbox)):
+        if sandbox.uid not in self._routes and (endpoint := self._cluster.endpoint(sandbox)):
             file = self._folder / str(next(self._numbers))
             file.touch()
-            self._routes[uid(sandbox)] = Route(uid(sandbox), endpoint, file)
-        return self._routes.get(uid(sandbox))
+            self._routes[sandbox.uid] = Route(sandbox.uid, endpoint, file)
+        return self._routes.get(sandbox.uid)
 
     async def next_change(self, sandbox_uid: str) -> None:
         await self._changes.setdefault(sandbox_uid, asyncio.Event()).wait()

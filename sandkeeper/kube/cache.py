@@ -3,14 +3,15 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import structlog
 
 from sandkeeper.kube.resource import Key, Obj, key_of, version_of
 
 log = structlog.get_logger()
-Listener = Callable[[Obj | None, Obj | None], None]  # the old version, the new one
+T = TypeVar("T", bound=Obj)
+Listener = Callable[[T | None, T | None], None]  # the old version, the new one
 # Longer than a write's reply or a watch event can plausibly be overtaken by a deletion.
 _TOMBSTONE_SECONDS = 300
 
@@ -25,20 +26,20 @@ class Mark(NamedTuple):
     time: float
 
 
-class Index:
+class Index(Generic[T]):
     """Objects grouped by a value computed from each. None leaves an object out."""
 
-    def __init__(self, group_of: Callable[[Obj], Hashable]) -> None:
+    def __init__(self, group_of: Callable[[T], Hashable]) -> None:
         self._group_of = group_of
-        self._groups: dict[Hashable, dict[Key, Obj]] = {}
+        self._groups: dict[Hashable, dict[Key, T]] = {}
 
-    def __getitem__(self, group: Hashable) -> Collection[Obj]:
+    def __getitem__(self, group: Hashable) -> Collection[T]:
         return self._groups[group].values() if group in self._groups else ()
 
     def sizes(self) -> dict[Any, int]:
         return {group: len(members) for group, members in self._groups.items()}
 
-    def update(self, key: Key, old: Obj | None, new: Obj | None) -> None:
+    def update(self, key: Key, old: T | None, new: T | None) -> None:
         now = self._group(new) if new else None
         stays = key in self._groups.get(now, ())
         if old and self._groups and not stays and (was := self._group(old)) is not None:
@@ -48,7 +49,7 @@ class Index:
         if new and now is not None:
             self._groups.setdefault(now, {})[key] = new
 
-    def _group(self, obj: Obj) -> Hashable:
+    def _group(self, obj: T) -> Hashable:
         try:
             return self._group_of(obj)
         except Exception:  # or one bad object would fail every LIST that it is in
@@ -56,18 +57,18 @@ class Index:
             return None
 
 
-class Cache:
+class Cache(Generic[T]):
     """Fed by watches, by the replies to our writes and by live reads, in any order."""
 
     def __init__(self) -> None:
-        self._objects: dict[Key, Obj] = {}
+        self._objects: dict[Key, T] = {}
         self._tombstones: OrderedDict[Key, tuple[int, float]] = OrderedDict()
-        self._indexes: list[Index] = []
-        self.listeners: list[Listener] = []
+        self._indexes: list[Index[T]] = []
+        self.listeners: list[Listener[T]] = []
         # Listeners that act on a change. They hear nothing before `start_triggers`.
-        self.triggers: list[Listener] = []
+        self.triggers: list[Listener[T]] = []
 
-    def index(self, group_of: Callable[[Obj], Hashable]) -> Index:
+    def index(self, group_of: Callable[[T], Hashable]) -> Index[T]:
         """Add an index, before the first object."""
         self._indexes.append(Index(group_of))
         return self._indexes[-1]
@@ -81,17 +82,17 @@ class Cache:
         if obj := self.get(key):
             _call(self.triggers, key, None, obj)
 
-    def get(self, key: Key) -> Obj | None:
+    def get(self, key: Key) -> T | None:
         return self._objects.get(key)
 
-    def all(self) -> Collection[Obj]:
+    def all(self) -> Collection[T]:
         return self._objects.values()
 
     def mark(self) -> Mark:
         gone = [version for version, _ in self._tombstones.values()]
         return Mark(max([0, *gone, *map(version_of, self.all())]), time.monotonic())
 
-    def put(self, obj: Obj, listed_after: Mark | None = None) -> None:
+    def put(self, obj: T, listed_after: Mark | None = None) -> None:
         key = key_of(obj)
         if old := self._objects.get(key):
             held = version_of(old)
@@ -125,13 +126,13 @@ class Cache:
             if namespace in ("", key[0]) and version < held <= before.newest_version:
                 self._tombstones[key] = version, removed_at  # etcd will use these versions again
 
-    def _changed(self, key: Key, old: Obj | None, new: Obj | None) -> None:
+    def _changed(self, key: Key, old: T | None, new: T | None) -> None:
         for index in self._indexes:
             index.update(key, old, new)
         _call(self.listeners, key, old, new)
 
 
-def _call(listeners: list[Listener], key: Key, old: Obj | None, new: Obj | None) -> None:
+def _call(listeners: list[Listener[T]], key: Key, old: T | None, new: T | None) -> None:
     for listener in listeners:
         try:
             listener(old, new)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
-from sandkeeper.kube.cache import Cache, Mark
+from sandkeeper.kube.cache import Cache, Mark, T
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
 from sandkeeper.kube.resource import (
@@ -48,13 +48,14 @@ def _share_common_strings(obj: Obj) -> None:
         _share(status.get("conditions"), "type", "status", "reason", "message")
 
 
-class Store(Cache):
+class Store(Cache[T]):
     """Every reply goes into the cache, so a reconcile always sees our own earlier writes."""
 
     def __init__(
         self,
         client: Client,
         resource: Resource,
+        view: Callable[[Obj], T],
         *,
         label: str = "",
         status_first: bool = False,
@@ -66,9 +67,9 @@ class Store(Cache):
         """
         super().__init__()
         self.client, self.resource, self.label, self._trim = client, resource, label, trim
-        self._status_first = status_first
+        self._view, self._status_first = view, status_first
 
-    def learn(self, obj: Obj, listed_after: Mark | None = None) -> Obj:
+    def learn(self, obj: Obj, listed_after: Mark | None = None) -> T:
         # Each of our writes comes twice: as its reply, and on the watch.
         known = None if listed_after else self.get(key_of(obj))
         if known and version_of(known) == version_of(obj):
@@ -76,11 +77,12 @@ class Store(Cache):
         obj = self._trim(obj)
         _share_common_strings(obj)
         obj["apiVersion"], obj["kind"] = self.resource.api_version, self.resource.kind
+        viewed = self._view(obj)
         if not self.label or self.label in obj["metadata"].get("labels", ()):
-            self.put(obj, listed_after)
-        return obj
+            self.put(viewed, listed_after)
+        return viewed
 
-    async def read(self, key: Key) -> Obj | None:
+    async def read(self, key: Key) -> T | None:
         """Ask the API server, not the cache."""
         if not is_path_segment(key[1]):
             return None  # users write these names, and no object has such a one
@@ -98,7 +100,7 @@ class Store(Cache):
         if not live or any(live["metadata"][f] != obj["metadata"][f] for f in ("uid", field)):
             raise Conflict(409, f"{self.resource.kind} {obj['metadata']['name']} has changed")
 
-    async def create(self, obj: Obj) -> Obj:
+    async def create(self, obj: Obj) -> T:
         """Return what has this name now. The caller checks its owner: it may be another's."""
         key = key_of(obj)
         try:
@@ -108,21 +110,21 @@ class Store(Cache):
                 return existing
             raise
 
-    async def update(self, obj: Obj, wanted: Obj) -> Obj:
+    async def update(self, obj: T, wanted: Obj) -> T:
         """Write the difference, if `obj` is still the current version."""
         patch = merge_patch(obj, wanted)
         return await self.patch(obj, patch) if patch else obj
 
-    async def set_status(self, obj: Obj, status: Obj) -> Obj:
+    async def set_status(self, obj: T, status: Obj) -> T:
         patch = merge_patch(obj.get("status", {}), status)
         return await self.patch(obj, {"status": patch}, "/status") if patch else obj
 
-    async def patch(self, obj: Obj, patch: Obj, subresource: str = "") -> Obj:
+    async def patch(self, obj: T, patch: Obj, subresource: str = "") -> T:
         guard = {"resourceVersion": obj["metadata"]["resourceVersion"]}
         body = patch | {"metadata": patch.get("metadata", {}) | guard}
         return self.learn(await self._write("PATCH", obj, body, subresource))
 
-    async def set_metadata(self, obj: Obj, metadata: Obj) -> Obj:
+    async def set_metadata(self, obj: T, metadata: Obj) -> T:
         """Patch labels or annotations on whichever version of this same object is current."""
         body = {"metadata": metadata | {"uid": obj["metadata"]["uid"]}}
         return self.learn(await self._write("PATCH", obj, body))

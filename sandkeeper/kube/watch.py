@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from typing import Any
 
 import aiohttp
 import structlog
@@ -25,7 +26,7 @@ _UNSERVED_SECONDS = 600  # an upgrade of the cluster may bring an optional kind
 class Watch:
     def __init__(
         self,
-        store: Store,
+        store: Store[Any],
         namespace: str = "",
         *,
         name: str = "",

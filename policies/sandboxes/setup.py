@@ -8,10 +8,10 @@ import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from sandkeeper.policies import pods, setup
+from sandkeeper.policies import setup
 from sandkeeper.policies.conditions import Condition, not_ready
-from sandkeeper.policies.objects import Obj, compact, dig, uid
-from sandkeeper.policies.states import was_ready
+from sandkeeper.policies.kinds import Claim, Pod, Sandbox
+from sandkeeper.policies.objects import Obj, compact
 
 # Setup gives a pod its files and runs the script. Update replaces the files. Check follows a
 # container's restart: it runs the script again if the files are still there, as they are unless
@@ -45,17 +45,17 @@ class Progress:
         return compact(self.record | {"message": message}) or None
 
 
-def stored_record(sandbox: Obj) -> Obj:
-    return compact(dig(sandbox, "status", "setup", default={}) | {"message": None})
+def stored_record(sandbox: Sandbox) -> Obj:
+    return compact(sandbox.setup | {"message": None})
 
 
-def wanted_record(sandbox: Obj, claim: Obj, pod: Obj, known: Obj) -> Obj:
+def wanted_record(sandbox: Sandbox, claim: Claim, pod: Pod, known: Obj) -> Obj:
     """The record of a pod that is up to date. `known` is an earlier one, to save hashing again."""
-    generation = claim["metadata"]["generation"]
-    unedited = known.get("podUID") == uid(pod) and known.get("observedGeneration") == generation
+    generation = claim.generation
+    unedited = known.get("podUID") == pod.uid and known.get("observedGeneration") == generation
     return compact(
         {
-            "podUID": uid(pod),
+            "podUID": pod.uid,
             "observedGeneration": generation,
             "version": setup.files_version(claim),
             "digest": known.get("digest") if unedited else _digest(sandbox, claim),
@@ -64,14 +64,14 @@ def wanted_record(sandbox: Obj, claim: Obj, pod: Obj, known: Obj) -> Obj:
     )
 
 
-def restarts(sandbox: Obj, pod: Obj) -> int:
+def restarts(sandbox: Sandbox, pod: Pod) -> int:
     return min(_container_status(sandbox, pod).get("restartCount", 0), 2**31 - 1)
 
 
-def _digest(sandbox: Obj, claim: Obj) -> str:
-    spec = claim["spec"]
-    env = spec.get("env") if sandbox["spec"]["claimSetup"].get("envAsFile") else None
-    text = json.dumps([uid(claim), spec.get("files") or None, env or None], sort_keys=True)
+def _digest(sandbox: Sandbox, claim: Claim) -> str:
+    spec = claim.spec
+    env = spec.get("env") if sandbox.spec["claimSetup"].get("envAsFile") else None
+    text = json.dumps([claim.uid, spec.get("files") or None, env or None], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -88,29 +88,24 @@ def files_differ(record: Obj, wanted: Obj) -> bool:
     return any(record.get(field) != wanted.get(field) for field in ("digest", "version"))
 
 
-def is_part_of_setup(step: Step, stored: Obj, claim: Obj, pod: Obj) -> bool:
+def is_part_of_setup(step: Step, stored: Obj, claim: Claim, pod: Pod) -> bool:
     """Whether Ready must wait for the step, since the claim was edited before it turned Ready."""
-    return stored.get("podUID") != uid(pod) or (step == "Update" and not was_ready(claim))
+    return stored.get("podUID") != pod.uid or (step == "Update" and not claim.was_ready)
 
 
 def after_check(record: Obj, wanted: Obj, *, intact: bool) -> Obj:
     return compact(record | {"restarts": wanted.get("restarts")}) if intact else {}
 
 
-def can_run(sandbox: Obj, pod: Obj) -> bool:
+def can_run(sandbox: Sandbox, pod: Pod) -> bool:
     """Whether the container runs. The pod need not be Ready, since it may wait for its files."""
     status = _container_status(sandbox, pod)
-    return pods.phase(pod) == "Running" and (not status or "running" in status.get("state", {}))
+    return pod.phase == "Running" and (not status or "running" in status.get("state", {}))
 
 
-def _container_status(sandbox: Obj, pod: Obj) -> Obj:
+def _container_status(sandbox: Sandbox, pod: Pod) -> Obj:
     """Empty for a container that runs and has never restarted, which the cache leaves out."""
-    where = setup.mount(sandbox)
-    for key in ("containerStatuses", "initContainerStatuses"):
-        for status in dig(pod, "status", key, default=()):
-            if where and status["name"] == where.container:
-                return status
-    return {}
+    return pod.container_status(where.container) if (where := setup.mount(sandbox)) else {}
 
 
 def retry_delay(problem: Problem, failures: int, waited: float) -> float:
@@ -144,15 +139,7 @@ def held_ready(ready: Condition, progress: Progress | None) -> Condition:
     return ready
 
 
-def needs_pod_metadata(sandbox: Obj, claim: Obj) -> bool:
-    """Whether the pod's labels cannot wait until after Ready, as those of a plain claim do.
-
-    A script may need a NetworkPolicy that selects claimed pods.
-    """
-    return "script" in sandbox["spec"]["claimSetup"] or "additionalPodMetadata" in claim["spec"]
-
-
-def quiet_until(sandbox: Obj, progress: Progress | None, now: float) -> float | None:
+def quiet_until(sandbox: Sandbox, progress: Progress | None, now: float) -> float | None:
     """Until when the status of a member that was just adopted can be put off.
 
     Most setups end within that time, which saves the writes that would only say that one runs.
