@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from sandkeeper.kube.resource import version_of
 from sandkeeper.kube.watch import Watch
-from sandkeeper.policies.objects import namespace
 
 # A watch that has not caught up by then is slower than a new list.
 _CATCH_UP_SECONDS = 2
@@ -21,7 +20,7 @@ def cached_versions(watches: Sequence[Watch]) -> dict[str, int]:
     newest: Counter[tuple[object, str]] = Counter()
     for store in {watch.store for watch in watches}:
         for obj in store.all():
-            for scope in ((store, ""), (store, namespace(obj))):
+            for scope in ((store, ""), (store, obj.namespace)):
                 newest[scope] = max(newest[scope], version_of(obj))
     return {watch.path: newest[watch.store, watch.namespace] for watch in watches}
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from prometheus_client import Gauge
 
-from sandkeeper.kube.lease import Election
+from sandkeeper.controller.lease import Election
 from sandkeeper.kube.watch import Watch
 
 # A restart of the API server, or the first list of a large cluster, takes about this long.

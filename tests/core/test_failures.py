@@ -3,16 +3,16 @@
 import asyncio
 
 import pytest
+from sandkeeper.policies.states import ready_reason
 from structlog.testing import capture_logs
 
 from sandkeeper.cli.controller import settings_from
 from sandkeeper.controller import main
+from sandkeeper.controller.lease import Election
 from sandkeeper.controller.sync import SyncState
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.kube.lease import Election
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies.claims import binding
-from sandkeeper.policies.states import ready_reason
 from tests.support.builders import claim, sandbox
 
 

@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
+from sandkeeper.controller.lease import Lease
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.kube.lease import Lease
 from sandkeeper.policies.objects import name
 from tests.core.steps import owned_by
 from tests.support.builders import claim

@@ -14,12 +14,12 @@ from datetime import UTC, datetime
 import orjson
 import structlog
 
+from sandkeeper.api_resources import LEASES
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
-from sandkeeper.kube.resource import Key, Obj, Resource
+from sandkeeper.kube.resource import Key, Obj
 
 log = structlog.get_logger()
-_LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 _DURATION = 15
 # The leader stops writing this long after its last renewal, well before another may take over.
 _VALID_SECONDS = 10
@@ -115,7 +115,8 @@ class Lease(Election):
         self._valid_until = started + _VALID_SECONDS
 
     def _spec(self) -> Obj:
-        return (self._lease or {}).get("spec", {})
+        spec: Obj = (self._lease or {}).get("spec", {})
+        return spec
 
     def _holder(self) -> str | None:
         return self._spec().get("holderIdentity")
@@ -131,7 +132,7 @@ class Lease(Election):
     async def _read(self, client: Client) -> None:
         before = self._spec()
         try:
-            self._lease = await client.request("GET", _LEASES.path(*self._key))
+            self._lease = await client.request("GET", LEASES.path(*self._key))
         except NotFound:
             self._lease = None
         if self._spec() != before:
@@ -148,9 +149,9 @@ class Lease(Election):
             marks[_NOTE] = left.decode()
         body["metadata"] = body["metadata"] | {"annotations": marks}
         if self._lease:
-            self._lease = await client.request("PUT", _LEASES.path(namespace, name), body)
+            self._lease = await client.request("PUT", LEASES.path(namespace, name), body)
         else:
-            self._lease = await client.request("POST", _LEASES.path(namespace), body)
+            self._lease = await client.request("POST", LEASES.path(namespace), body)
 
 
 def _now() -> str:
