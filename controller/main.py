@@ -2,50 +2,30 @@
 
 import asyncio
 import gc
-import signal
-import sys
 import threading
 from contextlib import AsyncExitStack
 
 import structlog
-import uvloop
 
+from sandkeeper import logs, serving
 from sandkeeper.controller.handover import Behind
+from sandkeeper.controller.lease import Election, Lease
 from sandkeeper.controller.manager import Manager
 from sandkeeper.controller.server import serve
 from sandkeeper.controller.settings import Settings
 from sandkeeper.controller.sync import SyncState
-from sandkeeper.kube.lease import Election, Lease
 from sandkeeper.policies import instances
 
 log = structlog.get_logger()
 
 
 def run(settings: Settings, log_level: str) -> None:
-    structlog.configure(
-        processors=[
-            structlog.contextvars.merge_contextvars,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(log_level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
-    # Collect garbage seldom. The cache is large and has no cycles, and with the default settings a
-    # claim would often wait while the collector scans it.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
-    uvloop.run(_run(settings))
+    logs.configure(log_level)
+    serving.run(lambda stopping: _run(settings, stopping))
 
 
-async def _run(settings: Settings) -> None:
-    stopping, stopped = asyncio.Event(), threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    election = Election()
+async def _run(settings: Settings, stopping: asyncio.Event) -> None:
+    election, stopped = Election(), threading.Event()
     if settings.lease_namespace:
         key = settings.lease_namespace, instances.lease(settings.instance)
         election = Lease(settings.kubeconfig, key)

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 import structlog
-from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from sandkeeper import serving
 from sandkeeper.controller.settings import Settings
 from sandkeeper.kube import request_metrics
 
@@ -14,18 +13,6 @@ log = structlog.get_logger()
 
 
 async def serve(servers: AsyncExitStack, settings: Settings, is_ready: Callable[[], bool]) -> None:
-    """Listen on the event loop that does the work, so a blocked loop fails the liveness probe."""
-
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
-
-    async def health(request: web.Request) -> web.Response:
-        if request.path == "/readyz" and not is_ready():
-            return web.Response(status=503, text="it cannot reach or follow the API server")
-        return web.Response(text="ok")
-
     tls = None
     if settings.metrics_address and settings.metrics_tls:
         # Imported only here, since it loads the cryptography package.
@@ -34,21 +21,15 @@ async def serve(servers: AsyncExitStack, settings: Settings, is_ready: Callable[
         tls = server_context(settings.metrics_tls)
     if settings.metrics_address and settings.request_metrics:
         request_metrics.enable()
-    probes = [web.get("/healthz", health), web.get("/readyz", health)]
+    health = serving.health_pages(is_ready, "it cannot reach or follow the API server")
 
-    for flag, address, routes, context in (
-        ("--metrics-bind-address", settings.metrics_address, [web.get("/metrics", metrics)], tls),
-        ("--health-probe-bind-address", settings.health_address, probes, None),
+    for flag, address, pages, context in (
+        ("--metrics-bind-address", settings.metrics_address, serving.metrics_page(), tls),
+        ("--health-probe-bind-address", settings.health_address, health, None),
     ):
-        if address is None:
-            continue
-        app = web.Application()
-        app.add_routes(routes)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        servers.push_async_callback(runner.cleanup)
         try:
-            await web.TCPSite(runner, *address, ssl_context=context).start()
+            if address:
+                await serving.serve(servers, pages, *address, context)
         except OSError as error:
             # A second replica on one machine finds the port taken, and can work without it. In a
             # pod, the missing health port fails the probes.

@@ -1,22 +1,16 @@
 """The gateway's process: its parts, its probes, and the order in which it starts and stops."""
 
 import asyncio
-import gc
-import logging
 import resource
-import signal
-import sys
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import structlog
-import uvloop
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from sandkeeper import logs, serving
 from sandkeeper.gateway import config, connections
 from sandkeeper.gateway.activity import Activity
 from sandkeeper.gateway.cluster import CachedCluster
@@ -39,37 +33,18 @@ _LONGEST_HEADER = 65536  # more than nginx lets through
 
 def run(settings: Settings) -> int:
     """Return the exit code."""
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )
-    logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
+    logs.configure()
     # Each held request is an open file, here and in nginx.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 100)  # a request would often wait while the cache is scanned
     settings.work_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=settings.work_dir.resolve()) as folder:
         Path(folder, "routes").mkdir()
         Path(folder, "nowhere").touch()
-        return uvloop.run(_run(settings, Path(folder)))
+        return serving.run(lambda stopping: _run(settings, Path(folder), stopping))
 
 
-def _quotes_no_request(record: logging.LogRecord) -> bool:
-    """The error of a request that cannot be parsed has the header's value, which may be a token."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-
-
-async def _run(settings: Settings, folder: Path) -> int:
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+async def _run(settings: Settings, folder: Path, stopping: asyncio.Event) -> int:
     async with AsyncExitStack() as stack:
         client = Client(settings.kubeconfig, max_in_flight=_MAX_IN_FLIGHT)
         cluster = CachedCluster(await stack.enter_async_context(client), settings)
@@ -132,26 +107,14 @@ async def _serve_nginx(
         answer, handler_cancellation=True, access_log=None, max_field_size=_LONGEST_HEADER
     )
     runner = web.ServerRunner(server, shutdown_timeout=1)
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
+    await serving.start(stack, runner)
     await web.SockSite(runner, connections.listen(folder / config.SOCKET), backlog=4096).start()
 
 
 async def _serve_probes(
     stack: AsyncExitStack, settings: Settings, is_ready: Callable[[], bool]
 ) -> None:
-    async def answer(request: web.BaseRequest) -> web.Response:
-        if request.path == "/metrics":
-            headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-            return web.Response(body=generate_latest(), headers=headers)
-        if request.path == "/readyz" and not is_ready():
-            return web.Response(status=503, text="starting, stopping, or without the API server")
-        if request.path in ("/healthz", "/readyz"):
-            return web.Response(text="ok")
-        return web.Response(status=404)
-
-    runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=1)
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
+    health = serving.health_pages(is_ready, "starting, stopping, or without the API server")
+    pages = {**health, **serving.metrics_page()}
     for host, port in (settings.health_address, settings.metrics_address):
-        await web.TCPSite(runner, None if host == "::" else host, port).start()
+        await serving.serve(stack, pages, None if host == "::" else host, port)
