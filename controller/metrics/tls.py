@@ -6,10 +6,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import structlog
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import rsa
 
+from sandkeeper.certificates import certify, key_pem, new_key
 from sandkeeper.controller.settings import Tls
 
 log = structlog.get_logger()
@@ -63,20 +62,12 @@ def _following_files(tls: Tls) -> ssl.SSLContext:
 
 
 def _self_signed(tls: Tls) -> ssl.SSLContext:
-    context, now = _without_certificate(tls), datetime.now(UTC)
-    subject = x509.Name.from_rfc4514_string("CN=sandkeeper-controller")
-    valid = now - timedelta(hours=1), now + timedelta(days=3650)
-    pem = serialization.Encoding.PEM
+    context = _without_certificate(tls)
     # A cipher suite works with one type of key, so there is a certificate for each type.
-    for key in (ec.generate_private_key(ec.SECP256R1()), rsa.generate_private_key(65537, 2048)):
-        serial = x509.random_serial_number()
-        draft = x509.CertificateBuilder(subject, subject, key.public_key(), serial, *valid)
-        certificate = draft.sign(key, hashes.SHA256()).public_bytes(pem)
-        secret = key.private_bytes(
-            pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        )
+    for key in (new_key(), rsa.generate_private_key(65537, 2048)):
+        certificate = certify("sandkeeper-controller", key, datetime.now(UTC), timedelta(days=3650))
         # `ssl` loads only from a file, and the container has no folder that it may write to.
         with os.fdopen(os.memfd_create("metrics-certificate"), "wb", buffering=0) as file:
-            file.write(certificate + secret)
+            file.write(certificate + key_pem(key))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return context
