@@ -129,7 +129,8 @@ def _read_review(head: bytes, pause: Pacer) -> Obj:
         body = outline.loads(data.getvalue(), outline.REVIEW, pause)
     if not _is_review(body):
         raise BadRequest("the body is not an admission.k8s.io/v1 AdmissionReview with a request")
-    return body["request"]
+    asked: Obj = body["request"]
+    return asked
 
 
 def _is_review(body: object) -> bool:

@@ -2,8 +2,8 @@
 
 import time
 
+from sandkeeper.controller import shell
 from sandkeeper.controller.activity.pod_spec import PodReader
-from sandkeeper.controller.cluster import PODS
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.activity import containers, replies, rules
@@ -12,34 +12,15 @@ from sandkeeper.policies.activity.replies import LARGEST_REPLY, ProbeError
 from sandkeeper.policies.kinds import Pod, Sandbox
 from sandkeeper.policies.objects import Obj, dig
 
-# This wrapper runs the user's script, and prints the file that the script wrote. Its arguments are
-# the timeout, the script's text and its interpreter, so no user text is read as shell code.
-#
-# - The script is saved in /dev/shm, which is writable even on a read-only root. Files there cannot
-#   be executed, so the wrapper calls the interpreter itself.
-# - Closing an exec stream does not end the process, so a watchdog kills a script that overruns.
-# - The watchdog's `sleep` is ended with KILL, because it would miss a TERM that came between its
-#   fork and its exec.
-_WRAPPER = """
+# This runs the user's script, and prints the file that the script wrote. Its arguments are the
+# script's text and its interpreter. /dev/shm is writable even on a read-only root.
+_PROGRAM = """
 dir=$(mktemp -d /dev/shm/probe.XXXXXX 2>/dev/null || mktemp -d) || exit 125
 trap 'rm -rf "$dir"' EXIT
-seconds=$1
-printf %s "$2" >"$dir/script" || exit 125
-shift 2
+printf %s "$1" >"$dir/script" || exit 125
+shift
 export OUTPUT_JSON_PATH="$dir/output.json"
-if command -v setsid >/dev/null; then set -- setsid "$@"; fi
-"$@" "$dir/script" </dev/null >/dev/null 2>&1 &
-script=$!
-(
-  trap 'kill -9 $!; wait; exit' TERM
-  sleep "$seconds" &
-  wait $! && { kill -9 "-$script" || kill -9 "$script"; }
-) </dev/null >/dev/null 2>&1 &
-watchdog=$!
-wait "$script"
-code=$?
-kill "$watchdog" 2>/dev/null
-wait "$watchdog" 2>/dev/null
+watched /dev/null "$@" "$dir/script"
 [ "$code" = 0 ] || exit "$code"
 [ ! -e "$OUTPUT_JSON_PATH" ] || cat "$OUTPUT_JSON_PATH"
 """
@@ -47,8 +28,7 @@ wait "$watchdog" 2>/dev/null
 
 def command(script: str, timeout: int) -> list[str]:
     script = script.replace("\r\n", "\n")
-    interpreter = script.partition("\n")[0].removeprefix("#!").strip().split(maxsplit=1)
-    return ["sh", "-c", _WRAPPER, "probe", str(timeout + 1), script, *interpreter]
+    return shell.command("probe", _PROGRAM, timeout + 1, script, *shell.interpreter(script))
 
 
 async def run(
@@ -59,7 +39,8 @@ async def run(
     container = probe["podExec"].get("container") or containers.default_container(sandbox, live)
     words = command(probe["podExec"]["script"], rules.probe_timeout(probe))
     try:
-        output, status = await client.execute(PODS.path(*pod.key), container, words, LARGEST_REPLY)
+        async with shell.start(client, pod.key, container, words, LARGEST_REPLY) as process:
+            output, status = await process.finish()
     except ApiError as error:
         hint = "the controller may not exec" if error.status == 403 else "does it run?"
         raise ProbeError(f'exec in container "{container}": {error} ({hint})') from None

@@ -16,16 +16,14 @@ import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-import aiohttp
-
-from sandkeeper.controller.cluster import PODS
+from sandkeeper.controller import shell
 from sandkeeper.kube.client import Client
 from sandkeeper.policies import setup
 from sandkeeper.policies.kinds import Pod, Sandbox
 from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.sandboxes.setup import Problem, restarts
 
-# Its arguments are the timeout, and the script's interpreter if there is a script.
+# Its arguments are the script's interpreter, if there is a script.
 #
 # - As in a Secret volume, each set of files has a directory of its own, `..data` links to the
 #   current one, and each name links into `..data`. One rename therefore replaces all of them.
@@ -35,9 +33,8 @@ from sandkeeper.policies.sandboxes.setup import Problem, restarts
 #   and the next one waits for it. Of several that wait, only the one in `..latest` goes on.
 # - `..done` holds the stamp of the script's last success, which names the container and the files.
 #   The script runs unless that starts with the stamp that was sent, so an empty one never runs it.
-# - A watchdog kills a script that overruns, with its children, as for a `podExec` probe.
 _PROGRAM = r"""
-seconds=$1; shift; start=$PWD; umask 022
+umask 022
 [ "$SANDKEEPER_CLAIM_DIR" ] && cd "$SANDKEEPER_CLAIM_DIR" || { echo unmounted; exit 1; }
 [ -e ..data ] && state=done || state=new
 echo "$SANDKEEPER_POD_UID $state"
@@ -85,16 +82,7 @@ fi
 trap '' PIPE; echo files; trap - PIPE
 code=0
 if [ "$stamp" ] && [ $# != 0 ]; then
-  if command -v setsid >/dev/null; then set -- setsid "$@"; fi
-  (cd "$start"; exec "$@" "$SANDKEEPER_CLAIM_DIR/$run/..script") </dev/null >/dev/null 2>&1 9>&- &
-  script=$!
-  (
-    trap 'kill -9 $!; wait; exit' TERM
-    sleep "$seconds" &
-    wait $! && { true >"$run/..late"; kill -9 "-$script" || kill -9 "$script"; }
-  ) </dev/null >/dev/null 2>&1 9>&- &
-  wait "$script"; code=$?
-  kill $!; wait $!
+  watched "$run/..late" "$@" "$SANDKEEPER_CLAIM_DIR/$run/..script"
 fi
 if [ "$stamp" ] && [ "$code" = 0 ]; then
   true >.ready && umask 077 && echo "$stamp" >..done || exit 1
@@ -102,10 +90,7 @@ fi
 exec 9>&-
 [ "$code" != 0 ] && [ -e "$run/..late" ] && echo timeout || echo "exit $code"
 """
-_STDIN, _STDOUT = b"\0", b"\1"
-_CHUNK = 32 << 10
-# The program says three short lines. These bound what a hostile container can make us read.
-_MAX_MESSAGES, _MAX_OUTPUT = 200, 1024
+_MAX_OUTPUT = 1024  # the program says three short lines
 # The pod enforces the timeout itself. This much later, we give up on a pod that does not.
 _MARGIN_SECONDS = 10
 
@@ -127,12 +112,8 @@ def _failure(message: str) -> SetupError:
 
 def command(given: Obj) -> list[str]:
     """`given` is a `claimSetup`."""
-    interpreter: list[str] = []
-    if script := given.get("script"):
-        shebang = script.partition("\n")[0][2:] if script.startswith("#!") else ""
-        interpreter = shebang.strip().split(maxsplit=1) or ["sh"]
-    timeout = given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT)
-    return ["sh", "-c", _PROGRAM, "setup", str(timeout), *interpreter]
+    interpreter = shell.interpreter(given["script"]) if given.get("script") else []
+    return shell.command("setup", _PROGRAM, _timeout(given), *interpreter)
 
 
 def payload(
@@ -151,20 +132,16 @@ class Session:
     """A running program, in a pod that has shown its UID."""
 
     def __init__(
-        self,
-        socket: aiohttp.ClientWebSocketResponse,
-        given: Obj,
-        container: str,
-        deadline: asyncio.Timeout,
+        self, process: shell.Process, given: Obj, container: str, deadline: asyncio.Timeout
     ) -> None:
-        self._socket, self._given, self._container = socket, given, container
-        self._deadline, self._output, self._messages = deadline, b"", 0
+        self._process, self._given, self._container = process, given, container
+        self._deadline = deadline
         self.has_files = False
 
     async def greet(self, pod: Pod) -> None:
         """An exec addresses a pod by name, and another pod may have taken that name by now."""
         where = f'container "{self._container}"'
-        line = await self._line()
+        line = await self._process.line()
         if line is None:
             raise _failure(f"{where} did not start sh; its image needs a shell, such as busybox")
         if line == "unmounted":
@@ -175,42 +152,26 @@ class Session:
         self.has_files = line.endswith("done")
 
     async def leave(self) -> None:
-        await self._socket.send_bytes(_STDIN + b"\n")
+        await self._process.send(b"\n")
 
     async def run(
         self, stamp: str, files: dict[str, bytes] | None, modes: Mapping[str, int]
     ) -> None:
-        data = payload(self._given, stamp, files, modes)
-        for start in range(0, len(data), _CHUNK):
-            await self._socket.send_bytes(_STDIN + data[start : start + _CHUNK])
-        if await self._line() != "files":
+        await self._process.send(payload(self._given, stamp, files, modes))
+        if await self._process.line() != "files":
             raise _failure(
                 f'the files could not be written; container "{self._container}" needs dd, ln, '
                 f"mkdir, mv and rm, {'chmod, ' if modes else ''}and room in the directory"
             )
         self._deadline.reschedule(asyncio.get_running_loop().time() + _patience(self._given))
-        line = await self._line() or ""
+        line = await self._process.line() or ""
         if line == "timeout":
-            seconds = self._given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT)
+            seconds = _timeout(self._given)
             raise ScriptFailed(Problem("Timeout", f"the script timed out after {seconds} s"))
         if not re.fullmatch("exit [0-9]{1,3}", line):
             raise _failure("the script was cut off, as by a restart of its container")
         if line != "exit 0":
             raise ScriptFailed(Problem("Failure", f"the script exited with {line.split()[1]}"))
-
-    async def _line(self) -> str | None:
-        """None once the program has ended, or has said too much."""
-        while b"\n" not in self._output:
-            message = await self._socket.receive()
-            self._messages += 1
-            if message.type is not aiohttp.WSMsgType.BINARY or self._messages > _MAX_MESSAGES:
-                return None
-            if message.data[:1] == _STDOUT:
-                self._output += message.data[1:]
-            if len(self._output) > _MAX_OUTPUT:
-                return None
-        line, _, self._output = self._output.partition(b"\n")
-        return line.decode(errors="replace")
 
 
 async def set_up(
@@ -242,20 +203,24 @@ async def run_again(client: Client, sandbox: Sandbox, pod: Pod) -> bool:
     return session.has_files
 
 
+def _timeout(given: Obj) -> int:
+    return int(given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT))
+
+
 def _patience(given: Obj) -> int:
-    return given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT) + _MARGIN_SECONDS
+    return _timeout(given) + _MARGIN_SECONDS
 
 
 @asynccontextmanager
 async def _session(client: Client, sandbox: Sandbox, pod: Pod) -> AsyncIterator[Session]:
     given, where = sandbox.spec["claimSetup"], setup.mount(sandbox)
-    container, path = where.container if where else "", PODS.path(*pod.key)
+    container, words = where.container if where else "", command(given)
     try:
         async with (
             asyncio.timeout(_patience(given)) as deadline,
-            client.exec_socket(path, container, command(given), stdin=True) as socket,
+            shell.start(client, pod.key, container, words, _MAX_OUTPUT, stdin=True) as process,
         ):
-            session = Session(socket, given, container, deadline)
+            session = Session(process, given, container, deadline)
             await session.greet(pod)
             yield session
     except TimeoutError:

@@ -68,6 +68,14 @@ class BlockingClient:
         Raises ApiError only if no readable reply comes.
         """
         url = f"{path}?{urlencode(query)}" if query else path
+        reply = self._exchange(method, url, body, accept)
+        is_json = "json" in reply.headers.get("Content-Type", "")
+        answer = decode_reply(reply.data) if is_json else {"message": reply.reason}
+        return Reply(reply.status, answer, reply.headers.getlist("Warning"))
+
+    def _exchange(
+        self, method: str, url: str, body: object = None, accept: str = JSON
+    ) -> urllib3.BaseHTTPResponse:
         give_up = time.monotonic() + self.throttle_seconds
         reply = self._send(method, url, body, accept)
         if reply.status == 401:  # the token may have been replaced since we read it
@@ -76,9 +84,7 @@ class BlockingClient:
         while (pause := self._pause(method, reply)) and time.monotonic() + pause < give_up:
             time.sleep(pause)
             reply = self._send(method, url, body, accept)
-        is_json = "json" in reply.headers.get("Content-Type", "")
-        answer = decode_reply(reply.data) if is_json else {"message": reply.reason}
-        return Reply(reply.status, answer, reply.headers.getlist("Warning"))
+        return reply
 
     def _pause(self, method: str, reply: urllib3.BaseHTTPResponse) -> float | None:
         """How long to wait before sending the request again, or None if the reply is final."""

@@ -11,27 +11,27 @@ from typing import Any, Self
 
 import aiohttp
 import orjson
-from prometheus_client import Counter
 
+from sandkeeper.backoff import backoff
 from sandkeeper.kube import credentials, request_metrics
 from sandkeeper.kube.decoding import decode_reply
 from sandkeeper.kube.errors import ApiError, api_error
 from sandkeeper.kube.fair import FairSemaphore
 from sandkeeper.kube.resource import Obj, namespace_in
 
-REQUESTS = Counter("rest_client_requests", "Requests to the API server", ["method", "code"])
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _ATTEMPTS = 4
 # After this long a failed request is not sent again, since the decision behind it has grown old.
 _RESEND_SECONDS = 5
 _RELOAD_SECONDS = 300
-# Each write of a container is one message, so its output could otherwise come a byte at a time.
-MAX_EXEC_MESSAGES = 1000
+_PAGE, _SMALLEST_PAGE = 500, 10
 
 
-def _proxy_refusal(error: aiohttp.ClientHttpProxyError) -> ApiError:
-    """aiohttp's own text has the proxy's URL, with its password, and would reach the log."""
-    return ApiError(0, f"the proxy answered {error.status} {error.message}")
+def _no_reply(error: Exception) -> ApiError:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        # aiohttp's own text has the proxy's URL, with its password, and would reach the log.
+        return ApiError(0, f"the proxy answered {error.status} {error.message}")
+    return ApiError(0, f"no reply from the API server: {error!r}")
 
 
 class Client:
@@ -58,6 +58,7 @@ class Client:
             headers={"User-Agent": "sandkeeper", "Accept-Encoding": "identity"},
         )
         self._date = "", 0.0
+        self._page_sizes: dict[str, int] = {}  # by the plural of a kind
 
     async def __aenter__(self) -> Self:
         return self
@@ -100,8 +101,31 @@ class Client:
                     raise
                 request_metrics.retried(method, self._credentials.host, error.status)
                 if not told:
-                    pause = 1 if error.status == 429 else 0.05 * 3 ** (attempt - 1)
+                    pause = 1 if error.status == 429 else backoff(attempt, 0.1, 1)
                     await asyncio.sleep(pause * random.uniform(0.5, 1))
+
+    async def pages(self, path: str, params: Obj | None = None) -> AsyncIterator[Obj]:
+        """A consistent list of a collection, in pages."""
+        params, sizes, kind = dict(params or {}), self._page_sizes, path.rpartition("/")[2]
+        while True:
+            size = sizes.get(kind, _PAGE)
+            try:
+                page = await self.request("GET", path, params={"limit": size} | params)
+            except ApiError as error:
+                if error.transient:
+                    # A full page of the largest objects is 750 MB, and might never arrive in time.
+                    sizes[kind] = max(_SMALLEST_PAGE, size // 4)
+                raise
+            sizes[kind] = min(_PAGE, size * 2)
+            yield page
+            if not (more := page["metadata"].get("continue")):
+                return
+            params["continue"] = more
+
+    async def each(self, path: str, params: Obj | None = None) -> AsyncIterator[Obj]:
+        async for page in self.pages(path, params):
+            for obj in page["items"]:
+                yield obj
 
     async def _send(
         self, method: str, path: str, data: bytes | None, params: Obj | None, first: bool
@@ -111,25 +135,18 @@ class Client:
         async with self._slots.slot(namespace_in(path), first=first):
             if self._gap:
                 await self._keep_to_rate()
-            url, options = await self._target(path, {"Content-Type": kind})
-            if method != "GET" and not self._may_write():
-                raise ApiError(0, "this replica is no longer the leader")
+            url, options = await self._target(path, {"Content-Type": kind}, writes=method != "GET")
             sent_at = time.monotonic()
             try:
                 async with self._session.request(
                     method, url, data=data, params=params, timeout=_TIMEOUT, **options
                 ) as response:
                     reply = await response.read()
-            except aiohttp.ClientHttpProxyError as error:
-                REQUESTS.labels(method, "<error>").inc()
-                raise _proxy_refusal(error) from None
             except (aiohttp.ClientError, TimeoutError) as error:
-                REQUESTS.labels(method, "<error>").inc()
-                raise ApiError(0, f"no reply from the API server: {error!r}") from None
-        REQUESTS.labels(method, response.status).inc()
-        waited, took = sent_at - queued_at, time.monotonic() - sent_at
-        sizes = len(data or b""), len(reply)
-        request_metrics.answered(method, self._credentials.host, waited, took, *sizes)
+                request_metrics.unanswered(method)
+                raise _no_reply(error) from None
+        measures = sent_at - queued_at, time.monotonic() - sent_at, len(data or b""), len(reply)
+        request_metrics.answered(method, self._credentials.host, response.status, measures)
         if date := response.headers.get("Date"):
             self._date = date, time.time()
         if response.status >= 300:
@@ -152,9 +169,13 @@ class Client:
         # Connections are pooled by TLS context, so a new one means new handshakes.
         self._credentials = replace(fresh, tls=self._credentials.tls) if keep_connections else fresh
 
-    async def _target(self, path: str, headers: dict[str, str]) -> tuple[str, dict[str, Any]]:
+    async def _target(
+        self, path: str, headers: dict[str, str], *, writes: bool = False
+    ) -> tuple[str, dict[str, Any]]:
         if time.monotonic() - self._loaded_at > _RELOAD_SECONDS:
             await self._reload(keep_connections=True)
+        if writes and not self._may_write():
+            raise ApiError(0, "this replica is no longer the leader")
         current = self._credentials
         return current.host + path, {
             "headers": current.headers | headers,
@@ -173,7 +194,7 @@ class Client:
         try:
             reply = await self._session.get(url, params=params, timeout=timeout, **options)
         except aiohttp.ClientHttpProxyError as error:
-            raise _proxy_refusal(error) from None
+            raise _no_reply(error) from None
         async with reply:
             if reply.status != 200:
                 raise await self._refusal(reply.status, await reply.read(), reply.headers)
@@ -183,45 +204,19 @@ class Client:
     async def exec_socket(
         self, pod_path: str, container: str, command: Sequence[str], *, stdin: bool = False
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        """Start a command in a pod.
-
-        A message's first byte is 0 for input, 1 for output and 3 for the final Status.
-        """
-        url, options = await self._target(f"{pod_path}/exec", {})
-        if stdin and not self._may_write():
-            raise ApiError(0, "this replica is no longer the leader")
+        """Start a command in a pod. With `stdin`, that counts as a write."""
+        url, options = await self._target(f"{pod_path}/exec", {}, writes=stdin)
         params = [("container", container), ("stdout", "true")]
         params += [("stdin", "true")] if stdin else []
         params += [("command", word) for word in command]
+        options["protocols"] = ["v4.channel.k8s.io"]
+        # Do not wait for the other side to close, since it may go on writing.
+        options["timeout"] = aiohttp.ClientWSTimeout(ws_close=0)
         try:
-            async with self._session.ws_connect(
-                url,
-                params=params,
-                protocols=["v4.channel.k8s.io"],
-                # Do not wait for the other side to close, since it may go on writing.
-                timeout=aiohttp.ClientWSTimeout(ws_close=0),
-                **options,
-            ) as socket:
-                yield socket
+            socket = await self._session.ws_connect(url, params=params, **options)
         except aiohttp.ClientHttpProxyError as error:
-            raise _proxy_refusal(error) from None
+            raise _no_reply(error) from None
         except aiohttp.WSServerHandshakeError as error:
             raise await self._refusal(error.status, b"", {}) from None
-
-    async def execute(
-        self, pod_path: str, container: str, command: Sequence[str], limit: int
-    ) -> tuple[bytes, Obj]:
-        """Run a command in a pod, and return its output and its final Status.
-
-        The Status is empty if the stream was cut, after `limit` bytes or too many messages.
-        """
-        channels = {1: bytearray(), 3: bytearray()}  # stdout, and the Status
-        async with self.exec_socket(pod_path, container, command) as socket:
-            messages = 0
-            async for message in socket:
-                messages += 1
-                if message.type is aiohttp.WSMsgType.BINARY and message.data[0] in channels:
-                    channels[message.data[0]] += message.data[1:]
-                if len(channels[1]) > limit or messages >= MAX_EXEC_MESSAGES:
-                    break
-        return bytes(channels[1]), orjson.loads(channels[3] or b"{}")
+        async with socket:
+            yield socket

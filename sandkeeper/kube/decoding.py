@@ -13,6 +13,7 @@ from typing import Any
 import orjson
 
 from sandkeeper.kube.errors import ApiError
+from sandkeeper.kube.resource import Obj
 
 # No field of Kubernetes' or of ours is half this deep.
 MAX_DEPTH = 100
@@ -29,12 +30,13 @@ def loads(data: bytes) -> Any:
         return json.loads(_shallow(data).decode(errors="replace"), parse_int=_number)
 
 
-def decode_reply(data: bytes) -> Any:
+def decode_reply(data: bytes) -> Obj:
     """A reply that is cut off, or that a proxy replaced, leaves the request's outcome unknown."""
     try:
-        return loads(data)
+        reply: Obj = loads(data)
     except ValueError:
         raise ApiError(0, "the API server's reply is not JSON") from None
+    return reply
 
 
 def _number(digits: str) -> int | float:

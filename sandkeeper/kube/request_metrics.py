@@ -1,10 +1,11 @@
-"""The `rest_client_*` metrics that `--enable-rest-client-metrics` adds, named as in client-go."""
+"""The `rest_client_*` metrics, named as in client-go. All but the first need `enable()`."""
 
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from prometheus_client import REGISTRY, Counter, Histogram
 
+_REQUESTS = Counter("rest_client_requests", "Requests to the API server", ["method", "code"])
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _BYTES = (64, 256, 512, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304, 16777216)
 _HISTOGRAMS = tuple(
@@ -30,12 +31,17 @@ def enable() -> None:
     _enabled = True
 
 
-def answered(verb: str, server: str, waited: float, took: float, sent: int, received: int) -> None:
+def answered(verb: str, server: str, status: int, measures: tuple[float, float, int, int]) -> None:
+    """`measures` has a value for each histogram."""
+    count, histograms = _series(verb, server, status)
+    count.inc()
     if _enabled:
-        for series, value in zip(
-            _series(verb, server), (waited, took, sent, received), strict=True
-        ):
-            series.observe(value)
+        for histogram, value in zip(histograms, measures, strict=True):
+            histogram.observe(value)
+
+
+def unanswered(verb: str) -> None:
+    _REQUESTS.labels(verb, "<error>").inc()
 
 
 def retried(verb: str, server: str, status: int) -> None:
@@ -43,6 +49,7 @@ def retried(verb: str, server: str, status: int) -> None:
         _RETRIES.labels(status or "<error>", verb, urlsplit(server).netloc).inc()
 
 
-@lru_cache(maxsize=64)
-def _series(verb: str, server: str) -> tuple[Histogram, ...]:
-    return tuple(family.labels(verb, urlsplit(server).netloc) for family in _HISTOGRAMS)
+@lru_cache(maxsize=256)
+def _series(verb: str, server: str, status: int) -> tuple[Counter, list[Histogram]]:
+    host = urlsplit(server).netloc
+    return _REQUESTS.labels(verb, status), [family.labels(verb, host) for family in _HISTOGRAMS]

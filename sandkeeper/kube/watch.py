@@ -8,13 +8,13 @@ from typing import Any
 import aiohttp
 import structlog
 
+from sandkeeper.backoff import backoff
 from sandkeeper.kube.decoding import decode_reply
 from sandkeeper.kube.errors import ApiError, NotFound
 from sandkeeper.kube.resource import Obj, key_of, version_of
 from sandkeeper.kube.store import Store
 
 log = structlog.get_logger()
-_PAGE, _SMALLEST_PAGE = 500, 10
 # The server ends each watch after this long. Its periodic bookmarks are a minute apart and are not
 # promised, so that end is the only news that a quiet cluster is sure to give.
 _WATCH_SECONDS = 10
@@ -52,7 +52,6 @@ class Watch:
         self.unsynced_since: float | None = time.monotonic()
         # Its last news, on the monotonic clock: a list, an event, a bookmark or a clean end.
         self._heard_at = 0.0
-        self._page_size = _PAGE
 
     @property
     def is_current(self) -> bool:
@@ -79,7 +78,8 @@ class Watch:
                     continue
                 self.interrupted_at = time.time()
                 self.unsynced_since = self.unsynced_since or time.monotonic()
-                pause = min(0.1 * 2**failures, 2) * random.uniform(0.5, 1)
+                failures += 1
+                pause = backoff(failures, 0.1, 2) * random.uniform(0.5, 1)
                 if isinstance(error, ApiError):
                     pause = max(pause, error.retry_after)
                 # etcd may have been restored meanwhile. The server would then accept a watch from
@@ -89,32 +89,15 @@ class Watch:
                 hint = "; install the chart's CRDs" if isinstance(error, NotFound) else ""
                 log.warning("watch interrupted", path=self.path, error=f"{error!r}{hint}")
                 await asyncio.sleep(pause)
-                failures = min(failures + 1, 10)
 
     async def _list(self) -> None:
-        listed, params, before = set(), self._filter.copy(), self.store.mark()
-        while True:
-            page = await self._page(params)
+        listed, before = set(), self.store.mark()
+        async for page in self.store.client.pages(self.path, self._filter):
             listed |= {key_of(self.store.learn(obj, before)) for obj in page["items"]}
-            if not (more := page["metadata"].get("continue")):
-                break
-            params["continue"] = more
         self.store.retain(listed, self.namespace, version_of(page), before)
         self._version = page["metadata"]["resourceVersion"]
         self.interrupted_at, self._heard_at = time.time(), time.monotonic()
         self.synced.set()
-
-    async def _page(self, params: Obj) -> Obj:
-        limit = {"limit": self._page_size}
-        try:
-            page = await self.store.client.request("GET", self.path, params=params | limit)
-        except ApiError as error:
-            if error.transient:
-                # A full page of the largest objects is 750 MB, and might never arrive in time.
-                self._page_size = max(_SMALLEST_PAGE, self._page_size // 4)
-            raise
-        self._page_size = min(_PAGE, self._page_size * 2)
-        return page
 
     async def _follow(self) -> None:
         params = self._filter | {

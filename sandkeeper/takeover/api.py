@@ -17,7 +17,8 @@ TIMEOUT_SECONDS = 90
 
 
 def storage_version(crd: Obj) -> Obj:
-    return next(version for version in crd["spec"]["versions"] if version["storage"])
+    versions: list[Obj] = crd["spec"]["versions"]
+    return next(version for version in versions if version["storage"])
 
 
 def resource_of(crd: Obj) -> str:

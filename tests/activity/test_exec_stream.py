@@ -8,7 +8,8 @@ import uvloop
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from sandkeeper.kube.client import MAX_EXEC_MESSAGES, Client
+from sandkeeper.controller import shell
+from sandkeeper.kube.client import Client
 from sandkeeper.policies.activity.replies import LARGEST_REPLY
 
 
@@ -23,7 +24,7 @@ def execute(folder, messages):
 
     async def main():
         app = web.Application()
-        app.router.add_get("/pod/exec", stream)
+        app.router.add_get("/api/v1/namespaces/home/pods/pod/exec", stream)
         async with Server(app) as server:
             config = {
                 "current-context": "it",
@@ -32,8 +33,11 @@ def execute(folder, messages):
                 "users": [{"name": "it", "user": {"token": "none"}}],
             }
             (folder / "kubeconfig").write_text(json.dumps(config))
-            async with Client(str(folder / "kubeconfig"), max_in_flight=1) as client:
-                return await client.execute("/pod", "main", ["true"], LARGEST_REPLY)
+            async with (
+                Client(str(folder / "kubeconfig"), max_in_flight=1) as client,
+                shell.start(client, ("home", "pod"), "main", ["true"], LARGEST_REPLY) as process,
+            ):
+                return await process.finish()
 
     return uvloop.run(main())
 
@@ -47,4 +51,4 @@ def test_the_largest_output_is_read_with_its_status(tmp_path):
 def test_output_that_comes_a_byte_at_a_time_is_cut_off(tmp_path):
     output, status = execute(tmp_path, repeat(b"\x01 ", 20_000))
 
-    assert (len(output), status) == (MAX_EXEC_MESSAGES, {})
+    assert (len(output), status) == (shell.MAX_MESSAGES, {})

@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 
-from sandkeeper.controller.cluster import NAMESPACES, POOLS
+from sandkeeper.api_resources import NAMESPACES, POOLS
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.resource import key_of
 from sandkeeper.kube.store import Store
+from sandkeeper.policies.kinds import View
 from tests.support.builders import sandbox
 
 
@@ -20,7 +21,7 @@ def test_a_status_that_goes_first_passes_the_requests_that_wait(api, cluster):
 
     async def send():
         async with Client(str(cluster.kubeconfig), max_in_flight=1) as client:
-            kind = Store(client, NAMESPACES, status_first=True)
+            kind = Store(client, NAMESPACES, View, status_first=True)
             reads = [note(number, kind.read(key_of(made))) for number in range(5)]
             status = made["status"] | {"conditions": [{"type": "Noted", "status": "True"}]}
             await asyncio.gather(*reads, note("status", kind.set_status(made, status)))
@@ -32,7 +33,7 @@ def test_a_status_that_goes_first_passes_the_requests_that_wait(api, cluster):
 
 @pytest.mark.parametrize("name", ["", ".", "..", "a/b", "../secrets", "%2e%2e", "a" * 254])
 def test_what_is_not_a_name_is_never_requested(name):
-    assert asyncio.run(Store(None, POOLS).read(("home", name))) is None
+    assert asyncio.run(Store(None, POOLS, View).read(("home", name))) is None
 
 
 def test_a_429_is_sent_again_no_sooner_than_it_asks(api, proxy):

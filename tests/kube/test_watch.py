@@ -6,11 +6,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from sandkeeper.controller.cluster import SANDBOXES
+from sandkeeper.api_resources import SANDBOXES
 from sandkeeper.kube import watch as module
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.resource import version_of
 from sandkeeper.kube.store import Store
+from sandkeeper.policies.kinds import Sandbox
 from sandkeeper.policies.objects import annotations, name
 from tests.support.builders import sandbox
 from tests.support.proxy import Proxy
@@ -29,7 +30,7 @@ def between(cluster, monkeypatch):
 async def watching(cluster, proxy, where):
     kubeconfig = str(cluster.operator.kubeconfig("controller", proxy.url))
     async with Client(kubeconfig, max_in_flight=4) as client:
-        watch = module.Watch(Store(client, SANDBOXES), where, stale_after=6)
+        watch = module.Watch(Store(client, SANDBOXES, Sandbox), where, stale_after=6)
         task = asyncio.create_task(watch.run())
         await until(lambda: not watch.unsynced_since)
         yield watch

@@ -15,6 +15,7 @@ import pytest
 from sandkeeper.controller.sandboxes import setup_exec
 from sandkeeper.controller.sandboxes.setup_exec import SetupError
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import kinds
 from tests.support.builders import sandbox
 
 POD = {"metadata": {"name": "pod", "namespace": "default", "uid": "uid-1"}}
@@ -76,7 +77,8 @@ class Pod:
 
     def _carry_out(self, step, given, *more):
         status = {"containerStatuses": [{"name": "main", "restartCount": self.restarts}]}
-        return asyncio.run(step(self, sandbox(claimSetup=given), POD | {"status": status}, *more))
+        owner, pod = kinds.Sandbox(sandbox(claimSetup=given)), kinds.Pod(POD | {"status": status})
+        return asyncio.run(step(self, owner, pod, *more))
 
     def files(self):
         """What the workload sees."""
