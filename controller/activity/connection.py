@@ -3,6 +3,9 @@
 A general client limits the size of a reply, but not the work of reading it: a megabyte in one-byte
 chunks, or an endless run of `102 Processing`, would keep the controller's one thread busy. This
 client charges every read, line and frame to a budget, and hangs up when the budget is spent.
+
+h11 cannot read the HTTP: its time grows with the square of a header's or a trailer's length, so a
+single line of 16 KiB would cost half a second.
 """
 
 import asyncio
@@ -13,6 +16,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from wsproto import connection as websocket
+from wsproto import events
 from yarl import URL
 
 from sandkeeper.policies.activity.replies import LARGEST_REPLY, ProbeError
@@ -23,7 +28,6 @@ MAX_BYTES = 4 * LARGEST_REPLY
 _LONGEST_LINE = 16 << 10
 _STATUS_LINE = re.compile(rb"HTTP/1\.[01] ([0-9]{3})\b")
 _DIGITS = {10: re.compile(rb"[0-9]{1,16}"), 16: re.compile(rb"[0-9A-Fa-f]{1,16}")}
-_TEXT_FRAME, _CLOSE_FRAME = 1, 8
 
 
 @dataclass
@@ -52,6 +56,7 @@ class Connection:
     ) -> None:
         self._reader, self._writer, self._budget, self._what = reader, writer, budget, what
         self._buffer = bytearray()
+        self._frames = websocket.Connection(websocket.CLIENT)
 
     async def request(self, url: URL, headers: dict[str, str]) -> tuple[int, dict[bytes, bytes]]:
         """Send a GET, and return the final reply's status and its headers in lower case."""
@@ -82,28 +87,28 @@ class Connection:
             self._require_small(len(self._buffer))
         return bytes(self._buffer)
 
-    def send_text(self, text: bytes) -> None:
-        """Send a WebSocket message of under 64 KiB."""
-        mask = os.urandom(4)
-        size = [0x80 | len(text)] if len(text) < 126 else [0x80 | 126, *len(text).to_bytes(2)]
-        masked = bytes(byte ^ mask[index % 4] for index, byte in enumerate(text))
-        self._writer.write(bytes([0x80 | _TEXT_FRAME, *size]) + mask + masked)
+    def send_text(self, text: str) -> None:
+        self._writer.write(self._frames.send(events.TextMessage(text)))
 
     async def receive(self) -> bytes:
         """Return the next WebSocket message, joined from its frames."""
-        message = bytearray()
+        message, frame_start = bytearray(), 0
         while True:
-            self._budget.spend(pieces=1)
-            flags, size = await self._take(2)
-            if size >= 126:
-                size = int.from_bytes(await self._take(2 if size == 126 else 8))
-            payload, opcode = await self._take(size), flags & 0x0F
-            if opcode == _CLOSE_FRAME:
-                raise self._error("hung up before the end of its reply")
-            if opcode < _CLOSE_FRAME:  # the higher ones are pings and pongs
-                message += payload
-                if flags & 0x80:
-                    return bytes(message)
+            self._frames.receive_data(await self._take(len(self._buffer)))
+            for event in self._frames.events():
+                if isinstance(event, events.CloseConnection):  # also for a malformed frame
+                    raise self._error("hung up before the end of its reply")
+                if not isinstance(event, events.Message):
+                    self._budget.spend(pieces=1)  # a ping or a pong
+                    continue
+                message += event.data.encode() if isinstance(event.data, str) else event.data
+                self._require_small(len(message) - frame_start)
+                if event.frame_finished:
+                    self._budget.spend(pieces=1)
+                    if event.message_finished:
+                        return bytes(message)
+                    frame_start = len(message)
+            await self._read_more()
 
     async def _read(self) -> bool:
         """Add what has arrived to the buffer. Returns False once the pod has hung up."""

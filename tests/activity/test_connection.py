@@ -1,6 +1,7 @@
 """The client that probes use: it reads ordinary replies, and soon hangs up on costly ones."""
 
 import asyncio
+import time
 from contextlib import closing, suppress
 from itertools import chain, repeat
 
@@ -75,6 +76,18 @@ def test_a_reply_is_read_though_the_pod_keeps_the_connection_open(writes, body):
     assert fetch(PodClient(), writes) == body
 
 
+def test_long_blank_headers_cost_no_more_than_others():
+    """A parser that backtracks over the blanks takes half a second for each of these replies."""
+    interim = b"HTTP/1.1 102 \r\na:" + b" " * 16_000 + b"\0\r\n\r\n"
+    began = time.process_time()
+
+    for _ in range(10):
+        with suppress(ProbeError):
+            fetch(PodClient(), [interim], hang_up=True)
+
+    assert time.process_time() - began < 1
+
+
 def test_a_reply_with_no_length_ends_with_its_connection():
     assert fetch(PodClient(), [b"HTTP/1.0 200 OK\n\n{", b"}"], hang_up=True) == b"{}"
 
@@ -107,9 +120,11 @@ def test_a_broken_reply_is_an_error(written, message):
         pytest.param(OK, b"a" * 9000, "16 KiB", id="one-long-header"),
         pytest.param(OK, b"a" * 9000 + b": b\r\n", "4 MiB", id="many-long-headers"),
         pytest.param(CHUNKED, b"8000\r\n" + b" " * 0x8000 + b"\r\n", "1 MiB", id="large-chunks"),
-        pytest.param(UPGRADED, b"\x00\x00" * 9000, "too many pieces", id="empty-frames"),
+        pytest.param(UPGRADED, b"\x81\x00" * 9000, "too many pieces", id="empty-frames"),
+        pytest.param(UPGRADED, b"\x00\x00" * 9000, "hung up", id="frames-of-no-message"),
         pytest.param(UPGRADED, b"\x89\x00" * 9000, "too many pieces", id="pings"),
-        pytest.param(UPGRADED, b"\x81\x7f" + b"\xff" * 8, "1 MiB", id="a-huge-frame"),
+        pytest.param(UPGRADED, b"\x82\x7f" + b"\x7f" * 9000, "1 MiB", id="a-huge-frame"),
+        pytest.param(UPGRADED, b"\x81\x7f" + b"\xff" * 8, "hung up", id="an-impossible-frame"),
         pytest.param(UPGRADED, b"\x81\x7e\x80\x00" + b" " * 0x8000, "4 MiB", id="large-frames"),
     ],
 )
