@@ -6,7 +6,7 @@ series once that object has been deleted.
 
 import platform
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
@@ -29,25 +29,31 @@ _POD_SECONDS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600)
 _COLD_REASONS = ("PoolEmpty", "NetworkPending", "Env", "Volumes")
 _LAUNCH = ["launch_type", "sandbox_template"]
 
+PER_OBJECT: list[Counter | Histogram] = []
+
+
+def _counter(name: str, text: str, labels: list[str]) -> Counter:
+    PER_OBJECT.append(made := Counter(name, text, labels, registry=None))
+    return made
+
+
+def _histogram(name: str, text: str, labels: list[str], buckets: Sequence[float]) -> Histogram:
+    PER_OBJECT.append(made := Histogram(name, text, labels, buckets=buckets, registry=None))
+    return made
+
+
 _SINCE_ANNOTATION = {
-    key: Histogram(
-        f"agent_sandbox_{stem}_latency_ms",
-        f"From {key} to Ready",
-        _LAUNCH,
-        buckets=_CLAIM_MS,
-        registry=None,
-    )
+    key: _histogram(f"agent_sandbox_{stem}_latency_ms", f"From {key} to Ready", _LAUNCH, _CLAIM_MS)
     for key, stem in (
         (keys.WEBHOOK_OBSERVED_AT, "claim_startup"),
         (keys.FIRST_OBSERVED_AT, "claim_controller_startup"),
         (keys.CLIENT_REQUESTED_AT, "client_claim_startup"),
     )
 }
-_BINDINGS = Counter(
+_BINDINGS = _counter(
     "agent_sandbox_claim_creation",
     "Claims bound",
     [*_LAUNCH, "namespace", "warmpool_name", "pod_condition", "created_by"],
-    registry=None,
 )
 Gauge(
     "agent_sandbox_build_info",
@@ -60,76 +66,46 @@ Gauge(
     f"{platform.system().lower()}/{platform.machine()}",
 ).set(1)
 
-_CLAIMS = Counter(
+_CLAIMS = _counter(
     "sandkeeper_claims",
     f"Claims bound. A cold one's reason is one of {', '.join(_COLD_REASONS)}",
     ["namespace", "pool", "launch_type", "reason"],
-    registry=None,
 )
-_CLAIM_READY = Histogram(
+_CLAIM_READY = _histogram(
     "sandkeeper_claim_ready_seconds",
     "From the controller's first sight of a claim to its being Ready",
     ["namespace", "pool", "launch_type"],
-    buckets=_CLAIM_SECONDS,
-    registry=None,
+    _CLAIM_SECONDS,
 )
 _NODE_WAIT, _START_UP = (
-    Histogram(
-        f"sandkeeper_pod_{stem}_seconds",
-        text,
-        ["namespace", "template"],
-        buckets=_POD_SECONDS,
-        registry=None,
-    )
+    _histogram(f"sandkeeper_pod_{stem}_seconds", text, ["namespace", "template"], _POD_SECONDS)
     for stem, text in (
         ("node_wait", "From a pod's creation to its having a node"),
         ("startup", "From a pod's having a node to its being Ready"),
     )
 )
-_EXPIRIES = Counter(
+_EXPIRIES = _counter(
     "sandkeeper_expiries",
     "Deadlines met. Delete removes the Sandbox or claim; Expire keeps it, with nothing running",
     ["namespace", "action", "cause", "source", "rule"],
-    registry=None,
 )
-_PAUSES = Counter(
-    "sandkeeper_pauses", "Idle sandboxes paused", ["namespace", "source", "rule"], registry=None
-)
-PROBES = Counter(
-    "sandkeeper_probes", "Activity probes", ["namespace", "probe", "result"], registry=None
-)
-_SETUPS = Counter(
+_PAUSES = _counter("sandkeeper_pauses", "Idle sandboxes paused", ["namespace", "source", "rule"])
+PROBES = _counter("sandkeeper_probes", "Activity probes", ["namespace", "probe", "result"])
+_SETUPS = _counter(
     "sandkeeper_setups",
     "Tries to set a pod up for its claim, to update its files, or to check them after a restart",
     ["namespace", "step", "result"],
-    registry=None,
 )
-_SETUP_TIME = Histogram(
+_SETUP_TIME = _histogram(
     "sandkeeper_setup_seconds",
     "From reading a claim's Secrets to the end of its script, for each setup that succeeds",
     ["namespace"],
-    buckets=_CLAIM_SECONDS,
-    registry=None,
+    _CLAIM_SECONDS,
 )
-_LIMITED = Counter(
+_LIMITED = _counter(
     "sandkeeper_concurrency_limited",
     "Claims and Sandboxes that met a full concurrency limit",
     ["namespace", "policy", "mode"],
-    registry=None,
-)
-PER_OBJECT: tuple[Counter | Histogram, ...] = (
-    *_SINCE_ANNOTATION.values(),
-    _BINDINGS,
-    _CLAIMS,
-    _CLAIM_READY,
-    _NODE_WAIT,
-    _START_UP,
-    _EXPIRIES,
-    _PAUSES,
-    _LIMITED,
-    PROBES,
-    _SETUPS,
-    _SETUP_TIME,
 )
 
 LEADER = Gauge("sandkeeper_leader", "1 on the replica that acts")
