@@ -13,8 +13,7 @@ import asyncio
 import hashlib
 import re
 import secrets
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 
 from sandkeeper.controller import shell
 from sandkeeper.kube.client import Client
@@ -128,52 +127,6 @@ def payload(
     return b"".join([*parts, b"keep\n" if files is None else b"end\n"])
 
 
-class Session:
-    """A running program, in a pod that has shown its UID."""
-
-    def __init__(
-        self, process: shell.Process, given: Obj, container: str, deadline: asyncio.Timeout
-    ) -> None:
-        self._process, self._given, self._container = process, given, container
-        self._deadline = deadline
-        self.has_files = False
-
-    async def greet(self, pod: Pod) -> None:
-        """An exec addresses a pod by name, and another pod may have taken that name by now."""
-        where = f'container "{self._container}"'
-        line = await self._process.line()
-        if line is None:
-            raise _failure(f"{where} did not start sh; its image needs a shell, such as busybox")
-        if line == "unmounted":
-            fix = "suspend and resume the Sandbox to get a pod that has it"
-            raise _failure(f"{where} lacks the volume for the files; {fix}")
-        if line not in (f"{pod.uid} done", f"{pod.uid} new"):
-            raise SetupError(Problem("Waiting", "waiting for the pod that replaces the last one"))
-        self.has_files = line.endswith("done")
-
-    async def leave(self) -> None:
-        await self._process.send(b"\n")
-
-    async def run(
-        self, stamp: str, files: dict[str, bytes] | None, modes: Mapping[str, int]
-    ) -> None:
-        await self._process.send(payload(self._given, stamp, files, modes))
-        if await self._process.line() != "files":
-            raise _failure(
-                f'the files could not be written; container "{self._container}" needs dd, ln, '
-                f"mkdir, mv and rm, {'chmod, ' if modes else ''}and room in the directory"
-            )
-        self._deadline.reschedule(asyncio.get_running_loop().time() + _patience(self._given))
-        line = await self._process.line() or ""
-        if line == "timeout":
-            seconds = _timeout(self._given)
-            raise ScriptFailed(Problem("Timeout", f"the script timed out after {seconds} s"))
-        if not re.fullmatch("exit [0-9]{1,3}", line):
-            raise _failure("the script was cut off, as by a restart of its container")
-        if line != "exit 0":
-            raise ScriptFailed(Problem("Failure", f"the script exited with {line.split()[1]}"))
-
-
 async def set_up(
     client: Client, sandbox: Sandbox, pod: Pod, files: dict[str, bytes], modes: Mapping[str, int]
 ) -> None:
@@ -181,48 +134,78 @@ async def set_up(
     digest = hashlib.sha256()
     for path, content in sorted(files.items()):
         digest.update(f"{path}\0{modes.get(path)} {len(content)}\0".encode() + content)
-    async with _session(client, sandbox, pod) as session:
-        await session.run(f"{restarts(sandbox, pod)}:{digest.hexdigest()}", files, modes)
+    await _run(client, sandbox, pod, f"{restarts(sandbox, pod)}:{digest.hexdigest()}", files, modes)
 
 
 async def update(
     client: Client, sandbox: Sandbox, pod: Pod, files: dict[str, bytes], modes: Mapping[str, int]
 ) -> None:
     """Replace the files, and leave the script alone."""
-    async with _session(client, sandbox, pod) as session:
-        await session.run("", files, modes)
+    await _run(client, sandbox, pod, "", files, modes)
 
 
 async def run_again(client: Client, sandbox: Sandbox, pod: Pod) -> bool:
     """Run the script once in a restarted container, on the pod's files. False if they are gone."""
-    async with _session(client, sandbox, pod) as session:
-        if session.has_files:
-            await session.run(f"{restarts(sandbox, pod)}:", None, {})
-        else:
-            await session.leave()
-    return session.has_files
+    return await _run(client, sandbox, pod, f"{restarts(sandbox, pod)}:", None, {})
 
 
 def _timeout(given: Obj) -> int:
     return int(given.get("timeoutSeconds", setup.DEFAULT_TIMEOUT))
 
 
-def _patience(given: Obj) -> int:
-    return _timeout(given) + _MARGIN_SECONDS
-
-
-@asynccontextmanager
-async def _session(client: Client, sandbox: Sandbox, pod: Pod) -> AsyncIterator[Session]:
+async def _run(
+    client: Client,
+    sandbox: Sandbox,
+    pod: Pod,
+    stamp: str,
+    files: dict[str, bytes] | None,
+    modes: Mapping[str, int],
+) -> bool:
+    """Returns False, with nothing done, if neither the caller nor the pod has files."""
     given, where = sandbox.spec["claimSetup"], setup.mount(sandbox)
     container, words = where.container if where else "", command(given)
+    patience = _timeout(given) + _MARGIN_SECONDS
     try:
         async with (
-            asyncio.timeout(_patience(given)) as deadline,
+            asyncio.timeout(patience) as deadline,
             shell.start(client, pod.key, container, words, _MAX_OUTPUT, stdin=True) as process,
         ):
-            session = Session(process, given, container, deadline)
-            await session.greet(pod)
-            yield session
+            has_files = _read_greeting(await process.line(), pod, container)
+            if files is None and not has_files:
+                await process.send(b"\n")
+                return False
+            await process.send(payload(given, stamp, files, modes))
+            if await process.line() != "files":
+                raise _failure(
+                    f'the files could not be written; container "{container}" needs dd, ln, '
+                    f"mkdir, mv and rm, {'chmod, ' if modes else ''}and room in the directory"
+                )
+            deadline.reschedule(asyncio.get_running_loop().time() + patience)
+            _require_success(await process.line() or "", given)
     except TimeoutError:
-        message = f'container "{container}" gave no answer within {_patience(given)} s'
+        message = f'container "{container}" gave no answer within {patience} s'
         raise SetupError(Problem("Timeout", message)) from None
+    return True
+
+
+def _read_greeting(line: str | None, pod: Pod, container: str) -> bool:
+    """Whether the pod has files."""
+    where = f'container "{container}"'
+    if line is None:
+        raise _failure(f"{where} did not start sh; its image needs a shell, such as busybox")
+    if line == "unmounted":
+        fix = "suspend and resume the Sandbox to get a pod that has it"
+        raise _failure(f"{where} lacks the volume for the files; {fix}")
+    # An exec addresses a pod by name, and another pod may have taken that name by now.
+    if line not in (f"{pod.uid} done", f"{pod.uid} new"):
+        raise SetupError(Problem("Waiting", "waiting for the pod that replaces the last one"))
+    return line.endswith("done")
+
+
+def _require_success(line: str, given: Obj) -> None:
+    if line == "timeout":
+        raise ScriptFailed(Problem("Timeout", f"the script timed out after {_timeout(given)} s"))
+    if not re.fullmatch("exit [0-9]{1,3}", line):
+        raise _failure("the script was cut off, as by a restart of its container")
+    if line != "exit 0":
+        raise ScriptFailed(Problem("Failure", f"the script exited with {line.split()[1]}"))

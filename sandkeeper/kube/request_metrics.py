@@ -1,6 +1,6 @@
-"""The `rest_client_*` metrics, named as in client-go. All but the first need `enable()`."""
+"""The `rest_client_*` metrics, named as in client-go. Only `enable()` serves them all."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from urllib.parse import urlsplit
 
 from prometheus_client import REGISTRY, Counter, Histogram
@@ -20,24 +20,20 @@ _HISTOGRAMS = tuple(
 _RETRIES = Counter(
     "rest_client_request_retries", "Requests sent again", ["code", "verb", "host"], registry=None
 )
-_enabled = False
 
 
+@cache  # a family can be registered only once
 def enable() -> None:
-    global _enabled
-    if not _enabled:
-        for family in (*_HISTOGRAMS, _RETRIES):
-            REGISTRY.register(family)
-    _enabled = True
+    for family in (*_HISTOGRAMS, _RETRIES):
+        REGISTRY.register(family)
 
 
 def answered(verb: str, server: str, status: int, measures: tuple[float, float, int, int]) -> None:
     """`measures` has a value for each histogram."""
     count, histograms = _series(verb, server, status)
     count.inc()
-    if _enabled:
-        for histogram, value in zip(histograms, measures, strict=True):
-            histogram.observe(value)
+    for histogram, value in zip(histograms, measures, strict=True):
+        histogram.observe(value)
 
 
 def unanswered(verb: str) -> None:
@@ -45,8 +41,7 @@ def unanswered(verb: str) -> None:
 
 
 def retried(verb: str, server: str, status: int) -> None:
-    if _enabled:
-        _RETRIES.labels(status or "<error>", verb, urlsplit(server).netloc).inc()
+    _RETRIES.labels(status or "<error>", verb, urlsplit(server).netloc).inc()
 
 
 @lru_cache(maxsize=256)
