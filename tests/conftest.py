@@ -8,10 +8,11 @@ import pytest
 from sandkeeper.dev import binaries
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.simulator.nodes import node_names, ready_node
-from sandkeeper.policies.objects import dig, is_true, name
+from sandkeeper.policies.objects import dig, name
 from tests.support import barrier, namespaces
 from tests.support.audit import Audit
 from tests.support.kube import Kube
+from tests.support.objects import is_true
 from tests.support.operator import Controller, Webhook
 from tests.support.proxy import Proxy
 from tests.support.tools import Tool

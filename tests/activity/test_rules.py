@@ -3,7 +3,7 @@
 import time
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import condition, name
+from sandkeeper.policies.objects import name
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, sandbox
 from tests.support.clocks import (
@@ -18,6 +18,7 @@ from tests.support.clocks import (
     wait_judged,
     wait_status,
 )
+from tests.support.objects import condition
 from tests.support.together import together
 from tests.support.workloads import (
     IDLE,

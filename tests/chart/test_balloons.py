@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandkeeper.policies.objects import condition, dig, name
+from sandkeeper.policies.objects import dig, name
 from tests.chart.rendering import (
     NAMESPACE,
     everything,
@@ -14,6 +14,7 @@ from tests.chart.rendering import (
     render,
 )
 from tests.support.builders import claim
+from tests.support.objects import condition
 
 BALLOONS = "app.kubernetes.io/component=placeholder"
 GPU = "example.com/gpu"

@@ -8,10 +8,11 @@ import yaml
 from lupa.lua51 import LuaRuntime
 
 from sandkeeper.paths import EXAMPLES
-from sandkeeper.policies.objects import dig, is_true, name
+from sandkeeper.policies.objects import dig, name
 from tests.chart.rendering import NAMESPACE, everything, grant_gateway, of_kind, one, render
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, steer, volume
 from tests.support.builders import template as sandbox_template
+from tests.support.objects import is_true
 from tests.support.tools import Tool
 
 ARGOCD = EXAMPLES / "argocd"

@@ -6,11 +6,12 @@ import pytest
 
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.operator import NAMESPACE
-from sandkeeper.policies.objects import condition, dig, is_true, name, owns
+from sandkeeper.policies.objects import dig, name
 from tests.chart.rendering import everything, of_kind, one, pod_spec, refusal, render
 from tests.docs.pages import ROOT
 from tests.support.builders import sandbox, volume
 from tests.support.kube import Kube
+from tests.support.objects import condition, is_true, owns
 
 pytestmark = pytest.mark.xdist_group("chart-platforms")
 

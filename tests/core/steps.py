@@ -1,7 +1,8 @@
 """Steps and readings that the tests of this folder share."""
 
-from sandkeeper.policies.objects import condition, dig, is_true, labels, name, owner, owns, uid
+from sandkeeper.policies.objects import dig, labels, name, uid
 from tests.support.builders import pod_template, pool, template
+from tests.support.objects import condition, is_true, owner, owns
 
 A = "agents.x-k8s.io/"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import annotations, is_deleting, is_true, labels, name, owner, uid
-from sandkeeper.policies.times import created
+from sandkeeper.policies.objects import annotations, labels, name, uid
 from tests.core.steps import (
     A,
     bind,
@@ -20,6 +19,7 @@ from tests.core.steps import (
     unplaced_pool,
 )
 from tests.support.builders import claim, pod_template, pool, sandbox, steer, template
+from tests.support.objects import created, is_deleting, is_true, owner
 
 
 def nodes_of_claims(api):

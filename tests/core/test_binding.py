@@ -3,8 +3,8 @@
 import pytest
 
 from sandkeeper.policies.keys import name_hash
-from sandkeeper.policies.objects import annotations, condition, dig, is_true, labels, name, uid
-from sandkeeper.policies.times import created, parse_time
+from sandkeeper.policies.objects import annotations, dig, labels, name, uid
+from sandkeeper.policies.times import parse_time
 from tests.core.steps import (
     SAFE_TO_EVICT,
     A,
@@ -18,6 +18,7 @@ from tests.core.steps import (
     wait_message,
 )
 from tests.support.builders import claim, pod_template, pool, sandbox, steer, template, volume
+from tests.support.objects import condition, created, is_true
 
 TRACE = {"opentelemetry.io/trace-context": "00-abc-def-01"}
 BY_SDK = {A + "created-by": "python-client"}

@@ -5,10 +5,11 @@ import pytest
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.keys import name_hash
-from sandkeeper.policies.objects import annotations, condition, dig, labels, name, owner, uid
+from sandkeeper.policies.objects import annotations, dig, labels, name, uid
 from tests.core.steps import A, edit, members, reference, said, wait_message
 from tests.support import roles
 from tests.support.builders import claim, pod_template, pool, sandbox, steer, template, volume
+from tests.support.objects import condition, owner
 
 HASH = {A + "sandbox-name-hash": name_hash("sandbox")}
 WEB = pod_template(container={"ports": [{"containerPort": 8888, "name": "web"}]})

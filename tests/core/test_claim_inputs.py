@@ -3,11 +3,11 @@
 import pytest
 
 from sandkeeper.dev.operator import NAMESPACE
-from sandkeeper.policies.conditions import readiness
-from sandkeeper.policies.objects import annotations, is_true, labels, name
+from sandkeeper.policies.objects import annotations, labels, name
 from sandkeeper.policies.size import MAX_VALUES
 from tests.core.steps import SAFE_TO_EVICT, A, edit, launch_type, members, owned_by, said
 from tests.support.builders import claim, pod_template, pool, volume
+from tests.support.objects import is_true, readiness
 from tests.support.roles import tenant
 
 TEAM = "sandbox.users.io/team"

@@ -5,10 +5,11 @@ import time
 import pytest
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, is_deleting, name
+from sandkeeper.policies.objects import name
 from sandkeeper.policies.times import format_time, parse_time
 from tests.core.steps import edit, members, said
 from tests.support.builders import claim, pod_template, sandbox, steer
+from tests.support.objects import condition, is_deleting
 
 PAST = "2020-01-01T00:00:00Z"
 EXPIRED = ("False", "ClaimExpired", "Claim expired. Sandbox cleanup initiated.")

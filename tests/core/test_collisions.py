@@ -3,9 +3,10 @@
 import pytest
 
 from sandkeeper.policies.keys import name_hash
-from sandkeeper.policies.objects import labels, owns, uid
+from sandkeeper.policies.objects import labels, uid
 from tests.core.steps import A, core, said, stranger, wait_message
 from tests.support.builders import pod, sandbox, volume
+from tests.support.objects import owns
 
 KINDS = {"pod": "Pod", "service": "Service", "PVC": "PersistentVolumeClaim"}
 FULL = {"service": True, "volumeClaimTemplates": [volume()]}

@@ -2,7 +2,7 @@
 
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, condition, dig, is_deleting, name, uid
+from sandkeeper.policies.objects import annotations, dig, name, uid
 from tests.core.steps import (
     all_said,
     edit,
@@ -15,6 +15,7 @@ from tests.core.steps import (
 )
 from tests.support import clocks
 from tests.support.builders import pod_template, sandbox, steer, volume
+from tests.support.objects import condition, is_deleting
 from tests.support.together import outcomes, together  # noqa: F401 (a fixture)
 
 SUCCEEDED = ("True", "PodSucceeded", "Pod completed successfully")

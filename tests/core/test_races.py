@@ -3,7 +3,7 @@
 import pytest
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, is_true, labels, name, owner, uid
+from sandkeeper.policies.objects import labels, name, uid
 from tests.core.steps import (
     A,
     edit,
@@ -17,6 +17,7 @@ from tests.core.steps import (
     wait_message,
 )
 from tests.support.builders import claim, pod_template, pool, sandbox, template, volume
+from tests.support.objects import condition, is_true, owner
 
 # One worker runs them all, which saves restarting the controller to go through the proxy.
 pytestmark = pytest.mark.xdist_group("core-proxy")

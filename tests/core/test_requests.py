@@ -3,9 +3,10 @@
 from collections import Counter
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import annotations, is_true, name, owner, uid
+from sandkeeper.policies.objects import annotations, name, uid
 from tests.core.steps import A, launch_type, members, placed_pool
 from tests.support.builders import claim
+from tests.support.objects import is_true, owner
 
 
 def test_a_warm_claim_takes_no_read_two_steps_to_ready_and_seven_requests(api, audit, settle):

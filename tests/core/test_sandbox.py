@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sandkeeper.policies.keys import name_hash
-from sandkeeper.policies.objects import annotations, condition, dig, is_true, labels, owns, uid
+from sandkeeper.policies.objects import annotations, dig, labels, uid
 from tests.core.steps import (
     A,
     all_said,
@@ -20,6 +20,7 @@ from tests.core.steps import (
 )
 from tests.support.audit import CONTROLLER
 from tests.support.builders import claim, pod, pod_template, sandbox, steer, volume
+from tests.support.objects import condition, is_true, owns
 
 RUNNING = ("False", "NotSuspended", "Sandbox is not suspended")
 SCHEDULED = ("True", "PodScheduled", "")

@@ -15,8 +15,9 @@ from kubernetes import config as sync_config
 from kubernetes_asyncio import config as async_config
 
 from sandkeeper.policies.conditions import FINAL_REASONS
-from sandkeeper.policies.objects import is_true, name, uid
+from sandkeeper.policies.objects import name, uid
 from tests.support.builders import claim, pod_template, pool, steer, template, volume
+from tests.support.objects import is_true
 
 both_clients = pytest.mark.parametrize("flavour", ["sync", "async"])
 

@@ -2,10 +2,11 @@
 
 import time
 
-from sandkeeper.policies.objects import condition, is_deleting, is_true, uid
+from sandkeeper.policies.objects import uid
 from sandkeeper.policies.times import format_time, parse_time
 from tests.core.steps import all_said, edit, said
 from tests.support.builders import pod_template, sandbox, steer, volume
+from tests.support.objects import condition, is_deleting, is_true
 
 PAST = "2020-01-01T00:00:00Z"
 EXPIRED = ("False", "SandboxExpired", "Sandbox has expired")

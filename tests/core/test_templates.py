@@ -1,10 +1,11 @@
 """A template's secure defaults and its NetworkPolicy."""
 
 from sandkeeper.policies.keys import name_hash
-from sandkeeper.policies.objects import labels, owns, uid
+from sandkeeper.policies.objects import labels, uid
 from sandkeeper.policies.pools import network_policy
 from tests.core.steps import A, edit, reference
 from tests.support.builders import pod_template, steer, template
+from tests.support.objects import owns
 
 POLICY = "NetworkPolicy", "template-network-policy"
 HASH = {A + "sandbox-template-ref-hash": name_hash("template")}

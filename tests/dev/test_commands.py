@@ -11,9 +11,10 @@ from sandkeeper.dev.cluster import Cluster, Settings
 from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.loopback import fetch
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import is_true, name
+from sandkeeper.policies.objects import name
 from tests.gateway.support import running_gateway
 from tests.support.builders import pod
+from tests.support.objects import is_true
 from tests.support.tools import Tool
 
 

@@ -6,8 +6,9 @@ import time
 import pytest
 
 from sandkeeper.dev.simulator.pods import STOP_SECONDS
-from sandkeeper.policies.objects import dig, is_true, name
+from sandkeeper.policies.objects import dig, name
 from tests.support.builders import pod, steer, volume
+from tests.support.objects import is_true
 
 
 def pass_a_pod_through(api):

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import is_true
 from tests.support.builders import pod_template, pool, sandbox, steer, template
+from tests.support.objects import is_true
 
 STEMS = "suspend", "resume", "finished", "expired", "creation"
 

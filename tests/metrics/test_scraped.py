@@ -11,11 +11,12 @@ import pytest
 from sandkeeper.dev.loopback import fetch
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.paths import CHART
-from sandkeeper.policies.objects import condition, dig, name
+from sandkeeper.policies.objects import dig, name
 from tests.metrics.prometheus import RULES, scraping
 from tests.support import namespaces
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, steer, template
 from tests.support.kube import Kube
+from tests.support.objects import condition
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 
 pytestmark = pytest.mark.xdist_group("scraped")

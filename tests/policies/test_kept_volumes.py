@@ -9,11 +9,12 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.claims import restore
 from sandkeeper.policies.lifetime import warning
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, Timeline
-from sandkeeper.policies.objects import annotations, condition, name
+from sandkeeper.policies.objects import annotations, name
 from sandkeeper.policies.sandboxes.manifests import new_volume
 from sandkeeper.policies.sandboxes.volumes import pvc_names
 from sandkeeper.policies.times import format_time
 from tests.support.builders import pod, pod_template, sandbox, volume
+from tests.support.objects import condition
 
 
 def box(called="box", **fields):

@@ -3,9 +3,10 @@
 import pytest
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import condition, dig, is_true, labels, name, owns, uid
+from sandkeeper.policies.objects import dig, labels, name, uid
 from tests.core.steps import edit, launch_type, said, wait_message
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, template
+from tests.support.objects import condition, is_true, owns
 from tests.support.pools import members, wait_members
 from tests.support.together import together
 

@@ -3,10 +3,11 @@
 import pytest
 
 from sandkeeper.dev.simulator.nodes import ready_node
-from sandkeeper.policies.objects import condition, uid
+from sandkeeper.policies.objects import uid
 from tests.core.steps import launch_type, said
 from tests.pools.test_isolation import POLICY, WAITS, wait_degraded
 from tests.support.builders import claim, pool, template
+from tests.support.objects import condition
 from tests.support.pools import members
 
 

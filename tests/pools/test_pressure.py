@@ -3,10 +3,11 @@
 import pytest
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, dig, name, uid
-from sandkeeper.policies.times import created, parse_time
+from sandkeeper.policies.objects import dig, name, uid
+from sandkeeper.policies.times import parse_time
 from tests.core.steps import edit, wait_message
 from tests.support.builders import claim, pod_template, pool, sandbox, steer, template, volume
+from tests.support.objects import condition, created
 from tests.support.pools import members, wait_members
 from tests.support.together import together
 

@@ -1,9 +1,10 @@
 """Members that admission does not let a pool delete."""
 
-from sandkeeper.policies.objects import condition, name
+from sandkeeper.policies.objects import name
 from tests.pools.test_pressure import limit, wait_degraded
 from tests.pools.test_updates import image, set_pod, set_strategy
 from tests.support.builders import sandbox
+from tests.support.objects import condition
 from tests.support.pools import members, wait_members
 
 

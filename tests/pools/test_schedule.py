@@ -6,11 +6,12 @@ import pytest
 import yaml
 
 from sandkeeper.dev.api import ApiError
-from sandkeeper.policies.objects import condition, uid
-from sandkeeper.policies.times import created, format_time
+from sandkeeper.policies.objects import uid
+from sandkeeper.policies.times import format_time
 from tests.admission.test_check import check
 from tests.support.builders import pool, template
 from tests.support.clocks import HOUR, moment, status
+from tests.support.objects import condition, created
 from tests.support.pools import members, wait_members, wait_ready_replicas
 
 POOL = "SandboxWarmPool"

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, dig, name, uid
-from sandkeeper.policies.times import created
+from sandkeeper.policies.objects import dig, name, uid
 from tests.support.builders import pod_template, policy, pool, steer, template
+from tests.support.objects import condition, created
 from tests.support.pools import members, resize, wait_members, wait_ready_replicas
 
 IMPATIENT = "--sandbox-warm-pool-readiness-grace-period=1s"

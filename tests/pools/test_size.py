@@ -1,8 +1,9 @@
 """Filling, refilling and shrinking a pool."""
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, dig, labels, name, owner, uid
+from sandkeeper.policies.objects import annotations, dig, labels, name, uid
 from tests.support.builders import claim, pod_template, pool, sandbox, steer, template
+from tests.support.objects import owner
 from tests.support.pools import members, resize, wait_members, wait_ready_replicas
 
 

@@ -1,9 +1,10 @@
 """What becomes of members when their template changes."""
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, dig, is_true, labels, name, uid
+from sandkeeper.policies.objects import annotations, dig, labels, name, uid
 from tests.support.builders import pod_template, steer
 from tests.support.clocks import table_row
+from tests.support.objects import is_true
 from tests.support.pools import members, wait_members
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, dig, is_deleting, is_true, labels, name, uid
+from sandkeeper.policies.objects import annotations, dig, labels, name, uid
 from sandkeeper.policies.schemas import KINDS
 from sandkeeper.policies.times import format_time, parse_time
 from tests.gateway.support import DOMAIN, Server, bearer, running_gateway, to
@@ -20,6 +20,7 @@ from tests.support import barrier, namespaces
 from tests.support.audit import Audit
 from tests.support.builders import claim
 from tests.support.kube import Kube
+from tests.support.objects import is_deleting, is_true
 
 pytestmark = pytest.mark.xdist_group("promises")
 

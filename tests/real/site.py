@@ -7,9 +7,10 @@ from pathlib import Path
 from sandkeeper import paths
 from sandkeeper.dev import binaries, real
 from sandkeeper.dev.real import release
-from sandkeeper.policies.objects import dig, is_deleting, is_true, name, namespace, uid
+from sandkeeper.policies.objects import dig, name, namespace, uid
 from tests.support import builders
 from tests.support.kube import Kube
+from tests.support.objects import is_deleting, is_true
 from tests.support.tools import Tool
 from tests.takeover import old_crds
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from sandkeeper.policies.objects import annotations, dig, is_true, uid
+from sandkeeper.policies.objects import annotations, dig, uid
 from sandkeeper.policies.times import parse_time
 from tests.real.site import with_volume
 from tests.support import builders
+from tests.support.objects import is_true
 
 pytestmark = pytest.mark.real
 

@@ -9,18 +9,10 @@ from kubernetes.utils import parse_quantity
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.real import images
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import (
-    condition,
-    dig,
-    is_deleting,
-    is_true,
-    labels,
-    name,
-    owner,
-    uid,
-)
+from sandkeeper.policies.objects import dig, labels, name, uid
 from tests.real.site import VALUES, footprint, pod_template, with_volume
 from tests.support import builders
+from tests.support.objects import condition, is_deleting, is_true, owner
 
 pytestmark = pytest.mark.real
 

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 import pytest
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import condition, dig, is_true, labels, name, uid
+from sandkeeper.policies.objects import dig, labels, name, uid
 from tests.core.steps import said, wait_replacements
 from tests.real.site import footprint, with_volume
 from tests.support import builders
+from tests.support.objects import condition, is_true
 
 pytestmark = pytest.mark.real
 

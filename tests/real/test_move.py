@@ -6,10 +6,11 @@ import pytest
 
 from sandkeeper.dev.real import release
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, dig, is_deleting, is_true, labels, name, uid
+from sandkeeper.policies.objects import annotations, dig, labels, name, uid
 from tests.real import old_world
 from tests.real.site import footprint
 from tests.support import builders
+from tests.support.objects import is_deleting, is_true
 from tests.support.tools import Tool
 from tests.takeover import old_crds, stand_in
 

@@ -17,10 +17,11 @@ from kubernetes import config
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import condition, dig, is_true, labels, name, owner_reference, uid
+from sandkeeper.policies.objects import dig, labels, name, owner_reference, uid
 from tests.real.site import pod_template
 from tests.scenarios.steps import CLAIM, example, wait_saying
 from tests.support import builders, roles
+from tests.support.objects import condition, is_true
 
 pytestmark = pytest.mark.real
 

@@ -9,7 +9,8 @@ import yaml
 
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.paths import EXAMPLES
-from sandkeeper.policies.objects import condition, dig, is_true, name, uid
+from sandkeeper.policies.objects import dig, name, uid
+from tests.support.objects import condition, is_true
 
 CLAIM, POOL = "SandboxClaim", "SandboxWarmPool"
 

@@ -12,8 +12,7 @@ Not checked here:
 import pytest
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, condition, dig, labels, name
-from sandkeeper.policies.times import created
+from sandkeeper.policies.objects import annotations, dig, labels, name
 from tests.scenarios.steps import (
     CLAIM,
     POOL,
@@ -26,6 +25,7 @@ from tests.scenarios.steps import (
 )
 from tests.support.builders import steer
 from tests.support.clocks import HOUR, happened, moment, next_second, status
+from tests.support.objects import condition, created
 from tests.support.pools import wait_members, wait_ready_replicas
 
 FLOOR, MOST, IDLE = 6, 7, 16

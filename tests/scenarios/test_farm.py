@@ -10,11 +10,11 @@ import pytest
 
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import condition, name, uid
-from sandkeeper.policies.times import created
+from sandkeeper.policies.objects import name, uid
 from tests.scenarios.steps import CLAIM, POOL, example, named, wait_saying
 from tests.support.builders import steer
 from tests.support.clocks import moment, status, wait_status
+from tests.support.objects import condition, created
 from tests.support.pools import wait_members
 
 STEP, TTL, PULL = 6, 15, 2

@@ -4,10 +4,11 @@ import pytest
 
 from sandkeeper.dev.api import ApiError
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import condition, dig, is_true, labels, name
+from sandkeeper.policies.objects import dig, labels, name
 from tests.scenarios.steps import CLAIM, wait_saying
 from tests.support import roles
 from tests.support.builders import claim, pod_template, template
+from tests.support.objects import condition, is_true
 from tests.support.pools import wait_members
 from tests.support.together import together
 

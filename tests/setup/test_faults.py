@@ -1,11 +1,13 @@
 """Setups that hang or are refused, by faults between the controller and the API server."""
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, dig, is_true, name
-from sandkeeper.policies.sandboxes.setup_progress import wanted_record
+from sandkeeper.policies.kinds import view
+from sandkeeper.policies.objects import dig, name
+from sandkeeper.policies.sandboxes.setup import wanted_record
 from tests.scenarios.steps import wait_saying
 from tests.setup.test_binding import TOKEN
 from tests.support.builders import claim, pool, sandbox, template
+from tests.support.objects import condition, is_true
 from tests.support.pools import wait_ready_replicas
 
 
@@ -57,7 +59,7 @@ def crash_after_setup(api, controller, proxy):
         made = api.create(claim())
         held.wait_hit()
         controller.crash()
-    record = wanted_record(member, made, api.get("Pod", name(member)), {})
+    record = wanted_record(view(member), view(made), view(api.get("Pod", name(member))), {})
     api.set_status("SandboxClaim", "claim", {"setup": record})
     return member, record
 

@@ -8,13 +8,14 @@ from kubernetes import config
 
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import dig, is_true, name, owner_reference, uid
+from sandkeeper.policies.objects import dig, name, owner_reference, uid
 from tests.chart.test_gitops import health
 from tests.scenarios.steps import CLAIM
 from tests.setup.test_binding import TOKEN
 from tests.soak.containers import Containers
 from tests.soak.rig import SoakProxy
 from tests.support.builders import claim
+from tests.support.objects import is_true
 
 SCRIPT = """
 . claim/env

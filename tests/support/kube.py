@@ -11,9 +11,10 @@ import urllib3
 from sandkeeper.dev.api import Api
 from sandkeeper.dev.simulator import pods
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, dig, is_true, name
+from sandkeeper.policies.objects import dig, name
 from tests.support import builders
 from tests.support.audit import CONTROLLER
+from tests.support.objects import condition, is_true
 
 
 class Kube(Api):

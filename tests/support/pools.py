@@ -1,7 +1,8 @@
 """Looking at a pool's members."""
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import dig, is_true, uid
+from sandkeeper.policies.objects import dig, uid
+from tests.support.objects import is_true
 
 
 def _selector(pool):

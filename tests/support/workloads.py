@@ -7,10 +7,11 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from sandkeeper.dev.simulator.pods import any_ip
-from sandkeeper.policies.objects import is_deleting, uid
+from sandkeeper.policies.objects import uid
 from sandkeeper.policies.times import format_time
 from tests.support.builders import pod_template, sandbox, steer
 from tests.support.clocks import moment, status
+from tests.support.objects import is_deleting
 
 PORT = 9000
 IDLE = 16  # the shortest `secondsSinceActive`

@@ -9,7 +9,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import is_true, name
+from sandkeeper.policies.objects import name
+from tests.support.objects import is_true
 
 CRD = "CustomResourceDefinition"
 V05, V1 = "v0.5.6", "v1.0.12"

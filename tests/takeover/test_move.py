@@ -12,7 +12,7 @@ from sandkeeper.cli.app import app
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.operator import NAMESPACE
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import dig, is_deleting, labels, name, uid
+from sandkeeper.policies.objects import dig, labels, name, uid
 from sandkeeper.verbs.checks import move
 from sandkeeper.verbs.cluster import Cluster
 from sandkeeper.verbs.doctor import gather
@@ -20,6 +20,7 @@ from tests.chart.rendering import one, render
 from tests.real import old_world
 from tests.support import barrier, builders, namespaces
 from tests.support.kube import Kube
+from tests.support.objects import is_deleting
 from tests.support.operator import Controller
 from tests.takeover import old_crds, stand_in
 from tests.takeover.hook import as_the_hook

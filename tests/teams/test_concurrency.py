@@ -5,9 +5,10 @@ import pytest
 from sandkeeper.dev.api import ApiError
 from sandkeeper.policies import keys
 from sandkeeper.policies.concurrency import REASON
-from sandkeeper.policies.objects import condition, name, uid
+from sandkeeper.policies.objects import name, uid
 from tests.support.builders import claim, pod_template, policy, sandbox, steer
 from tests.support.clocks import add_policy, edit, from_now, next_second, status
+from tests.support.objects import condition
 from tests.support.together import together
 
 STUDENT = "example.com/student"

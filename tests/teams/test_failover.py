@@ -5,11 +5,11 @@ import time
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
 from sandkeeper.policies.concurrency import REASON, order
-from sandkeeper.policies.objects import annotations, is_true, labels, name, owner, uid
-from sandkeeper.policies.states import ready_reason
+from sandkeeper.policies.objects import annotations, labels, name, uid
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, sandbox, volume
 from tests.support.clocks import add_policy
+from tests.support.objects import is_true, owner, ready_reason
 
 CLAIM, PVC = "SandboxClaim", "PersistentVolumeClaim"
 

@@ -6,12 +6,12 @@ import pytest
 
 from sandkeeper.dev.api import ApiError
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, condition, is_true, labels, name, owns, uid
-from sandkeeper.policies.states import ready_reason
+from sandkeeper.policies.objects import annotations, labels, name, uid
 from sandkeeper.policies.times import parse_time
 from tests.support import roles
 from tests.support.builders import claim, pod, pod_template, sandbox, volume
 from tests.support.clocks import HOUR, edit, from_now, moment, status
+from tests.support.objects import condition, is_true, owns, ready_reason
 from tests.support.together import together
 from tests.teams.volumes import CLAIM, PVC, mounted, start, wait_clock
 

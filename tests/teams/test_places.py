@@ -4,10 +4,11 @@ import pytest
 
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.concurrency import REASON
-from sandkeeper.policies.objects import is_deleting, is_true, name
+from sandkeeper.policies.objects import name
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, pod_template, sandbox
 from tests.support.clocks import add_policy, edit, from_now, next_second
+from tests.support.objects import is_deleting, is_true
 
 CLAIM = "SandboxClaim"
 STUDENT = "example.com/student"

@@ -5,9 +5,10 @@ import time
 import pytest
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, condition, labels, name, owner_reference, uid
+from sandkeeper.policies.objects import annotations, labels, name, owner_reference, uid
 from tests.support.builders import claim, pod_template, policy, sandbox, steer, volume
 from tests.support.clocks import HOUR, edit, from_now
+from tests.support.objects import condition
 from tests.support.together import together
 from tests.teams.volumes import CLAIM, PVC, mounted, start, wait_clock
 

@@ -1,9 +1,10 @@
 """Pods end on time while Kubernetes' garbage collector is behind, as any tenant can make it."""
 
-from sandkeeper.policies.objects import is_deleting, name
+from sandkeeper.policies.objects import name
 from tests.support import roles
 from tests.support.builders import claim, pod, sandbox
 from tests.support.clocks import HOUR, add_policy
+from tests.support.objects import is_deleting
 from tests.support.operator import Process
 
 

@@ -9,12 +9,13 @@ import pytest
 
 from sandkeeper.dev.api import ApiError
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import is_deleting, name
+from sandkeeper.policies.objects import name
 from sandkeeper.policies.times import parse_time
 from tests.support import roles
 from tests.support.audit import CONTROLLER
 from tests.support.builders import claim, sandbox
 from tests.support.clocks import HOUR, add_policy, from_now, moment, wait_past
+from tests.support.objects import is_deleting
 from tests.support.together import together
 
 CLAIM = "SandboxClaim"

@@ -6,10 +6,11 @@ import pytest
 
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, condition, dig, is_true, name
+from sandkeeper.policies.objects import annotations, dig, name
 from sandkeeper.policies.times import format_time, parse_time
 from tests.support.builders import claim
 from tests.support.clocks import edit, moment
+from tests.support.objects import condition, is_true
 
 
 def sets_a_deadline(request):

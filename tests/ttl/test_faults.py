@@ -7,7 +7,6 @@ import pytest
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import name, uid
-from sandkeeper.policies.times import created
 from tests.support.builders import claim, sandbox
 from tests.support.clocks import (
     HOUR,
@@ -21,6 +20,7 @@ from tests.support.clocks import (
     wait_past,
     wait_status,
 )
+from tests.support.objects import created
 
 # They share the controller's connection through the proxy, and so save its restarts.
 pytestmark = pytest.mark.xdist_group("ttl-faults")

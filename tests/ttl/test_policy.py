@@ -5,8 +5,8 @@ import time
 import pytest
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import condition, name
-from sandkeeper.policies.times import created, format_time
+from sandkeeper.policies.objects import name
+from sandkeeper.policies.times import format_time
 from tests.support.builders import claim, pod_template, policy, sandbox
 from tests.support.clocks import (
     HOUR,
@@ -22,6 +22,7 @@ from tests.support.clocks import (
     wait_past,
     wait_status,
 )
+from tests.support.objects import condition, created
 from tests.support.together import together
 
 DAY = 86400

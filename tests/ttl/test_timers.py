@@ -6,8 +6,8 @@ import pytest
 
 from sandkeeper.dev.api import ApiError
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, condition, is_deleting, name
-from sandkeeper.policies.times import created, format_time
+from sandkeeper.policies.objects import annotations, name
+from sandkeeper.policies.times import format_time
 from tests.support.builders import claim, pod_template, sandbox, steer, volume
 from tests.support.clocks import (
     HOUR,
@@ -22,6 +22,7 @@ from tests.support.clocks import (
     wait_past,
     wait_status,
 )
+from tests.support.objects import condition, created, is_deleting
 from tests.support.together import together
 
 MANUAL = pod_template(annotations=steer("Manual"))

@@ -3,7 +3,8 @@
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from sandkeeper.policies.objects import dig, is_true
+from sandkeeper.policies.objects import dig
+from tests.support.objects import is_true
 
 _PORT = 7071
 _LONG_AGO = "2020-01-01T00:00:00Z"

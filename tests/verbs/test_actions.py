@@ -6,9 +6,10 @@ import pytest
 
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, dig, is_true, name, uid
+from sandkeeper.policies.objects import annotations, dig, name, uid
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, pod_template, policy, pool, sandbox, steer
+from tests.support.objects import is_true
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 
 

@@ -9,21 +9,13 @@ from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.loopback import free_port
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import (
-    annotations,
-    condition,
-    dig,
-    labels,
-    name,
-    namespace,
-    owner,
-    uid,
-)
+from sandkeeper.policies.objects import annotations, dig, labels, name, namespace, uid
 from tests.chart.rendering import grant_gateway, of_kind, render
 from tests.core.steps import core, wait_message
 from tests.support import builders
 from tests.support.audit import WRITES
 from tests.support.kube import Kube
+from tests.support.objects import condition, owner
 from tests.takeover import old_crds, stand_in
 from tests.verbs.idle import PROBE
 

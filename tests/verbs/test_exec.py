@@ -14,12 +14,13 @@ import pytest
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys, setup
-from sandkeeper.policies.objects import annotations, dig, is_true, name, uid
+from sandkeeper.policies.objects import annotations, dig, name, uid
 from sandkeeper.policies.sandboxes.manifests import new_pod
 from sandkeeper.policies.times import parse_time
 from sandkeeper.verbs.exec import arguments
 from tests.admission.judging import stored
 from tests.support.builders import claim, pod_template, sandbox, steer
+from tests.support.objects import is_true
 from tests.support.workloads import IDLE, eligible, is_running, rule
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 

@@ -1,8 +1,9 @@
 import pytest
 
-from sandkeeper.policies.objects import condition, dig, name
+from sandkeeper.policies.objects import dig, name
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, pod_template, policy, sandbox, steer
+from tests.support.objects import condition
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 
 

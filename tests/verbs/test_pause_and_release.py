@@ -1,10 +1,11 @@
 """pause and release."""
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import annotations, dig, is_true, name, uid
+from sandkeeper.policies.objects import annotations, dig, name, uid
 from sandkeeper.verbs import target
 from tests.support.builders import claim, sandbox, volume
 from tests.support.clocks import edit
+from tests.support.objects import is_true
 from tests.verbs.idle import PAUSE, PROBE, make_idle
 
 

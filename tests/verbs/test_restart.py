@@ -6,8 +6,8 @@ import subprocess
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.objects import dig, uid
-from sandkeeper.policies.states import is_suspended
 from tests.support.builders import pod_template, sandbox, steer, volume
+from tests.support.objects import is_suspended
 
 EVICTED = {"phase": "Failed", "reason": "Evicted", "message": "The node was low on memory."}
 

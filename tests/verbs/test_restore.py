@@ -3,8 +3,9 @@
 import json
 import shlex
 
-from sandkeeper.policies.objects import dig, is_true, labels, uid
+from sandkeeper.policies.objects import dig, labels, uid
 from tests.support.builders import claim, pod_template, pool, sandbox, steer, volume
+from tests.support.objects import is_true
 
 KEEPS = {"volumeClaimTemplates": [volume()], "keepVolumesSeconds": 7 * 86400}
 CLAIM = "SandboxClaim"

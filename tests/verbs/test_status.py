@@ -6,8 +6,9 @@ import time
 
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.objects import condition, dig, name
+from sandkeeper.policies.objects import dig, name
 from tests.support.builders import claim, pod, pod_template, policy, pool, sandbox, steer, template
+from tests.support.objects import condition
 from tests.support.pools import wait_ready_replicas
 from tests.verbs.idle import PAUSE
 
