@@ -31,7 +31,7 @@ def build_info() -> BuildInfo:
 def origin() -> dict[str, str]:
     """Return `commit` and `date`, from the stamp of a build or else from git."""
     if STAMP.exists():
-        return json.loads(STAMP.read_text())
+        return dict(json.loads(STAMP.read_text()))
     commit, date = _ask_git(STAMP.parents[1]) or (UNKNOWN, UNKNOWN)
     return {"commit": commit, "date": date}
 

@@ -2,18 +2,19 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any
-from urllib.parse import quote
+from typing import Any, TypeVar
 
 import orjson
 
+from sandkeeper.api_resources import BY_KIND, POLICIES
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies.admission.request import Unknown, show
+from sandkeeper.policies.admission.request import Unknown, show, viewed
 from sandkeeper.policies.admission.shape import conform
 from sandkeeper.policies.claims.inputs import label_domains
 from sandkeeper.policies.instances import config_map
+from sandkeeper.policies.kinds import Policy
 from sandkeeper.policies.objects import Obj, compact, dig
-from sandkeeper.policies.schemas import KINDS, api_version, definition
+from sandkeeper.policies.schemas import KINDS, definition
 from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.violation import Violation
 from sandkeeper.webhook import outline
@@ -21,12 +22,7 @@ from sandkeeper.webhook.client import OutlineClient
 from sandkeeper.webhook.dry_run import check_pod
 from sandkeeper.webhook.sharing import SharedCalls
 
-_FOREIGN = {
-    "ConfigMap": ("/api/v1", "configmaps"),
-    "Namespace": ("/api/v1", "namespaces"),
-    "PersistentVolumeClaim": ("/api/v1", "persistentvolumeclaims"),
-    "VolumeSnapshot": ("/apis/snapshot.storage.k8s.io/v1", "volumesnapshots"),
-}
+T = TypeVar("T")
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
@@ -58,10 +54,10 @@ class ClusterLookups:
     def pause(self) -> None:
         self._pause()
 
-    def find(self, kind: str, name: str, namespace: str = "") -> Obj | None:
-        path = f"{_collection(kind, namespace)}/{quote(name, safe='')}"
+    def find(self, kind: str, name: str, namespace: str = "") -> Any:
+        path = BY_KIND[kind].path(namespace, name)
 
-        def fetch() -> Obj | None:
+        def fetch() -> Any:
             found = self._shared.api.read(path, outline.OBJECT, self._pause)
             if size_faults(found):
                 raise ApiError(0, "it is over the size limit")
@@ -69,10 +65,10 @@ class ClusterLookups:
 
         return self._read(path, fetch, f"what depends on {kind} {show(name)}")
 
-    def policies(self) -> list[Obj]:
-        path = _collection("SandboxPolicy", "")
+    def policies(self) -> list[Policy]:
+        path = POLICIES.path()
 
-        def fetch() -> list[Obj]:
+        def fetch() -> list[Policy]:
             listed = self._shared.api.read(path, outline.LIST, self._pause)
             small = (each for each in dig(listed, "items", default=[]) if not size_faults(each))
             return [self._usable("SandboxPolicy", each) for each in small]
@@ -114,11 +110,13 @@ class ClusterLookups:
         allowed = dig(reply.body, "status", "allowed")
         return None if allowed else f"user {show(spec['user'])} may not {verb} {what}"
 
-    def _usable(self, kind: str, stored: Obj) -> Obj:
-        """The object with the types that the checks expect, even if an older CRD let it in."""
-        return conform(kind, stored, pause=self._pause)[0] if kind in KINDS else stored
+    def _usable(self, kind: str, stored: Obj) -> Any:
+        """Its view, with the types that the checks expect, even if an older CRD let it in."""
+        return viewed(
+            kind, conform(kind, stored, pause=self._pause)[0] if kind in KINDS else stored
+        )
 
-    def _read(self, path: str, fetch: Callable[[], Any], what: str) -> Any:
+    def _read(self, path: str, fetch: Callable[[], T], what: str) -> T:
         if path not in self._seen:
             try:
                 self._seen[path] = self._ask(self._shared.reads, path, fetch, what)
@@ -126,18 +124,12 @@ class ClusterLookups:
                 self._seen[path] = Unknown(str(unknown))  # a copy holds no stack frames
         if isinstance(self._seen[path], Unknown):
             raise Unknown(str(self._seen[path]))
-        return self._seen[path]
+        found: T = self._seen[path]
+        return found
 
-    def _ask(self, calls: SharedCalls, key: object, fetch: Callable[[], Any], what: str) -> Any:
+    def _ask(self, calls: SharedCalls, key: object, fetch: Callable[[], T], what: str) -> T:
         try:
-            return calls.get(key, fetch, self._deadline)
+            found: T = calls.get(key, fetch, self._deadline)
         except ApiError as error:
             raise Unknown(f"{what} (from the API server: {error})") from error
-
-
-def _collection(kind: str, namespace: str) -> str:
-    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    if kind in _FOREIGN:
-        prefix, plural = _FOREIGN[kind]
-        return f"{prefix}{scope}/{plural}"
-    return f"/apis/{api_version(kind)}{scope}/{definition(kind)['names']['plural']}"
+        return found

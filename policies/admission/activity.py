@@ -2,9 +2,10 @@
 
 from sandkeeper.policies.activity import rules
 from sandkeeper.policies.admission import limits
-from sandkeeper.policies.admission.pods import containers, entries
+from sandkeeper.policies.admission.pods import containers
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.kinds import Blueprint, View
+from sandkeeper.policies.objects import Obj, dig, listed
 from sandkeeper.policies.selectors import match_faults
 from sandkeeper.policies.violation import Violation
 
@@ -12,7 +13,7 @@ _PROBE = "spec.activityProbe"
 _PATHS = {"http": "path", "jupyter": "basePath"}
 
 
-def probe(request: Request) -> Findings:
+def probe(request: Request[View]) -> Findings:
     given = request.spec.get("activityProbe")
     if given is None:
         return
@@ -31,9 +32,9 @@ def probe(request: Request) -> Findings:
         yield Violation(f"{_PROBE}.podExec.script", problem, "end its lines with LF alone")
 
 
-def probe_target(request: Request) -> Findings:
+def probe_target(request: Request[Blueprint]) -> Findings:
     """Mostly warnings: an injected sidecar or a claim's `env` may supply what is missing."""
-    given, pod = request.spec.get("activityProbe", {}), request.spec["podTemplate"]["spec"]
+    given, pod = request.obj.probe or {}, request.obj.pod_spec
     for kind in _PATHS.keys() & given.keys():
         if pod.get("hostNetwork") is True:
             problem = "never connects to a pod with hostNetwork: true"
@@ -56,12 +57,12 @@ def probe_target(request: Request) -> Findings:
         yield Caution(f"{_PROBE}.jupyter.tokenEnv", problem, "name the one that holds the token")
 
 
-def rule_list(request: Request) -> Findings:
-    listed, given = request.spec.get("activityRules", []), request.spec.get("activityProbe", {})
-    yield from rules.rule_faults(listed)
+def rule_list(request: Request[View]) -> Findings:
+    every, given = request.spec.get("activityRules", []), request.spec.get("activityProbe", {})
+    yield from rules.rule_faults(every)
     _, interval = rules.probe_intervals(given)
     polls = bool(given) and "heartbeat" not in given
-    for index, rule in enumerate(listed):
+    for index, rule in enumerate(every):
         here = f"spec.activityRules[{index}]"
         yield from _empty_selectors(rule.get("match", {}), f"{here}.match")
         if not rule["effect"]:
@@ -74,18 +75,18 @@ def rule_list(request: Request) -> Findings:
             yield Caution(f"{here}.config.secondsSinceActive", problem, fix)
 
 
-def rules_need_probe(request: Request) -> Findings:
+def rules_need_probe(request: Request[View]) -> Findings:
     acting = any(map(rules.acts, request.spec.get("activityRules", ())))
     if not acting or "activityProbe" in request.spec:
         return
     fix = f"add one of {', '.join(rules.PROBE_KINDS)}"
     if request.kind == "SandboxPolicy":
         yield Caution(_PROBE, "is missing, so the rules skip Sandboxes that have no probe", fix)
-    elif not any("activityProbe" in policy["spec"] for policy in limits.holding(request)):
+    elif not any("activityProbe" in policy.spec for policy in limits.holding(request)):
         yield Violation(_PROBE, "is missing, and no policy supplies one for the rules", fix)
 
 
-def policy_match(request: Request) -> Findings:
+def policy_match(request: Request[View]) -> Findings:
     yield from match_faults(request.spec.get("match"), "spec.match")
     yield from _empty_selectors(request.spec.get("match", {}), "spec.match")
 
@@ -99,4 +100,4 @@ def _empty_selectors(match: Obj, field: str) -> Findings:
 
 
 def _names(pod: Obj, key: str) -> list[object]:
-    return [entry.get("name") for each in containers(pod) for entry in entries(each, key)]
+    return [entry.get("name") for each in containers(pod) for entry in listed(each, key)]

@@ -6,7 +6,8 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
 from sandkeeper.policies.admission.scope import LOOKS_LIKE_OURS, UNCHECKED_ANNOTATIONS
 from sandkeeper.policies.admission.shape import closest, field_name
-from sandkeeper.policies.objects import annotations, dig, labels
+from sandkeeper.policies.kinds import Timed, View
+from sandkeeper.policies.objects import annotations, dig
 from sandkeeper.policies.times import read_time
 from sandkeeper.policies.violation import Violation
 
@@ -20,24 +21,24 @@ def annotation_field(key: str) -> str:
     return field_name(["metadata", "annotations", key])
 
 
-def spelling(request: Request) -> Findings:
+def spelling(request: Request[View]) -> Findings:
     by_name = {key.partition("/")[2]: key for key in _HINTED}
-    for key in annotations(request.obj):
+    for key in request.obj.annotations:
         if key not in KNOWN and re.search(LOOKS_LIKE_OURS, key):
             meant = closest(key.rpartition("/")[2], by_name, cutoff=0.6)
             fix = f"did you mean {by_name[meant]}?" if meant else "check its spelling"
             yield Caution(annotation_field(key), "is not known, so it does nothing", fix)
 
 
-def placement(request: Request) -> Findings:
+def placement(request: Request[View]) -> Findings:
     places = {
-        ("metadata", "labels"): labels(request.obj),
+        ("metadata", "labels"): request.obj.labels,
         ("spec", "podTemplate", "metadata", "annotations"): annotations(
-            dig(request.spec, "podTemplate")
+            request.spec.get("podTemplate")
         ),
     }
     if request.kind not in ("Sandbox", "SandboxClaim"):
-        places["metadata", "annotations"] = annotations(request.obj)
+        places["metadata", "annotations"] = request.obj.annotations
     for path, present in places.items():
         for key in _FOR_PEOPLE:
             if key in present:
@@ -45,20 +46,21 @@ def placement(request: Request) -> Findings:
                 level = Violation if key == keys.EXTEND_BY else Caution
                 fix = "it works only as an annotation of a Sandbox or a SandboxClaim"
                 yield level(field_name([*path, key]), "does nothing here", fix)
-    if request.kind != "Sandbox" and keys.EMPTY_VOLUME in annotations(request.obj):
+    if request.kind != "Sandbox" and keys.EMPTY_VOLUME in request.obj.annotations:
         fix = "it works only as an annotation of a Sandbox"
         yield Caution(annotation_field(keys.EMPTY_VOLUME), "does nothing here", fix)
 
 
-def values(request: Request) -> Findings:
-    given = annotations(request.obj)
+def values(request: Request[Timed]) -> Findings:
+    given = request.obj.annotations
     if given.get(keys.NO_TTL, "true").strip().lower() not in ("true", "false"):
         problem = f'{show(given[keys.NO_TTL])} is not "true" or "false"'
         yield Violation(annotation_field(keys.NO_TTL), problem, 'write "true" to stop the timer')
     if request.kind == "Sandbox" and keys.EMPTY_VOLUME in given:
-        entries = request.spec.get("volumeClaimTemplates", ())
         named = given[keys.EMPTY_VOLUME].replace(",", " ").split()
-        if not named or set(named) - {dig(entry, "metadata", "name") for entry in entries}:
+        if not named or set(named) - {
+            dig(entry, "metadata", "name") for entry in request.obj.volumes
+        }:
             problem = f"{show(given[keys.EMPTY_VOLUME])} is not one of its volumes"
             fix = "give the entry's name in volumeClaimTemplates, not the PVC's"
             yield Caution(annotation_field(keys.EMPTY_VOLUME), problem, fix)

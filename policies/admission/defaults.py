@@ -5,7 +5,6 @@ from typing import Any
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity import rules
-from sandkeeper.policies.lifetime.ttl import start_policy
 from sandkeeper.policies.objects import Obj, annotations, dig
 from sandkeeper.policies.times import format_precise
 
@@ -47,4 +46,5 @@ def _enabled_stamp(kind: str, obj: Obj, old: Obj | None, now: float) -> Iterator
 
 
 def _is_enabled(obj: Obj) -> bool:
-    return start_policy(obj) == "onEnable" and dig(obj, "spec", "ttl", "seconds") is not None
+    ttl = dig(obj, "spec", "ttl")
+    return dig(ttl, "startPolicy") == "onEnable" and dig(ttl, "seconds") is not None

@@ -9,9 +9,10 @@ import json
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.admission.annotations import annotation_field
-from sandkeeper.policies.admission.request import Findings, Lookups, Write
+from sandkeeper.policies.admission.request import Findings, Lookups, Write, sound_owners
 from sandkeeper.policies.admission.scope import LENDING_OWNERS
-from sandkeeper.policies.objects import Obj, dig, owner
+from sandkeeper.policies.kinds import View
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.violation import Violation
 
 _SCRIPT = ("activityProbe", "podExec")
@@ -75,16 +76,10 @@ def _redirects_script(write: Write) -> bool:
 
 
 def _has_lending_owner(obj: Obj | None, *, if_unread: bool) -> bool:
-    references = dig(obj, "metadata", "ownerReferences", default=[])
-    if not isinstance(references, list):
+    if not isinstance(dig(obj, "metadata", "ownerReferences", default=[]), list):
         return if_unread
-    return any(
-        owner({"metadata": {"ownerReferences": [reference]}}, kind)
-        for reference in references
-        if dig(reference, "controller") and isinstance(reference.get("apiVersion"), str)
-        for kind in LENDING_OWNERS
-        if reference.get("kind") == kind
-    )
+    alone = (View({"metadata": {"ownerReferences": [each]}}) for each in sound_owners(obj))
+    return any(each.owner_kind in LENDING_OWNERS for each in alone)
 
 
 def _hides_probe(write: Write) -> bool:

@@ -3,8 +3,9 @@
 from sandkeeper.policies import keys
 from sandkeeper.policies.admission.annotations import annotation_field
 from sandkeeper.policies.admission.request import Caution, Findings, Hazard, Request, Write, show
+from sandkeeper.policies.kinds import Claim, Timed
 from sandkeeper.policies.lifetime import ttl
-from sandkeeper.policies.objects import Obj, annotations, dig, owner
+from sandkeeper.policies.objects import dig
 from sandkeeper.policies.times import format_time, read_time
 from sandkeeper.policies.violation import Violation
 
@@ -13,13 +14,13 @@ _LIFECYCLE_TIMERS = ("shutdownTime", "ttlSecondsAfterFinished")
 _NAMED_VOLUMES = 5
 
 
-def template_deadline(request: Request) -> Findings:
-    if shutdown_at := dig(request.spec, "ttl", "shutdownAt"):
+def template_deadline(request: Request[Timed]) -> Findings:
+    if shutdown_at := request.obj.ttl.get("shutdownAt"):
         problem = f"{show(shutdown_at)} would end every Sandbox of a template at the same moment"
         yield Violation("spec.ttl.shutdownAt", problem, "use spec.ttl.seconds")
 
 
-def ignored_fields(request: Request) -> Findings:
+def ignored_fields(request: Request[Timed]) -> Findings:
     given, policy = request.spec.get("ttl"), ttl.start_policy(request.obj)
     if given is None:
         return
@@ -33,13 +34,10 @@ def ignored_fields(request: Request) -> Findings:
         yield Caution("spec.ttl", "sets no timer", "add seconds, or remove it")
 
 
-def futile_edit(request: Request) -> Findings:
-    if not dig(request.old, "spec", "ttl", "shutdownAt"):
+def futile_edit(request: Request[Timed]) -> Findings:
+    given, before = request.obj.ttl, request.old.ttl if request.old else {}
+    if not before.get("shutdownAt") or "shutdownAt" not in given:
         return
-    given = request.spec.get("ttl", {})
-    if "shutdownAt" not in given:
-        return
-    before = dig(request.old, "spec", "ttl")
     if read_time(given["shutdownAt"]) != read_time(before["shutdownAt"]):
         return
     for key, implied in (("seconds", None), ("startPolicy", "onCreate")):
@@ -51,20 +49,20 @@ def futile_edit(request: Request) -> Findings:
             )
 
 
-def past_expiry(request: Request) -> Findings:
+def past_expiry(request: Request[Timed]) -> Findings:
     for path in (["shutdownTime"], ["lifecycle", "shutdownTime"]):
         at = read_time(dig(request.spec, *path))
         if at is not None and at <= request.now:
             problem = f"{format_time(at)} is in the past, so it expires at once"
             yield Hazard(".".join(["spec", *path]), problem, "set a later time to keep it")
-    timer, _ = ttl.own_timer(request.obj, request.now)
+    timer = own_timer(request)
     if timer and timer.at is not None and timer.at <= request.now:
         key = "seconds" if timer.seconds else "shutdownAt"
         problem = f"the expiry, {format_time(timer.at)}, is in the past, so it is deleted at once"
         yield Hazard(f"spec.ttl.{key}", problem, "set a later one to keep it")
 
 
-def volumes_at_stake(request: Request) -> Findings:
+def volumes_at_stake(request: Request[Timed]) -> Findings:
     """agent-sandbox's deadlines delete volumes. Ours keep them, unless they are told not to."""
     # A claim's expiry deletes its Sandbox under every shutdownPolicy, `Retain` included.
     lifecycle = request.spec.get("lifecycle", {})
@@ -72,9 +70,9 @@ def volumes_at_stake(request: Request) -> Findings:
     if "shutdownTime" in request.spec and request.spec.get("shutdownPolicy") == "Delete":
         fields.append("spec.shutdownTime")
     is_claim = request.kind == "SandboxClaim"
-    timed_claim = is_claim and has_timer(request.obj)
+    timed_claim = is_claim and own_timer(request)
     template = request.template() if is_claim and (fields or timed_claim) else None
-    kept = dig(template or request.obj, "spec", "keepVolumesSeconds")
+    kept = (template or request.obj).spec.get("keepVolumesSeconds")
     if timed_claim and kept == 0:
         fields.insert(0, "spec.ttl")
     if fields and not kept and (volumes := _volume_list(request.obj, template)):
@@ -83,27 +81,25 @@ def volumes_at_stake(request: Request) -> Findings:
             yield Hazard(field, f"will delete the volumes too ({volumes})", fix)
 
 
-def finish_timer(request: Request) -> Findings:
+def finish_timer(request: Request[Claim]) -> Findings:
     """Warn of a claim whose only timer waits for a pod that does not finish."""
-    lifecycle = request.spec.get("lifecycle", {})
-    has_other_timer = "shutdownTime" in lifecycle or has_timer(request.obj)
+    lifecycle = request.obj.lifecycle
+    has_other_timer = "shutdownTime" in lifecycle or own_timer(request)
     if "ttlSecondsAfterFinished" not in lifecycle or has_other_timer:
         return
     template = request.template()
-    restart = dig(template, "spec", "podTemplate", "spec", "restartPolicy") or "Always"
-    if template is None or restart != "Always":
+    if template is None or (template.pod_spec.get("restartPolicy") or "Always") != "Always":
         return
-    recreates = template["spec"].get("failedPodPolicy") == "Recreate"
     problem = (
         "will never fire, since the template restarts containers always and recreates a failed pod"
-        if recreates
+        if template.recreates
         else "will hardly ever fire, since the template restarts containers always"
     )
     fix = "give the template's pod restartPolicy: Never or OnFailure, or give the claim a ttl"
     yield Caution("spec.lifecycle.ttlSecondsAfterFinished", problem, fix)
 
 
-def extension(request: Request) -> Findings:
+def extension(request: Request[Timed]) -> Findings:
     value = _new_extension(request)
     if value is None:
         return
@@ -132,7 +128,7 @@ def second_extension(write: Write) -> Findings:
         yield Violation(EXTEND_BY_FIELD, problem, "try again once that has gone, or remove it")
 
 
-def extension_target(request: Request) -> float | None:
+def extension_target(request: Request[Timed]) -> float | None:
     """The deadline that this write's `extend-by` asks for, if it has one that can be applied."""
     if _new_extension(request) is None:
         return None
@@ -142,28 +138,24 @@ def extension_target(request: Request) -> float | None:
         return None
 
 
-def has_timer(obj: Obj) -> bool:
-    given = dig(obj, "spec", "ttl", default={})
-    counts = "seconds" in given and ttl.start_policy(obj) not in ttl.NEVER
-    return (counts or "shutdownAt" in given) and not ttl.opted_out(obj)
+def own_timer(request: Request[Timed]) -> ttl.Timer | None:
+    return ttl.own_timer(request.obj, request.now)[0]
 
 
-def _volume_list(*sources: Obj | None) -> str:
-    names = {
-        show(dig(volume, "metadata", "name", default=""))
-        for source in sources
-        for volume in dig(source, "spec", "volumeClaimTemplates", default=())
-    }
+def _volume_list(*sources: Timed | None) -> str:
+    volumes = (volume for source in sources if source for volume in source.volumes)
+    names = {show(dig(volume, "metadata", "name", default="")) for volume in volumes}
     more = f" and {len(names) - _NAMED_VOLUMES} more" if len(names) > _NAMED_VOLUMES else ""
     return ", ".join(sorted(names)[:_NAMED_VOLUMES]) + more
 
 
-def _new_extension(request: Request) -> str | None:
+def _new_extension(request: Request[Timed]) -> str | None:
     is_new = request.changes("metadata", "annotations", keys.EXTEND_BY)
-    return annotations(request.obj).get(keys.EXTEND_BY) if is_new else None
+    return request.obj.annotations.get(keys.EXTEND_BY) if is_new else None
 
 
-def _owning_claim(request: Request) -> Obj | None:
-    reference = owner(request.obj, "SandboxClaim")
-    claim = request.find("SandboxClaim", dig(reference, "name"))
-    return claim if dig(claim, "metadata", "uid") == dig(reference, "uid") else None
+def _owning_claim(request: Request[Timed]) -> Claim | None:
+    claim: Claim | None = request.find(
+        "SandboxClaim", dig(request.obj.owner("SandboxClaim"), "name")
+    )
+    return claim if claim and claim.owns(request.obj) else None

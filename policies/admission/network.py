@@ -4,10 +4,10 @@ import re
 from ipaddress import ip_network
 
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.kinds import Template
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.pools.isolation import HOST_NETWORK_FIX, uses_host_network
 from sandkeeper.policies.pools.ranges import Network, holds
-from sandkeeper.policies.pools.template import is_managed
 from sandkeeper.policies.selectors import selector_faults
 from sandkeeper.policies.violation import Violation
 
@@ -16,9 +16,9 @@ _PORT_NAME = re.compile(r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
 _LAST_PORT = 65535
 
 
-def rules(request: Request) -> Findings:
+def rules(request: Request[Template]) -> Findings:
     given = request.spec.get("networkPolicy")
-    if not is_managed(request.obj):
+    if not request.obj.is_managed:
         if given is not None:
             yield Caution("spec.networkPolicy", "is ignored while Unmanaged", "remove one of them")
         return

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from sandkeeper.policies.admission import review
+from sandkeeper.policies.admission.names import LABEL_RULE, is_dns_label
 from sandkeeper.policies.admission.pods import syntax_faults
-from sandkeeper.policies.admission.request import DNS_LABEL, Unknown, Verdict, Write, show
+from sandkeeper.policies.admission.request import Unknown, Verdict, Write, show, viewed
 from sandkeeper.policies.admission.shape import FOLLOWS_UPSTREAM, closest, conform
 from sandkeeper.policies.claims.inputs import label_domains
+from sandkeeper.policies.kinds import Policy, View
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.schemas import KINDS, api_version, definition
 from sandkeeper.policies.size import size_faults
@@ -21,14 +23,16 @@ _MAX_ANNOTATION_BYTES = 256 * 1024
 class Manifests:
     def __init__(self, objects: list[Obj], default_namespace: str) -> None:
         self._default_namespace = default_namespace
-        self._known: dict[tuple[str, str, str], Obj] = {}
+        self._known: dict[tuple[str, str, str], Any] = {}
         for obj in objects:
             kind, name = _text(obj.get("kind")), _text(dig(obj, "metadata", "name"))
             if is_ours(obj) and kind in KINDS and name and not size_faults(obj):
-                self._known[kind, self.namespace_of(obj), name] = conform(kind, obj)[0]
+                self._known[kind, self.namespace_of(obj), name] = viewed(
+                    kind, conform(kind, obj)[0]
+                )
             elif kind == "Namespace":
                 labels = _texts(dig(obj, "metadata", "labels"))
-                self._known[kind, "", name] = {"metadata": {"labels": labels}}
+                self._known[kind, "", name] = View({"metadata": {"labels": labels}})
             elif (kind, name) == ("ConfigMap", "agent-sandbox-config"):
                 self._known[kind, "", name] = _texts(obj.get("data"))
 
@@ -47,12 +51,12 @@ class Manifests:
         verdict.faults[:0] = [*faults, *_metadata_faults(obj, self.namespace_of(obj))]
         return verdict
 
-    def find(self, kind: str, name: str, namespace: str = "") -> Obj:
+    def find(self, kind: str, name: str, namespace: str = "") -> Any:
         if (kind, namespace, name) not in self._known:
             raise Unknown(f"what depends on {kind} {show(name)}")
         return self._known[kind, namespace, name]
 
-    def policies(self) -> list[Obj]:
+    def policies(self) -> list[Policy]:
         return [obj for (kind, _, _), obj in self._known.items() if kind == "SandboxPolicy"]
 
     def label_domains(self) -> tuple[str, ...]:
@@ -94,9 +98,8 @@ def _header_faults(obj: Obj) -> Iterator[Violation]:
 
 def _metadata_faults(obj: Obj, namespace: str) -> Iterator[Violation]:
     """The rules that the API server applies to the metadata of every kind."""
-    if namespace and not (len(namespace) <= 63 and re.fullmatch(DNS_LABEL, namespace)):
-        fix = "use up to 63 lower-case letters, digits or '-'"
-        yield Violation("metadata.namespace", f"{show(namespace)} is not a namespace", fix)
+    if namespace and not is_dns_label(namespace):
+        yield Violation("metadata.namespace", f"{show(namespace)} is not a namespace", LABEL_RULE)
     given = {part: _texts(dig(obj, "metadata", part)) for part in ("labels", "annotations")}
     for part, pairs in given.items():
         for key, value in pairs.items():

@@ -6,7 +6,8 @@ from itertools import product
 from sandkeeper.policies import keys, setup
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
 from sandkeeper.policies.admission.shape import field_name
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.kinds import Blueprint, Timed
+from sandkeeper.policies.objects import Obj, dig, listed
 from sandkeeper.policies.schemas import shared
 from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
 from sandkeeper.policies.violation import Violation
@@ -16,16 +17,11 @@ _POD = "spec.podTemplate.spec"
 _VOLUME = re.compile(r"\.volumes\[(\d+)\](\.ephemeral\.volumeClaimTemplate)?(.*)")
 
 
-def entries(holder: Obj, key: str) -> list[Obj]:
-    found = holder.get(key)
-    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
-
-
 def containers(pod: Obj) -> list[Obj]:
-    return entries(pod, "containers") + entries(pod, "initContainers")
+    return listed(pod, "containers") + listed(pod, "initContainers")
 
 
-def metadata(request: Request) -> Findings:
+def metadata(request: Request[Blueprint]) -> Findings:
     for path in (["podTemplate", "metadata"], ["claimedPodMetadata"]):
         for part in ("labels", "annotations"):
             for key, value in dig(request.spec, *path, part, default={}).items():
@@ -48,13 +44,13 @@ def syntax_faults(path: list[str], key: str, value: str) -> Findings:
         yield Violation(field_name([*path, key]), problem, f"use {NAME_RULE}")
 
 
-def basics(request: Request) -> Findings:
+def basics(request: Request[Blueprint]) -> Findings:
     """The checks of a pod spec that work with no cluster, or that a dry run leaves out."""
-    pod = request.spec["podTemplate"]["spec"]
-    if not entries(pod, "containers"):
+    pod = request.obj.pod_spec
+    if not listed(pod, "containers"):
         yield Violation(f"{_POD}.containers", "has no container", "list one, with name and image")
     for key in ("containers", "initContainers"):
-        for index, container in enumerate(entries(pod, key)):
+        for index, container in enumerate(listed(pod, key)):
             field, image = f"{_POD}.{key}[{index}].image", container.get("image")
             if not image:
                 yield Violation(field, "is missing", "add it")
@@ -63,11 +59,11 @@ def basics(request: Request) -> Findings:
     yield from _bad_quantities(pod)
 
 
-def dry_run(request: Request) -> Findings:
+def dry_run(request: Request[Blueprint]) -> Findings:
     edited = request.changes("spec", "podTemplate", "spec")
     if not edited and not request.changes("spec", "volumeClaimTemplates"):
         return
-    pod, entry_at = _with_volumes(request.spec)
+    pod, entry_at = _with_volumes(request.obj)
     if "claimSetup" in request.spec and isinstance(volumes := pod.get("volumes") or [], list):
         pod = pod | {"volumes": [*volumes, setup.volume()]}  # any container may mount it
     if any(_bad_quantities(pod)):
@@ -87,20 +83,19 @@ def dry_run(request: Request) -> Findings:
             yield finding._replace(field=field)
 
 
-def recreation(request: Request) -> Findings:
-    has_deadline = request.spec["podTemplate"]["spec"].get("activeDeadlineSeconds")
-    if request.spec.get("failedPodPolicy") == "Recreate" and has_deadline:
+def recreation(request: Request[Blueprint]) -> Findings:
+    if request.obj.recreates and request.obj.pod_spec.get("activeDeadlineSeconds"):
         problem = "Recreate starts the pod again each time that activeDeadlineSeconds ends it"
         yield Caution("spec.failedPodPolicy", problem, "use spec.ttl to limit the sandbox's life")
 
 
-def volume_count(request: Request) -> Findings:
-    if (count := len(request.spec.get("volumeClaimTemplates", ()))) > MAX_VOLUMES:
+def volume_count(request: Request[Timed]) -> Findings:
+    if (count := len(request.obj.volumes)) > MAX_VOLUMES:
         problem, fix = f"has {count} entries", f"keep it to {MAX_VOLUMES}"
         yield Violation("spec.volumeClaimTemplates", problem, fix)
 
 
-def immutable_volumes(request: Request) -> Findings:
+def immutable_volumes(request: Request[Timed]) -> Findings:
     if request.old is not None and request.changes("spec", "volumeClaimTemplates"):
         fix = "resize or edit the PersistentVolumeClaim itself, or make a new Sandbox"
         yield Violation("spec.volumeClaimTemplates", "volumeClaimTemplates is immutable", fix)
@@ -109,7 +104,7 @@ def immutable_volumes(request: Request) -> Findings:
 def _bad_quantities(pod: Obj) -> Findings:
     quantity = shared("quantities")["additionalProperties"]["pattern"]
     for key, part in product(("containers", "initContainers"), ("requests", "limits")):
-        for index, container in enumerate(entries(pod, key)):
+        for index, container in enumerate(listed(pod, key)):
             amounts = dig(container, "resources", part)
             for resource, amount in amounts.items() if isinstance(amounts, dict) else ():
                 if isinstance(amount, str) and not re.match(quantity, amount.strip()):
@@ -118,18 +113,18 @@ def _bad_quantities(pod: Obj) -> Findings:
                     yield Violation(field, f"{show(amount)} is not a quantity", fix)
 
 
-def _with_volumes(spec: Obj) -> tuple[Obj, dict[int, int]]:
+def _with_volumes(obj: Blueprint) -> tuple[Obj, dict[int, int]]:
     """Return the pod spec with a volume for each entry, and the entry at each such position.
 
     They go in as ephemeral volumes, so that Kubernetes checks the entries' own specs too.
     """
-    pod = spec["podTemplate"]["spec"]
+    pod = obj.pod_spec
     given = pod.get("volumes") or []
-    if not spec.get("volumeClaimTemplates") or not isinstance(given, list):
+    if not obj.volumes or not isinstance(given, list):
         return pod, {}
     volumes, entry_at = list(given), {}
     positions = {str(dig(each, "name")): at for at, each in reversed(list(enumerate(given)))}
-    for index, entry in enumerate(spec["volumeClaimTemplates"]):
+    for index, entry in enumerate(obj.volumes):
         name = dig(entry, "metadata", "name", default="")
         at = positions.get(name, len(volumes))
         claim = {"spec": entry["spec"]}

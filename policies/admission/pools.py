@@ -1,34 +1,34 @@
 """Pools, and what a claim asks of its pool's template."""
 
 from sandkeeper.policies.admission import schedule
-from sandkeeper.policies.admission.pods import MAX_VOLUMES, containers, entries
+from sandkeeper.policies.admission.pods import MAX_VOLUMES, containers
 from sandkeeper.policies.admission.request import Caution, Findings, Request
 from sandkeeper.policies.admission.shape import field_name
 from sandkeeper.policies.claims import inputs
-from sandkeeper.policies.lifetime.limits import pod_labels
-from sandkeeper.policies.objects import Obj, annotations, dig
+from sandkeeper.policies.conditions import Refusal
+from sandkeeper.policies.kinds import Claim, Pool, Template
+from sandkeeper.policies.objects import Obj, dig, listed
 from sandkeeper.policies.violation import Violation
 
 
-def size(request: Request) -> Findings:
+def size(request: Request[Pool]) -> Findings:
     """Each field that sets a pool's size, with the windows of its schedule."""
-    replicas, most = (
-        request.spec.get("replicas", 1),
-        dig(request.spec, "autoscaling", "maxReplicas"),
-    )
+    replicas, most = request.obj.replicas, dig(request.spec, "autoscaling", "maxReplicas")
     if most and most < replicas:
         problem = f"{most} is less than spec.replicas"
         yield Violation("spec.autoscaling.maxReplicas", problem, f"set it to {replicas} or more")
     if replicas > schedule.UNLIKELY_SIZE:
         yield Caution("spec.replicas", f"{replicas} starts that many pods", "check the number")
     yield from schedule.windows(request)
-    strategy = request.spec.get("updateStrategy", {})
-    if "maxSurge" in strategy and strategy.get("type") != "RollingUpdate":
+    if (
+        "maxSurge" in request.spec.get("updateStrategy", {})
+        and request.obj.strategy != "RollingUpdate"
+    ):
         fix = "set spec.updateStrategy.type to RollingUpdate, or remove it"
         yield Caution("spec.updateStrategy.maxSurge", "is ignored by this strategy", fix)
 
 
-def readiness_grace(request: Request) -> Findings:
+def readiness_grace(request: Request[Pool]) -> Findings:
     grace = request.spec.get("readinessGracePeriodSeconds")
     if grace is None:
         return
@@ -44,23 +44,23 @@ def readiness_grace(request: Request) -> Findings:
         yield Caution("spec.readinessGracePeriodSeconds", problem, f"set it well over {longest}")
 
 
-def spread(request: Request) -> Findings:
-    pod = request.spec["podTemplate"]["spec"]
+def spread(request: Request[Template]) -> Findings:
+    pod = request.obj.pod_spec
     own = [dig(pod, "affinity", "podAffinity"), dig(pod, "affinity", "podAntiAffinity")]
     if request.spec.get("spreadMembers") and any([*own, pod.get("topologySpreadConstraints")]):
         problem = "does nothing for a pod with its own pod affinity or spread constraints"
         yield Caution("spec.spreadMembers", problem, "remove it, or remove those")
 
 
-def claim_metadata(request: Request) -> Findings:
-    if request.spec.get("additionalPodMetadata"):
+def claim_metadata(request: Request[Claim]) -> Findings:
+    if request.obj.pod_metadata:
         domains = request.lookups.label_domains()
         for part, key, detail in inputs.metadata_faults(request.obj, domains):
             field = field_name(["spec", "additionalPodMetadata", f"{part}s", key])
             yield Violation(field, "is not allowed", detail)
 
 
-def claim_fits_template(request: Request) -> Findings:
+def claim_fits_template(request: Request[Claim]) -> Findings:
     """Only warnings: the same sync may be about to change the template."""
     claim = request.obj
     if not inputs.forces_cold_start(claim) and "additionalPodMetadata" not in request.spec:
@@ -68,19 +68,18 @@ def claim_fits_template(request: Request) -> Findings:
     template = request.template()
     if template is None:
         return
-    pod = template["spec"]["podTemplate"]
-    given = {"labels": pod_labels(template), "annotations": annotations(pod)}
+    given = {"labels": template.pod_labels, "annotations": template.pod_annotations}
     attempts = {
         "additionalPodMetadata": lambda: inputs.with_claim_metadata(given, claim),
-        "env": lambda: inputs.with_env(_environments(pod["spec"]), claim, template),
+        "env": lambda: inputs.with_env(_environments(template.pod_spec), claim, template),
         "volumeClaimTemplates": lambda: inputs.merged_volumes(claim, template),
     }
     for key, attempt in attempts.items():
         try:
             attempt()  # type: ignore[no-untyped-call]
-        except inputs.Refusal as refusal:
+        except Refusal as refusal:
             yield Caution(f"spec.{key}", f"the claim will end as {refusal.reason}", refusal.message)
-    volumes = [v for obj in (claim, template) for v in obj["spec"].get("volumeClaimTemplates", ())]
+    volumes = *claim.volumes, *template.volumes
     if (count := len({dig(volume, "metadata", "name") for volume in volumes})) > MAX_VOLUMES:
         problem = f"makes {count} volumes with the template's"
         yield Caution("spec.volumeClaimTemplates", problem, f"keep the total to {MAX_VOLUMES}")
@@ -91,7 +90,7 @@ def _environments(pod: Obj) -> Obj:
     sound = [
         {
             "name": str(each.get("name")),
-            "env": [{"name": str(variable.get("name"))} for variable in entries(each, "env")],
+            "env": [{"name": str(variable.get("name"))} for variable in listed(each, "env")],
             "envFrom": bool(each.get("envFrom")),
         }
         for each in containers(pod)

@@ -1,18 +1,18 @@
 """What a check is given, and what it gives back."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.kinds import Claim, Policy, Pool, Template, View, view
+from sandkeeper.policies.objects import Obj, dig, listed
+from sandkeeper.policies.pools.references import is_name
 from sandkeeper.policies.violation import Violation
 
 Findings = Iterator[Violation]
 _SHOWN_LENGTH = 80
-MAX_NAME = 253
-DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+T = TypeVar("T", bound=View, covariant=True)
 
 
 class Caution(Violation):
@@ -51,9 +51,10 @@ class Unknown(Exception):
 class Lookups(Protocol):
     """What checks may ask about other objects. Any method may raise Unknown."""
 
-    def find(self, kind: str, name: str, namespace: str = "") -> Obj | None: ...
+    def find(self, kind: str, name: str, namespace: str = "") -> Any:
+        """The object as `viewed` gives it, or None."""
 
-    def policies(self) -> list[Obj]: ...
+    def policies(self) -> list[Policy]: ...
 
     def label_domains(self) -> tuple[str, ...]:
         """The domains allowed in a claim's pod labels."""
@@ -75,43 +76,50 @@ class Lookups(Protocol):
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(Generic[T]):
     """A write to judge. Both objects have the types that their schema gives."""
 
     kind: str
     namespace: str
-    obj: Obj
-    old: Obj | None
+    obj: T
+    old: T | None
     lookups: Lookups
     now: float
 
     @property
     def spec(self) -> Obj:
-        return self.obj["spec"]
-
-    @property
-    def name(self) -> str:
-        """Empty until the API server has made one from `generateName`."""
-        return dig(self.obj, "metadata", "name", default="")
+        return self.obj.spec
 
     def changes(self, *path: str) -> bool:
         return bool(dig(self.obj, *path) != dig(self.old, *path))
 
-    def find(self, kind: str, name: str | None) -> Obj | None:
-        # A name such as ".." is no object's name, and would change the path of the request.
-        exists = name is not None and is_object_name(name)
-        return self.lookups.find(kind, str(name), self.namespace) if exists else None
+    def find(self, kind: str, name: str | None) -> Any:
+        return find_named(self.lookups, kind, name, self.namespace)
 
-    def template(self) -> Obj | None:
+    def template(self) -> Template | None:
         """The template that a pool or a claim leads to."""
-        pool: Obj | None = self.obj
-        if self.kind == "SandboxClaim":
-            pool = self.find("SandboxWarmPool", dig(self.spec, "warmPoolRef", "name"))
-        return self.find("SandboxTemplate", dig(pool, "spec", "sandboxTemplateRef", "name"))
+        pool = self.obj
+        if isinstance(pool, Claim):
+            pool = self.find("SandboxWarmPool", pool.pool_name)
+        return self.find("SandboxTemplate", pool.template_name) if isinstance(pool, Pool) else None
 
 
-def is_object_name(name: str) -> bool:
-    return len(name) <= MAX_NAME and bool(re.fullmatch(rf"{DNS_LABEL}(\.{DNS_LABEL})*", name))
+def find_named(lookups: Lookups, kind: str, name: object, namespace: str) -> Any:
+    # A name such as ".." is no object's name, and would change the path of the request.
+    return lookups.find(kind, name, namespace) if isinstance(name, str) and is_name(name) else None
+
+
+def viewed(kind: str, obj: Obj) -> Any:
+    """No schema is applied to status or owners, so leave out what a view could not read of them."""
+    status = obj["status"] if isinstance(obj.get("status"), dict) else {}
+    conditions = [each for each in listed(status, "conditions") if "type" in each]
+    metadata = obj["metadata"] | {"ownerReferences": sound_owners(obj)}
+    return view(obj | {"metadata": metadata, "status": status | {"conditions": conditions}}, kind)
+
+
+def sound_owners(obj: Obj | None) -> list[Obj]:
+    every = listed(dig(obj, "metadata"), "ownerReferences")
+    return [ref for ref in every if isinstance(ref.get("apiVersion"), str) and "kind" in ref]
 
 
 def show(value: Any) -> str:

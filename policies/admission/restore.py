@@ -6,6 +6,7 @@ may read their sources. Like `exec_right`, this reads the objects exactly as the
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from sandkeeper.policies import keys
@@ -17,15 +18,15 @@ from sandkeeper.policies.admission.request import (
     Request,
     Unknown,
     Write,
-    is_object_name,
+    find_named,
     show,
 )
 from sandkeeper.policies.admission.scope import SOURCE_FIELDS
 from sandkeeper.policies.kept_volumes import recorded_names
-from sandkeeper.policies.objects import Obj, annotations, dig, labels, name, owner, owns
+from sandkeeper.policies.kinds import Blueprint, Sandbox, View
+from sandkeeper.policies.objects import Obj, dig, listed
+from sandkeeper.policies.pools.references import is_name
 from sandkeeper.policies.size import Unread
-from sandkeeper.policies.states import is_member
-from sandkeeper.policies.times import created
 from sandkeeper.policies.violation import Violation
 
 PVC, SNAPSHOT = "PersistentVolumeClaim", "VolumeSnapshot"
@@ -49,10 +50,10 @@ def faults(write: Write, lookups: Lookups) -> Findings:
         yield from _reading(field, source, write, lookups)
 
 
-def nothing_to_keep(request: Request) -> Findings:
+def nothing_to_keep(request: Request[Blueprint]) -> Findings:
     spec = request.spec
     from_claims = spec.get("volumeClaimTemplatesPolicy", "Disallowed") != "Disallowed"
-    if spec.get("keepVolumesSeconds") and not spec.get("volumeClaimTemplates") and not from_claims:
+    if spec.get("keepVolumesSeconds") and not request.obj.volumes and not from_claims:
         fix = "add volumeClaimTemplates; files that are not on a volume go with the pod"
         yield Caution("spec.keepVolumesSeconds", "has no volume to keep", fix)
 
@@ -68,7 +69,7 @@ def _restore(write: Write, lookups: Lookups) -> Findings:
     if wanted is None:
         if dig(write.obj, "spec", "restoreSet") is not None:
             yield Violation("spec.restoreSet", "needs spec.restoreFrom", fix)
-    elif not (isinstance(wanted, str) and is_object_name(wanted)):
+    elif not (isinstance(wanted, str) and is_name(wanted)):
         yield Violation("spec.restoreFrom", f"{show(wanted)} is not a name", fix)
     elif refusal := lookups.restore_refusal(write.namespace, wanted):
         yield Violation("spec.restoreFrom", refusal, _get_the_right(wanted))
@@ -104,28 +105,24 @@ def _whose(source: Source, namespace: str, lookups: Lookups) -> str | None:
 
     A source that does not exist may become anybody's, since a PVC waits for its source.
     """
-
-    def find(kind: str, called: Any) -> Obj | None:
-        is_name = isinstance(called, str) and is_object_name(called)
-        return lookups.find(kind, called, namespace) if is_name else None
-
+    find = partial(find_named, lookups, namespace=namespace)
     if _GROUPS.get(source.kind) != source.group or not (found := find(source.kind, source.name)):
         return None
-    pvc: Obj | None = found
+    pvc: View | None = found
     if source.kind == SNAPSHOT:
         pvc = find(PVC, dig(found, "spec", "source", "persistentVolumeClaimName"))
-    if pvc is None or created(pvc) > created(found):  # the snapshot is of an earlier namesake
+    if pvc is None or pvc.created > found.created:  # the snapshot is of an earlier namesake
         return None
-    if reference := owner(pvc, "Sandbox"):
-        sandbox = find("Sandbox", reference["name"])
-        if sandbox is None or not owns(sandbox, pvc) or is_member(sandbox):
+    if reference := pvc.owner("Sandbox"):
+        sandbox: Sandbox | None = find("Sandbox", reference["name"])
+        if sandbox is None or not sandbox.owns(pvc) or sandbox.is_member:
             return None
-        return dig(owner(sandbox, "SandboxClaim"), "name") or name(sandbox)
-    if kept_name := annotations(pvc).get(keys.KEPT_NAME):
+        return sandbox.claim_name or sandbox.name
+    if kept_name := pvc.annotations.get(keys.KEPT_NAME):
         return kept_name
     # An orphan, one that a Sandbox may adopt, or an ephemeral volume of what may be a sandbox.
-    marked = labels(pvc).keys() & {keys.NAME_HASH, keys.ADOPTABLE, keys.KEPT_FOR}
-    return None if marked or dig(owner(pvc), "kind") == "Pod" else ""
+    marked = pvc.labels.keys() & {keys.NAME_HASH, keys.ADOPTABLE, keys.KEPT_FOR}
+    return None if marked or dig(pvc.controller, "kind") == "Pod" else ""
 
 
 def _new_sources(write: Write) -> dict[Source, str]:
@@ -137,7 +134,8 @@ def _new_sources(write: Write) -> dict[Source, str]:
     if write.kind == "Sandbox" and _record(write.obj) != _record(write.old):
         # An object with other types here is about to be refused for those.
         with suppress(KeyError, TypeError):
-            for pvc in recorded_names(write.obj).values():
+            named = {key: write.obj["metadata"][key] for key in ("name", "annotations")}
+            for pvc in recorded_names(View({"metadata": named})).values():
                 found[Source(PVC, pvc)] = annotation_field(keys.VOLUMES)
     return found
 
@@ -154,9 +152,9 @@ def _sources(obj: Obj | None) -> Iterator[tuple[str, object, Source]]:
     for key in ("volumeClaimTemplates", "podTemplate"):
         if isinstance(part := dig(spec, key), Unread):
             yield f"spec.{key}", part, Source()
-    for index, entry in _listed(dig(spec, "volumeClaimTemplates")):
+    for index, entry in enumerate(listed(spec, "volumeClaimTemplates")):
         yield from _of_pvc(f"spec.volumeClaimTemplates[{index}].spec", dig(entry, "spec"))
-    for index, volume in _listed(dig(spec, "podTemplate", "spec", "volumes")):
+    for index, volume in enumerate(listed(dig(spec, "podTemplate", "spec"), "volumes")):
         field = f"spec.podTemplate.spec.volumes[{index}]"
         if called := dig(volume, "persistentVolumeClaim", "claimName"):
             yield f"{field}.persistentVolumeClaim", ("mount", called), Source(PVC, str(called))
@@ -174,7 +172,3 @@ def _of_pvc(field: str, spec: Any) -> Iterator[tuple[str, object, Source]]:
                 parts = ("kind", "name", "apiGroup", "namespace")
                 source = Source(*(str(dig(given, part, default="")) for part in parts))
             yield f"{field}.{key}", (key, given), source
-
-
-def _listed(value: Any) -> Iterator[tuple[int, Any]]:
-    return enumerate(value if isinstance(value, list) else ())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from sandkeeper.policies.admission import (
     activity,
@@ -28,8 +29,10 @@ from sandkeeper.policies.admission.request import (
     Unknown,
     Verdict,
     Write,
+    viewed,
 )
 from sandkeeper.policies.admission.shape import conform
+from sandkeeper.policies.kinds import View
 from sandkeeper.policies.objects import dig
 from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.times import format_time
@@ -37,7 +40,7 @@ from sandkeeper.policies.violation import Violation
 
 __all__ = ["Verdict", "Write", "mutate", "validate", "warn"]
 
-Check = Callable[[Request], Findings]
+Check = Callable[[Request[Any]], Findings]
 
 _EVERY_KIND = (names.own_name, annotations.spelling, annotations.placement)
 _TTL = (
@@ -126,7 +129,7 @@ def warn(write: Write, lookups: Lookups, now: float) -> Verdict:
 
 def _request(
     write: Write, lookups: Lookups, now: float, verdict: Verdict, *, strict: bool = False
-) -> tuple[Request, list[Violation]]:
+) -> tuple[Request[View], list[Violation]]:
     """The write as the checks see it, and all its faults of shape. New ones join the verdict."""
     sent, stored = write.obj, write.old
     if stored and size_faults(stored):
@@ -138,20 +141,20 @@ def _request(
     for finding in misshapen:
         if finding not in excused:
             verdict.add(finding)
-    owners = dig(old, "metadata", "ownerReferences")
     # The API server ignores what the sender says of these fields, so the checks must too.
     kept = {
         "creationTimestamp": dig(old, "metadata", "creationTimestamp", default=format_time(now)),
         "generation": dig(old, "metadata", "generation", default=0) + 1,
-        "ownerReferences": owners if isinstance(owners, list) else None,
+        "ownerReferences": dig(old, "metadata", "ownerReferences"),
     }
-    obj = obj | {"metadata": obj["metadata"] | kept, "status": dig(old, "status", default={})}
+    obj = obj | {"metadata": obj["metadata"] | kept, "status": dig(old, "status")}
     faults = [finding for finding in misshapen if not isinstance(finding, Caution)]
-    return Request(write.kind, write.namespace, obj, old, lookups, now), faults
+    after, before = viewed(write.kind, obj), viewed(write.kind, old) if old else None
+    return Request(write.kind, write.namespace, after, before, lookups, now), faults
 
 
 def _apply(
-    checks: Iterable[Check], request: Request, misshapen: list[Violation], verdict: Verdict
+    checks: Iterable[Check], request: Request[View], misshapen: list[Violation], verdict: Verdict
 ) -> None:
     """Add what each check finds to the verdict, unless it only follows from an earlier fault."""
     faulty: set[str] = set()
@@ -171,7 +174,7 @@ def _apply(
     verdict.warnings.sort(key=lambda warning: not isinstance(warning, Hazard))
 
 
-def _new_findings(check: Check, request: Request, verdict: Verdict) -> list[Violation]:
+def _new_findings(check: Check, request: Request[View], verdict: Verdict) -> list[Violation]:
     """What the check finds, less what it finds in the old object too."""
     found = _collect(check(request), request.lookups, verdict.unchecked)
     if found and request.old is not None and check not in _OF_THE_EDIT:

@@ -3,6 +3,7 @@
 import re
 
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
+from sandkeeper.policies.kinds import Pool
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.pools import schedule
 from sandkeeper.policies.schemas import spec_schema
@@ -18,7 +19,7 @@ _PERIODS = ("hour", "day", "month", "year", "week")  # in which each field goes 
 _CONTINENTS = ("Africa/", "America/", "Asia/", "Atlantic/", "Australia/", "Europe/", "Pacific/")
 
 
-def windows(request: Request) -> Findings:
+def windows(request: Request[Pool]) -> Findings:
     most = spec_schema("SandboxWarmPool")["properties"]["schedule"]["maxItems"]
     names: set[str] = set()
     for position, window in enumerate(request.spec.get("schedule", [])[:most]):

@@ -41,7 +41,7 @@ def bearer_token(authorization: str) -> str:
 
 def scope_refusal(scope: Scope, target: Target, sandbox: Sandbox | None) -> Refusal | None:
     """`sandbox` is the one that the target names now, if there is one."""
-    key = (sandbox.namespace, sandbox.name) if sandbox else target.key
+    key = sandbox.key if sandbox else target.key
     found = sandbox.uid if sandbox else target.uid
     if scope.port not in (None, target.port) or (scope.uid and found and scope.uid != found):
         return forbidden()

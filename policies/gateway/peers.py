@@ -46,7 +46,7 @@ def plain_address(client: str) -> str:
 
 
 def admits(
-    peers: list[Obj], address: str, pods: Collection[Obj], labels_of: Callable[[str], Obj | None]
+    peers: list[Obj], address: str, pods: Collection[Pod], labels_of: Callable[[str], Obj | None]
 ) -> bool:
     """`pods` report this address. If there are several, the caller may be any one of them."""
 

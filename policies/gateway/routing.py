@@ -74,8 +74,7 @@ def endpoint(
     # A pod on a lost node keeps its status. If another has its IP, one of the two is wrong.
     if ip not in sandbox.ips or len(pods_at(ip)) > 1:
         return None
-    since = pod.changed_at("Ready")
-    return Endpoint(pod.uid, ip, since)
+    return Endpoint(pod.uid, ip, pod.changed_at("Ready"))
 
 
 def on_host_network(owned: Collection[Pod]) -> bool:

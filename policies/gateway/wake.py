@@ -52,7 +52,7 @@ def active_until(sandbox: Sandbox, now: float) -> float:
     # The controller may have yet to count the last one. A clock that runs ahead is not believed.
     written, seconds = heartbeat.interval(sandbox)
     promised = written + seconds if written <= now + 1 else 0
-    return max(promised, heartbeat.idle_from(sandbox["status"]["activity"]))
+    return max(promised, heartbeat.idle_from(sandbox.activity))
 
 
 def seconds_ahead(sandbox: Sandbox) -> int:
@@ -60,7 +60,7 @@ def seconds_ahead(sandbox: Sandbox) -> int:
     due = [parse_time(rule["eligibleAfter"]) for rule in _running_rules(sandbox)]
     if not due:
         return 0
-    period = int(min(due) - heartbeat.idle_from(sandbox["status"]["activity"]))
+    period = int(min(due) - heartbeat.idle_from(sandbox.activity))
     return min(max(period // _BATCHES, _SHORTEST_BATCH), _LONGEST_BATCH) + RENEWAL_SECONDS
 
 

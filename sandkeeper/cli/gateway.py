@@ -114,7 +114,7 @@ def _domain(text: str, auth: Auth) -> str:
 
 def _peers(text: str, auth: Auth) -> list[Obj]:
     try:
-        peers = json.loads(text)
+        peers: list[Obj] = json.loads(text)
         problem = "; ".join(map(str, faults(peers)))
     except (ValueError, TypeError, LookupError, AttributeError):
         problem = 'write a JSON list, such as [{"ipBlock": {"cidr": "10.0.0.0/24"}}]'

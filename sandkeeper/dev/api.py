@@ -125,7 +125,8 @@ class Api:
         def holds(obj: Obj | None) -> bool:
             return obj is not None and bool(until(obj))
 
-        return _watch_state(lambda: self.find(kind, name), holds, f"{kind} {name}", timeout)
+        found: Obj = _watch_state(lambda: self.find(kind, name), holds, f"{kind} {name}", timeout)
+        return found
 
     def wait_gone(self, kind: str, name: str, timeout: float = TIMEOUT) -> None:
         what = f"{kind} {name} to go"
@@ -135,7 +136,7 @@ class Api:
         self, kind: str, until: Callable[[Objects], Any], timeout: float = TIMEOUT, **query: str
     ) -> Objects:
         """Return the list once `until(it)` is true."""
-        return _watch_state(lambda: self.list(kind, **query), until, f"the {kind} list", timeout)
+        return [*_watch_state(lambda: self.list(kind, **query), until, f"the {kind} list", timeout)]
 
     def path(self, kind: str, name: str = "", subresource: str = "") -> str:
         if not self.serves(kind):
@@ -162,7 +163,8 @@ class Api:
         **query: str,
     ) -> Obj:
         headers = {"Content-Type": content_type}
-        return orjson.loads(self.send(method, path, body, headers, False, **query).data)
+        reply: Obj = orjson.loads(self.send(method, path, body, headers, False, **query).data)
+        return reply
 
     def send(
         self,

@@ -25,7 +25,8 @@ from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.paths import EXAMPLES
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, condition, dig, is_true, labels, name
+from sandkeeper.policies.kinds import Claim, View
+from sandkeeper.policies.objects import Obj, dig, labels, name
 from sandkeeper.policies.times import parse_time
 
 CLAIM = "SandboxClaim"
@@ -130,7 +131,9 @@ class Tour:
         seconds = sandbox["spec"]["activityRules"][0]["config"]["secondsSinceActive"]
         _heading(f'Leave "{name(sandbox)}" idle for {seconds} s, then call it through the gateway')
         with _waiting("it to be paused"):
-            paused = self._api.wait("Sandbox", name(sandbox), lambda s: is_true(s, "Suspended"))
+            paused = self._api.wait(
+                "Sandbox", name(sandbox), lambda s: View(s).is_true("Suspended")
+            )
         since = _clock(parse_time(paused["status"]["activity"]["lastActivity"]))
         _line(
             f"[yellow]paused[/]    idle since {since}  [dim]its pod is gone; volumes would stay[/]"
@@ -173,7 +176,7 @@ class Tour:
                 server.shutdown()
 
     def _claim(self, called: str, **spec: Any) -> Obj:
-        claim = copy.deepcopy(self._examples[CLAIM])
+        claim: Obj = copy.deepcopy(self._examples[CLAIM])
         claim["metadata"]["name"] = called
         claim["spec"] |= spec
         return claim
@@ -197,9 +200,9 @@ class Tour:
             latest = self._api.create(claim)
             for line in events:
                 latest = orjson.loads(line)["object"]
-                if is_true(latest, "Ready"):
+                if View(latest).is_ready:
                     return latest, time.perf_counter() - began
-        raise DevError(f"claim {name(claim)} never became Ready: {condition(latest, 'Ready')}")
+        raise DevError(f"claim {name(claim)} never became Ready: {View(latest).ready}")
 
 
 def _heading(text: str) -> None:
@@ -215,7 +218,7 @@ def _waiting(what: str) -> Status:
 
 
 def _expiry(claim: Obj) -> str:
-    return dig(claim, "status", "expiryTime", default="")
+    return Claim(claim).expiry_time or ""
 
 
 def _clock(at: float) -> str:

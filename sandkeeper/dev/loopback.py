@@ -32,7 +32,7 @@ def fetch(url: str) -> str:
     anyone.verify_mode = ssl.CERT_NONE
     handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=anyone)
     with urllib.request.build_opener(*handlers).open(url, timeout=30) as reply:
-        return reply.read().decode()
+        return str(reply.read(), "utf-8")
 
 
 def answers(url: str) -> bool:

@@ -143,7 +143,8 @@ class Operator:
 
     def _pod_spec(self, component: str) -> Obj:
         deployments = {name(each): each for each in self._of_kind("Deployment")}
-        return dig(deployments[f"sandkeeper-{component}"], "spec", "template", "spec")
+        pod: Obj = dig(deployments[f"sandkeeper-{component}"], "spec", "template", "spec")
+        return pod
 
     def _of_kind(self, *kinds: str) -> Iterator[Obj]:
         return (obj for kind in kinds for obj in self._manifests if obj["kind"] == kind)

@@ -5,22 +5,23 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import Any
 
+from sandkeeper.api_resources import PODS, SANDBOXES, SECRETS
 from sandkeeper.gateway import metrics
 from sandkeeper.gateway.settings import Settings
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.kube.resource import Key, Resource
+from sandkeeper.kube.resource import Key
 from sandkeeper.kube.store import Store, without_bookkeeping
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
 from sandkeeper.policies.gateway import routing, tokens
 from sandkeeper.policies.gateway.requests import Target
 from sandkeeper.policies.kinds import Pod, Sandbox, View
-from sandkeeper.policies.objects import Obj, condition, dig, namespace, uid
+from sandkeeper.policies.objects import Obj, dig, namespace, uid
 from sandkeeper.policies.pools.references import is_name
 
-PODS = Resource("v1", "Pod", "pods")
 _READ_SECONDS = 1
 _OF_A_JOB = {"restartPolicy", "activeDeadlineSeconds"}
 _MOST_READS = 16
@@ -29,10 +30,9 @@ _KEY_READS_A_SECOND = 10
 
 class CachedCluster:
     def __init__(self, client: Client, settings: Settings) -> None:
-        sandboxes = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
-        self.sandboxes = Store(client, sandboxes, Sandbox, trim=_trim_sandbox)
+        self.sandboxes = Store(client, SANDBOXES, Sandbox, trim=_trim_sandbox)
         self._pods = Store(client, PODS, Pod, label=keys.NAME_HASH, trim=trim_pod)
-        self._secrets = Store(client, Resource("v1", "Secret", "secrets"), View)
+        self._secrets = Store(client, SECRETS, View)
         self._by_uid = self.sandboxes.index(uid)
         self._pods_by_owner = self._pods.index(lambda pod: (pod.namespace, _owner_uid(pod)))
         self._pods_by_ip = self._pods.index(routing.live_ip)
@@ -43,7 +43,7 @@ class CachedCluster:
 
         self._namespaces, self._reads = settings.namespaces, 0
         self._key_reads: deque[float] = deque(maxlen=_KEY_READS_A_SECOND)
-        watched = [(self.sandboxes, ""), (self._pods, "")]
+        watched: list[tuple[Store[Any], str]] = [(self.sandboxes, ""), (self._pods, "")]
         if settings.authenticates:
             watched.append((self._secrets, tokens.KEY_SECRET))
         self.watches = [
@@ -108,7 +108,7 @@ class CachedCluster:
         secret = stored or await self._secrets.create(tokens.new_key_secret(of_namespace))
         return tokens.key_of(secret)
 
-    async def _read(self, store: Store, key: Key) -> None:
+    async def _read(self, store: Store[Any], key: Key) -> None:
         if self._serves(key):
             with suppress(ApiError, TimeoutError):
                 await asyncio.wait_for(store.read(key), _READ_SECONDS)
@@ -132,7 +132,7 @@ class CachedCluster:
 
 
 def _owner_uid(pod: Pod) -> str:
-    return dig(pod.owner("Sandbox"), "uid", default="")
+    return ref["uid"] if (ref := pod.owner("Sandbox")) else ""
 
 
 def _trim_sandbox(sandbox: Obj) -> Obj:
@@ -144,7 +144,7 @@ def _trim_sandbox(sandbox: Obj) -> Obj:
 
 
 def trim_pod(pod: Obj) -> Obj:
-    status, ready = pod.get("status", {}), condition(pod, "Ready")
+    status, ready = pod.get("status", {}), View(pod).ready
     return {
         "metadata": without_bookkeeping(pod)["metadata"] | {"annotations": {}},
         "spec": {"hostNetwork": pod["spec"].get("hostNetwork")},

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +11,7 @@ from sandkeeper.gateway.activity import Activity
 from sandkeeper.gateway.cluster import CachedCluster
 from sandkeeper.gateway.crowding import Crowding
 from sandkeeper.gateway.routes import Route, Routes, accepts
-from sandkeeper.kube.fair import may_take
+from sandkeeper.kube.fair import Slots
 from sandkeeper.policies.gateway import routing
 from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.requests import Target
@@ -34,7 +33,7 @@ class Holding:
     ) -> None:
         self._cluster, self._routes, self._activity = cluster, routes, activity
         self._crowding = crowding
-        self._free, self._held = max_held, Counter[str]()
+        self._held = Slots(max_held)
 
     def at_once(self, target: Target) -> Route | None:
         """The route, if the request need not wait. Raises Refusal."""
@@ -116,13 +115,11 @@ class Holding:
 
     @contextmanager
     def _slot(self, of_namespace: str) -> Iterator[None]:
-        if not may_take(self._held[of_namespace], self._free):
+        if not self._held.has_room(of_namespace):
             raise Refusal("TooManyHeld", "Too many requests are waiting for sandboxes to start.")
-        self._free -= 1
-        self._held[of_namespace] += 1
+        self._held.count(of_namespace, 1)
         try:
             with metrics.HELD.track_inprogress(), metrics.HOLD_SECONDS.time():
                 yield
         finally:
-            self._free += 1
-            self._held -= Counter([of_namespace])
+            self._held.count(of_namespace, -1)

@@ -3,15 +3,16 @@
 import asyncio
 import time
 from functools import partial
+from typing import Any
 
-from sandkeeper.gateway.cluster import PODS, trim_pod
+from sandkeeper.api_resources import NAMESPACES, PODS
+from sandkeeper.gateway.cluster import trim_pod
 from sandkeeper.kube.client import Client
-from sandkeeper.kube.resource import Resource
 from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies.gateway import peers, routing
-from sandkeeper.policies.kinds import Pod
-from sandkeeper.policies.objects import Obj, labels
+from sandkeeper.policies.kinds import Pod, View
+from sandkeeper.policies.objects import Obj
 
 # A new pod can connect before its kubelet has reported its address.
 _NEW_POD_SECONDS = 3
@@ -20,10 +21,12 @@ _NEW_POD_SECONDS = 3
 class Peers:
     def __init__(self, client: Client, allowed: list[Obj]) -> None:
         self._allowed = allowed
-        callers = Store(client, PODS, trim=trim_pod)
-        self._namespaces = Store(client, Resource("v1", "Namespace", "namespaces"))
+        callers = Store(client, PODS, Pod, trim=trim_pod)
+        self._namespaces = Store(client, NAMESPACES, View)
         self._by_address = [callers.index(partial(_address, family)) for family in (0, 1)]
-        watched = [(callers, each) for each in peers.namespaces(allowed)]
+        watched: list[tuple[Store[Any], str]] = [
+            (callers, each) for each in peers.namespaces(allowed)
+        ]
         if watched:
             watched.append((self._namespaces, ""))
         self.watches = [Watch(store, each) for store, each in watched]
@@ -41,7 +44,7 @@ class Peers:
 
     def _labels_of(self, namespace: str) -> Obj | None:
         found = self._namespaces.get(("", namespace))
-        return found and labels(found)
+        return found.labels if found else None
 
 
 def _address(index: int, pod: Pod) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 
 import structlog
 
+from sandkeeper.api_resources import ACCESS_REVIEWS, TOKEN_REVIEWS
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.fair import FairSemaphore
@@ -16,8 +17,6 @@ from sandkeeper.policies.gateway import access
 from sandkeeper.policies.gateway.refusal import Refusal
 
 log = structlog.get_logger()
-_TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
-_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 _YES_SECONDS, _NO_SECONDS = 30, 5
 # While the API server gives no verdict, an earlier yes stands until it is this old.
 _OUTAGE_SECONDS = 60
@@ -30,8 +29,8 @@ _RENEWALS = "renewals"
 
 class Reviews:
     def __init__(self, client: Client) -> None:
-        self._users = _Verdicts(client, _TOKEN_REVIEWS, "authenticated")
-        self._rights = _Verdicts(client, _ACCESS_REVIEWS, "allowed")
+        self._users = _Verdicts(client, TOKEN_REVIEWS, "authenticated")
+        self._rights = _Verdicts(client, ACCESS_REVIEWS, "allowed")
 
     async def require(
         self, token: str, key: Key | None, client: str, subresource: str, *, wait: bool
@@ -39,14 +38,14 @@ class Reviews:
         """Return the token's user. Raise Refusal unless they may create this subresource."""
         user = await self.user(token, client, wait=wait)
         await self.require_right(user, key, subresource, wait=wait)
-        return user["username"]
+        return str(user["username"])
 
     async def user(self, token: str, client: str, *, wait: bool) -> Obj:
         digest = hashlib.sha256(token.encode()).digest()
         found = await self._users.get(digest, {"token": token}, client, wait=wait)
         if found is None:
             raise access.unauthenticated()
-        return found["user"] | {"digest": digest}
+        return {**found["user"], "digest": digest}
 
     async def require_right(
         self, user: Obj, key: Key | None, subresource: str, *, wait: bool = True

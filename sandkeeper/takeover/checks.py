@@ -65,7 +65,7 @@ def old_versions(live: Obj) -> list[str]:
 
 
 def converts_by_webhook(live: Obj) -> bool:
-    return dig(live, "spec", "conversion", "strategy") == "Webhook"
+    return bool(dig(live, "spec", "conversion", "strategy") == "Webhook")
 
 
 def other_storage_version(live: Obj, ours: Obj) -> Finding | None:

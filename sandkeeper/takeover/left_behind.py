@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from sandkeeper import flags
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import instances
-from sandkeeper.policies.objects import Obj, dig, is_deleting, labels, name, namespace
+from sandkeeper.policies.kinds import Claim
+from sandkeeper.policies.objects import Obj, dig, labels, name, namespace
 from sandkeeper.policies.schemas import UPSTREAM_RELEASE
-from sandkeeper.policies.states import ready_reason
 from sandkeeper.takeover import checks, settings
 from sandkeeper.takeover.api import Api, resource_of
 from sandkeeper.takeover.checks import Finding
@@ -113,7 +113,7 @@ def _compared(
 ) -> Iterator[Finding]:
     """`decided` says that `new` is what Sandkeeper will run with, and not only its defaults."""
     allowed = settings.domains_of(new)
-    used = {f"{namespace(claim)}/{name(claim)}": _domains_in_use(claim) for claim in claims}
+    used = {f"{namespace(claim)}/{name(claim)}": _domains_in_use(Claim(claim)) for claim in claims}
     at_risk = [claim for claim, domains in used.items() if settings.uncovered(domains, allowed)]
     old_list, new_list = (
         settings.domains_of(side) if side.get(flags.LABEL_DOMAINS) else () for side in (old, new)
@@ -146,10 +146,10 @@ def _compared(
         )
 
 
-def _domains_in_use(claim: Obj) -> set[str]:
+def _domains_in_use(claim: Claim) -> set[str]:
     """Return the domains of a claim's pod labels, if it is bound and not refused already."""
-    served = dig(claim, "status", "sandbox", "name") and not is_deleting(claim)
-    if not served or ready_reason(claim) in ("InvalidMetadata", "ClaimExpired"):
+    served = claim.sandbox_name and not claim.is_deleting
+    if not served or claim.ready_reason in ("InvalidMetadata", "ClaimExpired"):
         return set()
     pod_labels = dig(claim, "spec", "additionalPodMetadata", "labels", default={})
     return {key.partition("/")[0] for key in pod_labels if "/" in key}

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterable, Iterator
 
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies.objects import Obj, annotations, is_true, labels, name
+from sandkeeper.policies.kinds import View
+from sandkeeper.policies.objects import Obj, annotations, labels, name
 from sandkeeper.takeover import checks, old_version, owners
 from sandkeeper.takeover.api import METADATA_ONLY, Api, resource_of, storage_version
 from sandkeeper.takeover.left_behind import Plan
@@ -112,7 +113,7 @@ def _replacement(live: Obj, ours: Obj) -> Obj:
 
 def _wait_until_served(api: Api, crd_name: str) -> None:
     deadline = time.monotonic() + ESTABLISH_SECONDS
-    while not is_true(api.crd(crd_name), "Established"):
+    while not View(api.crd(crd_name) or {}).is_true("Established"):
         if time.monotonic() > deadline:
             raise ApiError(
                 0, f"{crd_name} is not served; `kubectl describe crd {crd_name}` says why"

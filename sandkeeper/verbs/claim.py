@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, compact, dig, is_true, name, namespace, owner_reference
+from sandkeeper.policies.kinds import Claim
+from sandkeeper.policies.objects import Obj, compact, dig, name, owner_reference
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.policies.selectors import NAME_RULE, is_label_key, is_label_value
 from sandkeeper.policies.times import format_precise
@@ -25,16 +26,16 @@ class Wishes(NamedTuple):
     labels: list[str]  # as they were typed
 
 
-def create(cluster: Cluster, pool: str, wishes: Wishes, timeout: int, inputs: Inputs) -> Obj:
+def create(cluster: Cluster, pool: str, wishes: Wishes, timeout: int, inputs: Inputs) -> Claim:
     wanted = manifest(cluster, pool, wishes)
     # If this command is killed, the controller still ends a claim that never starts.
     wanted["spec"]["readyTimeoutSeconds"] = timeout
     return store(cluster, wanted, inputs)
 
 
-def store(cluster: Cluster, wanted: Obj, inputs: Inputs) -> Obj:
+def store(cluster: Cluster, wanted: Obj, inputs: Inputs) -> Claim:
     secret = inputs.add_to(cluster, wanted)
-    claim = cluster.create(wanted)
+    claim: Claim = cluster.create(wanted)
     if secret:
         # The claim comes first and waits, so that the Secret is never without its owner.
         secret["metadata"]["ownerReferences"] = [owner_reference(claim, controller=False)]
@@ -84,7 +85,7 @@ def _require_pool(cluster: Cluster, pool: str) -> None:
             raise Failure(f'no pool "{pool}" in namespace "{cluster.namespace}"; {hint}')
 
 
-def wait(cluster: Cluster, claim: Obj, timeout: int) -> Obj:
+def wait(cluster: Cluster, claim: Claim, timeout: int) -> Claim:
     try:
         return Wait(cluster, timeout).ready(claim)
     except Failure as failure:
@@ -98,11 +99,11 @@ def wait(cluster: Cluster, claim: Obj, timeout: int) -> Obj:
         raise
 
 
-def render(claim: Obj) -> list[str]:
-    if not is_true(claim, "Ready"):
+def render(claim: Claim) -> list[str]:
+    if not claim.is_ready:
         return [f"{text.title(claim)} created"]
     sandbox = claim["status"]["sandbox"]
-    launch = "cold" if sandbox["name"] == name(claim) else "warm"
+    launch = "cold" if sandbox["name"] == claim.name else "warm"
     where = ", ".join([sandbox["name"], launch, *dig(sandbox, "podIPs", default=())])
     ends = [f"  {e.verb} {text.when(e.time)}: {e.why}" for e in upcoming_actions(claim, None)]
     return [
@@ -111,5 +112,5 @@ def render(claim: Obj) -> list[str]:
     ]
 
 
-def _removal(claim: Obj) -> list[str]:
-    return ["delete", text.title(claim), "-n", namespace(claim)]
+def _removal(claim: Claim) -> list[str]:
+    return ["delete", text.title(claim), "-n", claim.namespace]

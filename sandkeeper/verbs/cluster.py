@@ -6,24 +6,21 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 from kubernetes.config import ConfigException
 
+from sandkeeper.api_resources import BY_KIND
 from sandkeeper.kube.errors import ApiError
+from sandkeeper.policies.kinds import View, view
 from sandkeeper.policies.objects import Obj, name, namespace
-from sandkeeper.policies.schemas import KINDS, api_version, definition
+from sandkeeper.policies.schemas import KINDS
 from sandkeeper.takeover.api import Api
 from sandkeeper.verbs import text
 
 CLAIM, SANDBOX, POOL, POLICY = "SandboxClaim", "Sandbox", "SandboxWarmPool", "SandboxPolicy"
 VOLUME = "PersistentVolumeClaim"
-_BUILT_IN = {
-    "Pod": ("/api/v1", "pods"),
-    "Secret": ("/api/v1", "secrets"),
-    VOLUME: ("/api/v1", "persistentvolumeclaims"),
-    "Event": ("/api/v1", "events"),
-    "Deployment": ("/apis/apps/v1", "deployments"),
-}
+T = TypeVar("T", bound=View)
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 # What Python raises when a stored field has a shape or a value that we did not expect.
 ODD_FIELD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -53,7 +50,7 @@ class Cluster(Api):
             raise Failure(f"the kubeconfig cannot be read ({type(error).__name__})") from None
         self.hidden: list[str] = []  # what the user may not read
         self.odd: list[Obj] = []  # the objects that we could not make sense of
-        self._visible: dict[str, list[Obj]] = {}
+        self._visible: dict[str, list[View]] = {}
         self._warned: set[str] = set()
         given = {"kubeconfig": kubeconfig, "context": context}
         self._flags = [f"--{flag}={value}" for flag, value in given.items() if value]
@@ -71,20 +68,21 @@ class Cluster(Api):
         asked = {"verb": verb, "resource": resource, "subresource": subresource, "name": called}
         review = {"spec": {"resourceAttributes": asked | {"namespace": self.namespace}}}
         reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        return self._request("POST", reviews, review)["status"]["allowed"]
+        return bool(self._request("POST", reviews, review)["status"]["allowed"])
 
     def get(self, path: str) -> Obj | None:
         return self._unless_gone("GET", path)
 
-    def find(self, kind: str, called: str) -> Obj | None:
-        """`called` may come from a field that a tenant wrote, and must not change the path."""
-        return self.get(f"{self._path(kind)}/{called}") if _NAME.fullmatch(called) else None
+    def find(self, kind: str, called: str) -> Any:
+        """Its view, or None. A tenant may have written `called`, which must not change the path."""
+        found = self.get(f"{self._path(kind)}/{called}") if _NAME.fullmatch(called) else None
+        return found and view(found, kind)
 
-    def all(self, kind: str, everywhere: bool = False, **query: str) -> list[Obj]:
+    def all(self, kind: str, everywhere: bool = False, **query: str) -> list[Any]:
         with _served(kind):
-            return list(self.each(self._path(kind, everywhere), **query))
+            return [view(each, kind) for each in self.each(self._path(kind, everywhere), **query)]
 
-    def visible(self, kind: str, everywhere: bool) -> list[Obj]:
+    def visible(self, kind: str, everywhere: bool) -> list[Any]:
         """List a kind once for all of `doctor`'s checks.
 
         A user who may not look in every namespace gets the objects of their own.
@@ -96,25 +94,24 @@ class Cluster(Api):
             self._visible[kind] = self.all(kind)
         return self._visible[kind]
 
-    def create(self, obj: Obj) -> Obj:
+    def create(self, obj: Obj) -> Any:
         with _served(obj["kind"]):
-            return self._write("POST", self._path(obj["kind"]), obj)
+            return view(self._write("POST", self._path(obj["kind"]), obj))
 
     def try_out(self, obj: Obj, namespace: str) -> None:
         """Send the object through admission as a dry run, which stores nothing."""
-        prefix, plural = self._path(obj["kind"], everywhere=True).rsplit("/", 1)
-        self._request("POST", f"{prefix}/namespaces/{namespace}/{plural}", obj, dryRun="All")
+        self._request("POST", BY_KIND[obj["kind"]].path(namespace), obj, dryRun="All")
 
-    def merge(self, obj: Obj, patch: Obj) -> Obj:
-        return self._write("PATCH", f"{self._path(obj['kind'])}/{name(obj)}", patch)
+    def merge(self, obj: T, patch: Obj) -> T:
+        return type(obj)(self._write("PATCH", f"{self._path(obj['kind'])}/{obj.name}", patch))
 
-    def delete(self, obj: Obj) -> None:
-        options = {"preconditions": {"uid": obj["metadata"]["uid"]}}
-        self._unless_gone("DELETE", f"{self._path(obj['kind'])}/{name(obj)}", options)
+    def delete(self, obj: View) -> None:
+        options = {"preconditions": {"uid": obj.uid}}
+        self._unless_gone("DELETE", f"{self._path(obj['kind'])}/{obj.name}", options)
 
-    def reread(self, obj: Obj) -> Obj:
-        live = self.find(obj["kind"], name(obj))
-        if live is None or live["metadata"]["uid"] != obj["metadata"]["uid"]:
+    def reread(self, obj: T) -> T:
+        live: T | None = self.find(obj["kind"], obj.name)
+        if live is None or live.uid != obj.uid:
             raise Failure(f"{text.title(obj)} was deleted; `sandkeeper explain` may say why")
         return live
 
@@ -157,13 +154,7 @@ class Cluster(Api):
         return written
 
     def _path(self, kind: str, everywhere: bool = False) -> str:
-        prefix, plural = _BUILT_IN.get(kind) or (
-            f"/apis/{api_version(kind)}",
-            definition(kind)["names"]["plural"],
-        )
-        return (
-            f"{prefix}/{plural}" if everywhere else f"{prefix}/namespaces/{self.namespace}/{plural}"
-        )
+        return BY_KIND[kind].path("" if everywhere else self.namespace)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -26,6 +26,9 @@ _TAKES_A_VALUE = ("-n", "--namespace", "-o", "--output", "--context", "--kubecon
 class Format(StrEnum):
     text = "text"
     json = "json"
+
+
+R = TypeVar("R", bound=Obj)  # a report, or the view of an object
 
 
 class ObjectFormat(StrEnum):
@@ -363,10 +366,10 @@ def _connected(
         raise typer.Exit(130) from None
 
 
-def _print(report: Obj, output: str, render: Callable[[Obj], list[str]]) -> None:
-    report = text.shallow(report)
+def _print(report: R, output: str, render: Callable[[R], list[str]]) -> None:
+    shown = text.shallow(report)
     if output == "json":
-        typer.echo(json.dumps(report, indent=2))
+        typer.echo(json.dumps(shown, indent=2))
     else:
-        cleaned = text.printable(report)
+        cleaned = type(report)(text.printable(shown))
         typer.echo(text.title(cleaned) if output == "name" else "\n".join(render(cleaned)))

@@ -10,8 +10,9 @@ from contextlib import suppress
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, setup
-from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, uid
-from sandkeeper.policies.states import restarts_on_use
+from sandkeeper.policies.kinds import Pod, Timed, View
+from sandkeeper.policies.objects import dig, labels, name, namespace, uid
+from sandkeeper.policies.resources import lasting_containers
 from sandkeeper.policies.times import read_time
 from sandkeeper.verbs import resume, target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
@@ -29,7 +30,7 @@ _HEARTBEATS = "heartbeats"
 
 def prepare(
     cluster: Cluster, reference: str, timeout: int, *, until_ready: bool
-) -> tuple[target.Target, Obj]:
+) -> tuple[target.Target, Pod]:
     """Return the sandbox and its pod. Somebody who could not run the command wakes nothing."""
     found = target.find_in_use(cluster, reference)
     named, title = found.named, text.title(found.named)
@@ -40,7 +41,7 @@ def prepare(
             f'you may not run commands in the pods of namespace "{cluster.namespace}"; '
             "ask for `get` on pods and `create` on pods/exec"
         )
-    evicted = found.sandbox and restarts_on_use(found.sandbox)
+    evicted = found.sandbox and found.sandbox.restarts_on_use
     if resume.has_ended(found) and not evicted:
         raise Failure(f"the pod of {title} has ended; `sandkeeper resume {title}` starts a new one")
     if not (evicted or resume.is_paused(found)):
@@ -70,28 +71,28 @@ def prepare(
     return found, pod
 
 
-def is_pod_of(claim: Obj, pod: Obj) -> bool:
+def is_pod_of(claim: View, pod: Pod) -> bool:
     """Another Sandbox may have taken the name. A member's pod is relabelled just after Ready."""
     if keys.CLAIM_UID in labels(pod):
         return labels(pod)[keys.CLAIM_UID] == uid(claim)
     return keys.POOL in labels(pod) and name(pod) != name(claim)
 
 
-def _current(cluster: Cluster, named: Obj) -> target.Target:
+def _current(cluster: Cluster, named: Timed) -> target.Target:
     return target.around(cluster, cluster.reread(named))
 
 
 def _sandbox_name(found: target.Target) -> str:
     if found.sandbox:
         return name(found.sandbox)
-    return dig(found.claim, "status", "sandbox", "name", default="")
+    return found.named.sandbox_name or ""
 
 
 def arguments(
-    pod: Obj, command: list[str], container: str | None, *, stdin: bool, tty: bool
+    pod: Pod, command: list[str], container: str | None, *, stdin: bool, tty: bool
 ) -> list[str]:
     """What to tell kubectl. A command gets the claim's variables, wherever the pod has them."""
-    for each in setup.lasting_containers(pod["spec"]):
+    for each in lasting_containers(pod["spec"]):
         # Other containers may mount the volume too, but only the setup's has this variable.
         values = {variable["name"]: variable.get("value") for variable in each.get("env", ())}
         directory = values.get(setup.DIRECTORY_VARIABLE)

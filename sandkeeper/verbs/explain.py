@@ -5,20 +5,11 @@ from dataclasses import asdict
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims.status import claim_ready
-from sandkeeper.policies.objects import (
-    Obj,
-    compact,
-    condition,
-    dig,
-    is_true,
-    labels,
-    name,
-    owner,
-)
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.kinds import Claim, Pod
+from sandkeeper.policies.objects import Obj, compact, dig
 from sandkeeper.policies.times import read_time
 from sandkeeper.verbs import events, queue, remedies, restore, target, text
-from sandkeeper.verbs.cluster import POOL, Cluster
+from sandkeeper.verbs.cluster import Cluster
 from sandkeeper.verbs.states import state
 from sandkeeper.verbs.upcoming import UpcomingAction, upcoming_actions
 from sandkeeper.verbs.waiting import why_unanswered
@@ -38,21 +29,21 @@ def gather(cluster: Cluster, reference: str) -> Obj:
     endings = []
     with cluster.unless_odd(named["kind"], named):
         endings = [asdict(each) for each in upcoming_actions(claim, sandbox)]
-    clock = dig(sandbox or claim, "status", "activity", default={})
-    member = bool(sandbox and is_member(sandbox))
+    clock = (sandbox or named).activity
+    member = bool(sandbox and sandbox.is_member)
     report = {
         "object": text.title(named),
         "namespace": cluster.namespace,
         "state": state(named),
-        "reason": dig(condition(named, "Ready"), "reason"),
+        "reason": named.ready_reason,
         "message": _message(cluster, found, pod),
-        "claim": claim and name(claim),
-        "sandbox": name(sandbox) if sandbox else dig(claim, "status", "sandbox", "name"),
-        "pool": dig(claim, "spec", "warmPoolRef", "name") or dig(owner(named, POOL), "name"),
+        "claim": claim and claim.name,
+        "sandbox": sandbox.name if sandbox else (claim and claim.sandbox_name),
+        "pool": (claim and claim.pool_name) or dig(named.owner("SandboxWarmPool"), "name"),
         "member": member,
-        "launchType": labels(sandbox).get(keys.LAUNCH_TYPE),
-        "node": dig(sandbox, "status", "nodeName"),
-        "podIPs": dig(sandbox, "status", "podIPs")
+        "launchType": sandbox and sandbox.labels.get(keys.LAUNCH_TYPE),
+        "node": (sandbox and sandbox.node),
+        "podIPs": (sandbox and sandbox.ips)
         or dig(claim, "status", "sandbox", "podIPs", default=[]),
         "times": _times(claim, pod),
         "activity": compact(
@@ -71,20 +62,20 @@ def gather(cluster: Cluster, reference: str) -> Obj:
     return report | {"remedies": list(remedies.remedies(report, sandbox))}
 
 
-def _message(cluster: Cluster, found: target.Target, pod: Obj | None) -> str:
-    ready = condition(found.named, "Ready")
-    if ready is None:
+def _message(cluster: Cluster, found: target.Target, pod: Pod | None) -> str:
+    ready, sandbox = found.named.ready, found.sandbox
+    if not ready:
         return why_unanswered(cluster)
-    if ready["reason"] == "DependenciesNotReady" and found.named is found.sandbox:
+    if ready["reason"] == "DependenciesNotReady" and sandbox and found.named is sandbox:
         # Only a claim's message has the scheduler's reason, so build a claim's message here.
         # A user who may not read the pod gets it from the Sandbox's copy of PodScheduled.
-        return claim_ready(found.named, pod or found.named).message
+        return claim_ready(sandbox, pod or Pod(sandbox)).message
     return ready["message"]
 
 
-def _times(claim: Obj | None, pod: Obj | None) -> Obj:
+def _times(claim: Claim | None, pod: Pod | None) -> Obj:
     def since(kind: str) -> str | None:
-        return dig(condition(pod, kind), "lastTransitionTime") if is_true(pod, kind) else None
+        return pod.condition(kind).get("lastTransitionTime") if pod and pod.is_true(kind) else None
 
     return compact(
         {
@@ -92,7 +83,7 @@ def _times(claim: Obj | None, pod: Obj | None) -> Obj:
             "nodeAssigned": since("PodScheduled"),
             "podReady": since("Ready"),
             "claimCreated": dig(claim, "metadata", "creationTimestamp"),
-            "claimReady": dig(claim, "status", "firstReadyTime"),
+            "claimReady": (claim and claim.first_ready_time),
         }
     )
 

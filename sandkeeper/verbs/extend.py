@@ -3,8 +3,8 @@
 from itertools import filterfalse
 
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies import conditions, keys
-from sandkeeper.policies.objects import Obj, annotations, dig
+from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Timed
 from sandkeeper.policies.times import read_time
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
@@ -14,10 +14,10 @@ from sandkeeper.verbs.waiting import Wait, why_unanswered
 _MIRROR_SECONDS = 2  # for a claim's status to follow its Sandbox's
 
 
-def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
+def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Timed:
     found = target.find(cluster, reference)
     others = [each for each in upcoming_actions(found.claim, found.sandbox) if each.cause != "TTL"]
-    if others and not dig(found.named, "status", "ttl") and not dig(found.named, "spec", "ttl"):
+    if others and not found.named.status.get("ttl") and not found.named.ttl:
         raise Failure(
             f"{text.title(found.named)} has no TTL to extend; it ends by: {others[0].why}"
         )
@@ -25,7 +25,7 @@ def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
     asked = _ask(cluster, found.named, seconds, wait)
     extended = wait.until(
         asked,
-        lambda now: keys.EXTEND_BY not in annotations(now) or _deadline(now) != _deadline(asked),
+        lambda now: keys.EXTEND_BY not in now.annotations or _deadline(now) != _deadline(asked),
         "the request is stored, so do not repeat it",
     )
     if _deadline(extended) == _deadline(asked):
@@ -34,15 +34,15 @@ def run(cluster: Cluster, reference: str, seconds: int, timeout: int) -> Obj:
         if not each.audit and (read_time(each.time) or 0) < (read_time(_deadline(extended)) or 0):
             text.tell(f"warning: it may still {each.verb} {text.relative(each.time)}: {each.why}")
     # With the webhook down, only the status shows that a policy has cut the extension short.
-    seen = wait.until(extended, conditions.readiness, "the deadline has moved")
+    seen = wait.until(extended, lambda now: now.is_reconciled, "the deadline has moved")
     versions = Wait(cluster, _MIRROR_SECONDS).versions(seen)
     return next(filterfalse(_is_cut_short, versions), None) or cluster.reread(seen)
 
 
-def _ask(cluster: Cluster, named: Obj, seconds: int, wait: Wait) -> Obj:
+def _ask(cluster: Cluster, named: Timed, seconds: int, wait: Wait) -> Timed:
     """The annotation holds one request at a time, so wait until an earlier request is done."""
     for obj in wait.versions(named):
-        if keys.EXTEND_BY in annotations(obj):
+        if keys.EXTEND_BY in obj.annotations:
             continue
         version = obj["metadata"]["resourceVersion"]
         metadata = {"resourceVersion": version, "annotations": {keys.EXTEND_BY: str(seconds)}}
@@ -54,18 +54,18 @@ def _ask(cluster: Cluster, named: Obj, seconds: int, wait: Wait) -> Obj:
     raise Failure(f"not extended, since an earlier request still waits: {why_unanswered(cluster)}")
 
 
-def _deadline(obj: Obj) -> str:
-    return dig(obj, "spec", "ttl", "shutdownAt", default="")
+def _deadline(obj: Timed) -> str:
+    return str(obj.ttl.get("shutdownAt", ""))
 
 
-def _is_cut_short(obj: Obj) -> bool:
-    expiry = read_time(dig(obj, "status", "expiryTime"))
+def _is_cut_short(obj: Timed) -> bool:
+    expiry = read_time(obj.expiry_time)
     return expiry is not None and expiry < (read_time(_deadline(obj)) or 0)
 
 
-def render(obj: Obj) -> list[str]:
+def render(obj: Timed) -> list[str]:
     limit, expiry = "", _deadline(obj)
     if _is_cut_short(obj):
-        limit = f" only as far as {dig(obj, 'status', 'ttl', 'source')} allows"
+        limit = f" only as far as {obj.timer_source} allows"
         expiry = obj["status"]["expiryTime"]
     return [f"{text.title(obj)} extended{limit}: it now expires {text.when(expiry)}"]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import files
+from sandkeeper.policies.kinds import Claim, Sandbox, View
 from sandkeeper.policies.objects import Obj, compact
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import Cluster, Failure, checked
@@ -57,9 +58,9 @@ def _check(cluster: Cluster, claim: Obj, private_bytes: int) -> None:
         raise Failure(f"{number} files are over the limit of {_MOST_FILES}; send an archive")
     if private_bytes > files.MAX_BYTES:
         raise Failure(f"the files are over {files.MAX_BYTES} bytes in all; upload some once Ready")
-    if faults := list(files.faults(claim)):
+    if faults := list(files.faults(Claim(claim))):
         raise Failure("\n".join(map(str, faults)))
-    for doubt in files.doubts(claim):
+    for doubt in files.doubts(Claim(claim)):
         cluster.warn(str(doubt))
 
 
@@ -124,11 +125,11 @@ def _from_secret(cluster: Cluster, claim: Obj, word: str) -> Iterator[tuple[Obj,
     yield {"path": path or key}, _reference(called, key)
 
 
-def _is_offered(secret: Obj, claim: Obj) -> bool:
+def _is_offered(secret: View, claim: Obj) -> bool:
     """Ask as the controller will, although the claim has no UID or Sandbox yet."""
-    unstored = {"metadata": {"name": "", "uid": ""} | claim["metadata"]}
-    bound = {"metadata": {"annotations": {keys.BOUND_FROM: claim["spec"]["warmPoolRef"]["name"]}}}
-    return files.is_offered(secret, unstored, bound)
+    unstored = Claim(claim)
+    bound = {"metadata": {"annotations": {keys.BOUND_FROM: unstored.pool_name}}}
+    return files.is_offered(secret, unstored, Sandbox(bound))
 
 
 def _reference(called: str, key: str) -> Obj:

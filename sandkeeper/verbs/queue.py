@@ -3,23 +3,22 @@
 from collections.abc import Iterator
 
 from sandkeeper.policies import concurrency
-from sandkeeper.policies.objects import Obj, dig, owner
-from sandkeeper.policies.states import ready_reason
+from sandkeeper.policies.kinds import Claim, Timed
+from sandkeeper.policies.objects import Obj
 from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster
 
 
-def gather(cluster: Cluster, claim: Obj | None, named: Obj) -> Obj | None:
+def gather(cluster: Cluster, claim: Claim | None, named: Timed) -> Obj | None:
     """The limit, and how many are ahead. Status omits that number, which often changes."""
-    if ready_reason(named) != concurrency.REASON:
+    if named.ready_reason != concurrency.REASON:
         return None
-    others: list[Obj] = []
+    others: list[Timed] = []
     for kind in (CLAIM, SANDBOX):
         with cluster.if_allowed(f"the {kind} objects that may be ahead of it"):
             # A claimed Sandbox waits in its claim's position, and the claim shows that too.
-            others += [each for each in cluster.all(kind) if not owner(each, CLAIM)]
-    limit = dig(named, "status", "concurrency", default={})
-    waiter = (claim or named) | {"status": named["status"]}
-    return limit | {"ahead": concurrency.ahead_of(waiter, others)}
+            others += [each for each in cluster.all(kind) if not each.owner("SandboxClaim")]
+    waiter = (claim or named) | {"status": named.status}
+    return named.limit | {"ahead": concurrency.ahead_of(waiter, others)}
 
 
 def render(waiting: Obj | None) -> Iterator[str]:

@@ -4,8 +4,6 @@ import shlex
 
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.kept_volumes import keep_seconds
-from sandkeeper.policies.objects import name, namespace, owner
-from sandkeeper.policies.states import was_ready
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure
 
@@ -14,7 +12,7 @@ def run(cluster: Cluster, reference: str) -> target.Target:
     found = target.find_in_use(cluster, reference)
     title = text.title(found.named)
     if found.named["kind"] == SANDBOX:
-        if holder := owner(found.named):
+        if holder := found.named.controller:
             fix = f"release claim/{holder['name']}" if holder["kind"] == CLAIM else "delete that"
             raise Failure(f'{title} belongs to the {holder["kind"]} "{holder["name"]}"; {fix}')
         # Otherwise a command that is run twice could delete a claim, and then its namesake.
@@ -37,13 +35,13 @@ def render(found: target.Target) -> list[str]:
 
 
 def _volumes(found: target.Target) -> list[str]:
-    restore = f"sandkeeper restore {name(found.named)} -n {namespace(found.named)}"
+    restore = f"sandkeeper restore {found.named.name} -n {found.named.namespace}"
     if not found.sandbox:
         # The user may not read the Sandbox, or it has gone before its claim.
-        pool = shlex.quote(found.named["spec"]["warmPoolRef"]["name"])
+        pool = shlex.quote(found.named.spec["warmPoolRef"]["name"])
         hint = f"If its template keeps volumes, this gets them back: {restore} --pool {pool}"
-        return [hint] if was_ready(found.named) else []
-    if not found.sandbox["spec"].get("volumeClaimTemplates"):
+        return [hint] if found.claim and found.claim.was_ready else []
+    if not found.sandbox.volumes:
         return []
     if not (seconds := keep_seconds(found.sandbox)):
         return ["Its volumes are deleted with it."]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Sandbox
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.setup import FAILED
 from sandkeeper.verbs import text
@@ -39,12 +40,12 @@ def _how_often(record: Obj) -> str:
     return f"{text.count(record.get('count', 1), 'time')}{last}{reason}"
 
 
-def remedies(report: Obj, sandbox: Obj | None) -> Iterator[str]:
+def remedies(report: Obj, sandbox: Sandbox | None) -> Iterator[str]:
     """`sandbox` is None if the user may not read it."""
     records = report["podReplacements"], report["containerRestarts"]
     causes = " ".join([report["message"], *(dig(r, "lastReason", default="") for r in records)])
     yield from (remedy for reason, remedy in _REMEDIES.items() if reason in causes)
-    if report["podReplacements"] and not dig(sandbox, "spec", "volumeClaimTemplates"):
+    if report["podReplacements"] and not (sandbox and sandbox.volumes):
         yield _VOLUME
     if report["message"].startswith(FAILED):
         yield from (_SETUP, _SCRIPT) if "the script" in report["message"] else (_SETUP,)

@@ -3,12 +3,12 @@
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims.restore import KeptSet, sets_of
-from sandkeeper.policies.conditions import readiness
-from sandkeeper.policies.objects import Obj, compact, dig, name
+from sandkeeper.policies.kinds import Claim
+from sandkeeper.policies.objects import Obj, compact, name
 from sandkeeper.verbs import claim, target, text
 from sandkeeper.verbs.cluster import CLAIM, VOLUME, Cluster, Failure
 from sandkeeper.verbs.inputs import Inputs
-from sandkeeper.verbs.states import is_over, state
+from sandkeeper.verbs.states import is_over, readiness, state
 from sandkeeper.verbs.waiting import Wait
 
 _COLUMNS = {
@@ -63,7 +63,7 @@ def create(
     pool: str | None,
     wishes: claim.Wishes,
     inputs: Inputs,
-) -> Obj:
+) -> Claim:
     """The claim gets no `readyTimeoutSeconds`, so that a slow start does not undo the restore."""
     _, kept_name = target.parse(reference)
     called = wishes.name or kept_name
@@ -97,18 +97,18 @@ def _pool_of(cluster: Cluster, kept_name: str, set_id: str | None) -> str:
     raise Failure("you may not list PersistentVolumeClaims, so name the pool with --pool")
 
 
-def render(made: Obj) -> list[str]:
-    said = dig(made, "status", "restore", "message", default="")
+def render(made: Claim) -> list[str]:
+    said = made.restore.get("message", "")
     return claim.render(made) + [f"  {sentence}." for sentence in said.split(". ") if said]
 
 
-def wait(cluster: Cluster, made: Obj, timeout: int) -> Obj:
+def wait(cluster: Cluster, made: Claim, timeout: int) -> Claim:
     """Delete the claim only if it was refused before it got any volume."""
     try:
         return Wait(cluster, timeout).ready(made)
     except Failure as failure:
         now = cluster.reread(made)
-        if is_over(readiness(now)) and not dig(now, "status", "sandbox", "name"):
+        if is_over(readiness(now)) and not now.sandbox_name:
             with cluster.if_allowed("deleting"):
                 cluster.delete(made)
                 raise Failure(f"{failure}\nThe claim was deleted.") from None

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies import keys, pods
-from sandkeeper.policies.objects import Obj, annotations, condition, dig, is_deleting, is_true, uid
-from sandkeeper.policies.states import is_suspended, ready_reason
+from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Timed
 from sandkeeper.policies.times import format_precise
 from sandkeeper.verbs import target, text
 from sandkeeper.verbs.cluster import Cluster, Failure
@@ -20,12 +19,12 @@ _NOT_STARTED = "the request is stored, but it has not started"
 _EDITING = "editing the Sandbox"
 
 
-def run(cluster: Cluster, reference: str, timeout: int, *, until_ready: bool) -> Obj:
+def run(cluster: Cluster, reference: str, timeout: int, *, until_ready: bool) -> Timed:
     found, wait = target.find(cluster, reference), Wait(cluster, timeout)
     named, sandbox, word = found.named, found.sandbox, state(found.named)
     title = text.title(named)
     if word in ("Expired", "Terminating") or (
-        word == "Failed" and ready_reason(named) not in _POD_ENDED
+        word == "Failed" and named.ready_reason not in _POD_ENDED
     ):
         raise Failure(
             f"{title} cannot be resumed: its state is {word}; `sandkeeper explain {title}` says why"
@@ -39,7 +38,7 @@ def run(cluster: Cluster, reference: str, timeout: int, *, until_ready: bool) ->
     elif is_paused(found):
         written = _wake(cluster, found)
         if until_ready:
-            wait.until(named, lambda now: ready_reason(now) != "SandboxSuspended", _NOT_STARTED)
+            wait.until(named, lambda now: now.ready_reason != "SandboxSuspended", _NOT_STARTED)
             wait.ready(written)
     else:
         text.tell(f"{title} was not paused")
@@ -47,39 +46,39 @@ def run(cluster: Cluster, reference: str, timeout: int, *, until_ready: bool) ->
 
 
 def has_ended(found: target.Target) -> bool:
-    return ready_reason(found.sandbox or found.named) in _POD_ENDED
+    return (found.sandbox or found.named).ready_reason in _POD_ENDED
 
 
 def is_paused(found: target.Target) -> bool:
     """Whether by a rule or by a person."""
-    if found.claim and is_suspended(found.claim):
+    if found.claim and found.claim.is_suspended:
         return True
     if found.sandbox:
-        return is_suspended(found.sandbox)
+        return found.sandbox.is_suspended
     return state(found.named) in ("Paused", "Suspended")
 
 
-def heartbeat(cluster: Cluster, obj: Obj) -> Obj:
+def heartbeat(cluster: Cluster, obj: Timed) -> Timed:
     """Tell the controller that a claim or Sandbox is in use."""
     now = {keys.LAST_ACTIVITY: format_precise(time.time())}
-    return cluster.merge(obj, {"metadata": {"uid": uid(obj), "annotations": now}})
+    return cluster.merge(obj, {"metadata": {"uid": obj.uid, "annotations": now}})
 
 
-def _wait_for_new_run(wait: Wait, before: Obj) -> None:
-    was = condition(before, "Finished")
-    wait.until(before, lambda now: not was or condition(now, "Finished") != was, _NOT_STARTED)
+def _wait_for_new_run(wait: Wait, before: Timed) -> None:
+    was = before.condition("Finished")
+    wait.until(before, lambda now: not was or now.condition("Finished") != was, _NOT_STARTED)
 
 
-def _wake(cluster: Cluster, found: target.Target) -> Obj:
+def _wake(cluster: Cluster, found: target.Target) -> Timed:
     """Return the object that was written."""
-    if found.claim and is_suspended(found.claim):
+    if found.claim and found.claim.is_suspended:
         written, sandbox = _set_running(cluster, found.claim), found.sandbox
-        if not (sandbox and is_suspended(sandbox)) or keys.SUSPENDED_BY in annotations(sandbox):
+        if not (sandbox and sandbox.is_suspended) or keys.SUSPENDED_BY in sandbox.annotations:
             return written
     if found.sandbox:
         with cluster.if_allowed(_EDITING):
             return _set_running(cluster, found.sandbox)
-    if not (found.claim and dig(found.sandbox or found.claim, "status", "activity", "pausedBy")):
+    if not (found.claim and (found.sandbox or found.claim).activity.get("pausedBy")):
         raise _not_allowed(found, "a claim resumes only what it or a rule has paused")
     return heartbeat(cluster, found.claim)
 
@@ -88,10 +87,10 @@ def _restart(cluster: Cluster, found: target.Target, wait: Wait) -> None:
     """Have the controller replace a pod that has ended. The Sandbox's volumes stay."""
     if sandbox := found.sandbox:
         pod = target.pod_of(cluster, sandbox)
-        if not is_suspended(sandbox) and pod and not is_deleting(pod):
-            if not pods.is_finished(pod):
+        if not sandbox.is_suspended and pod and not pod.is_deleting:
+            if not pod.is_finished:
                 return  # the status is behind, and this newer pod may already be at work
-            if ready_reason(sandbox) == "PodFailed":
+            if sandbox.ready_reason == "PodFailed":
                 with cluster.if_allowed("deleting the Pod"):
                     cluster.delete(pod)
                     return
@@ -106,7 +105,7 @@ def _restart(cluster: Cluster, found: target.Target, wait: Wait) -> None:
 
 
 @contextmanager
-def _suspended(cluster: Cluster, obj: Obj) -> Iterator[Obj]:
+def _suspended(cluster: Cluster, obj: Timed) -> Iterator[Timed]:
     """Suspend a Sandbox or a claim, and set it to Running again however the block ends.
 
     If the command is killed in between, the Sandbox stays suspended until the next `resume`.
@@ -129,8 +128,8 @@ def _suspended(cluster: Cluster, obj: Obj) -> Iterator[Obj]:
             _set_running(cluster, obj)
 
 
-def _set_running(cluster: Cluster, obj: Obj) -> Obj:
-    patch = {"metadata": {"uid": uid(obj)}, "spec": {"operatingMode": "Running"}}
+def _set_running(cluster: Cluster, obj: Timed) -> Timed:
+    patch = {"metadata": {"uid": obj.uid}, "spec": {"operatingMode": "Running"}}
     return cluster.merge(obj, patch)
 
 
@@ -141,8 +140,8 @@ def _not_allowed(found: target.Target, limit: str) -> Failure:
     )
 
 
-def render(obj: Obj) -> list[str]:
-    if ready_reason(obj) == "PodSucceeded":
+def render(obj: Timed) -> list[str]:
+    if obj.ready_reason == "PodSucceeded":
         return [f"{text.title(obj)} ran again, and has finished"]
-    word = text.paint("Ready", "green") if is_true(obj, "Ready") else "starting"
+    word = text.paint("Ready", "green") if obj.is_ready else "starting"
     return [f"{text.title(obj)} is {word}"]

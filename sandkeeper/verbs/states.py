@@ -1,7 +1,7 @@
 """One word for how a claim or Sandbox is doing."""
 
 from sandkeeper.policies.conditions import FINAL_REASONS
-from sandkeeper.policies.objects import Obj, condition, dig, is_deleting
+from sandkeeper.policies.kinds import StoredCondition, Timed, View
 
 _BY_REASON = {
     "SandboxSuspended": "Suspended",
@@ -11,17 +11,21 @@ _BY_REASON = {
 }
 
 
-def is_over(ready: Obj) -> bool:
+def readiness(obj: View) -> StoredCondition:
+    """Its Ready condition; empty if the controller has not seen this version of its spec."""
+    return obj.ready if obj.is_reconciled else {}
+
+
+def is_over(ready: StoredCondition) -> bool:
     """Whether a client should stop waiting, given this Ready condition."""
     return ready.get("reason") in FINAL_REASONS | {"SandboxMissing"}
 
 
-def state(obj: Obj) -> str:
-    ready = condition(obj, "Ready") or {}
-    if is_deleting(obj):
+def state(obj: Timed) -> str:
+    if obj.is_deleting:
         return "Terminating"
-    if ready.get("status") == "True":
+    if obj.is_ready:
         return "Ready"
-    if dig(obj, "status", "activity", "pausedBy"):
+    if obj.activity.get("pausedBy"):
         return "Paused"
-    return _BY_REASON.get(ready.get("reason", ""), "Failed" if is_over(ready) else "Waiting")
+    return _BY_REASON.get(obj.ready_reason or "", "Failed" if is_over(obj.ready) else "Waiting")

@@ -5,22 +5,12 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import Any
 
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies import pods
 from sandkeeper.policies.activity.clock import is_failing
-from sandkeeper.policies.objects import (
-    Obj,
-    condition,
-    dig,
-    is_deleting,
-    labels,
-    name,
-    namespace,
-    owner,
-    uid,
-)
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.kinds import Claim, Pod, Pool, Sandbox, Timed
+from sandkeeper.policies.objects import Obj, dig, uid
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POOL, SANDBOX, Cluster, Failure
 from sandkeeper.verbs.states import state
@@ -30,12 +20,12 @@ _BALLOONS = "app.kubernetes.io/name=sandkeeper,app.kubernetes.io/component=place
 _KINDS = {"pools": POOL, "claims": CLAIM, "Sandboxes": SANDBOX}
 _REFRESH_SECONDS = 2
 
-Pair = tuple[Obj | None, Obj | None]  # a claim and its Sandbox; either may be missing
+Pair = tuple[Claim | None, Sandbox | None]  # either may be missing
 
 
 def gather(cluster: Cluster, everywhere: bool) -> Obj:
     cluster.hidden, cluster.odd = [], []
-    found: dict[str, list[Obj]] = defaultdict(list)
+    found: dict[str, list[Any]] = defaultdict(list)
     for what, kind in _KINDS.items():
         with cluster.if_allowed(what):
             found[kind] = cluster.all(kind, everywhere)
@@ -44,18 +34,14 @@ def gather(cluster: Cluster, everywhere: bool) -> Obj:
         raise Failure(f"you may not list pools, claims or Sandboxes {where}; name yours with -n")
     with cluster.if_allowed("balloons"):
         listed = cluster.all("Pod", everywhere=True, labelSelector=_BALLOONS)
-        found["Pod"] = [pod for pod in listed if not is_deleting(pod) and not pods.is_finished(pod)]
+        found["Pod"] = [pod for pod in listed if not pod.is_stopped]
 
     pairs = _in_use(found[CLAIM], found[SANDBOX])
     return {
         "namespace": None if everywhere else cluster.namespace,
         "pools": _pools(found[POOL], None if "claims" in cluster.hidden else found[CLAIM]),
-        "sandboxes": dict(
-            sorted(Counter(state(claim or one or {}) for claim, one in pairs).items())
-        ),
-        "probesFailing": sum(
-            is_failing(dig(s, "status", "activity", default={})) for s in found[SANDBOX]
-        ),
+        "sandboxes": dict(sorted(Counter(state(_first(pair)) for pair in pairs).items())),
+        "probesFailing": sum(is_failing(s.activity) for s in found[SANDBOX]),
         "nodes": _nodes(found[SANDBOX], found["Pod"]),
         "balloons": _balloons(found["Pod"]),
         "next": sorted(_upcoming(cluster, pairs), key=lambda row: row["time"]),
@@ -82,65 +68,68 @@ def follow(cluster: Cluster, everywhere: bool) -> Iterator[Obj]:
         time.sleep(max(_REFRESH_SECONDS, min(60, 4 * (time.monotonic() - start))))
 
 
-def _in_use(claims: list[Obj], sandboxes: list[Obj]) -> list[Pair]:
-    by_owner = {dig(owner(sandbox), "uid"): sandbox for sandbox in sandboxes}
+def _in_use(claims: list[Claim], sandboxes: list[Sandbox]) -> list[Pair]:
+    by_owner = {sandbox.owner_uid: sandbox for sandbox in sandboxes}
     known = set(map(uid, claims))
-    alone = (s for s in sandboxes if not is_member(s) and dig(owner(s), "uid") not in known)
-    return [*((claim, by_owner.get(uid(claim))) for claim in claims), *((None, s) for s in alone)]
+    alone = (s for s in sandboxes if not s.is_member and s.owner_uid not in known)
+    return [*((claim, by_owner.get(claim.uid)) for claim in claims), *((None, s) for s in alone)]
 
 
-def _pools(pools: list[Obj], claims: list[Obj] | None) -> list[Obj]:
+def _first(pair: Pair) -> Timed:
+    return next(filter(None, pair))
+
+
+def _pools(pools: list[Pool], claims: list[Claim] | None) -> list[Obj]:
     live = (claim for claim in claims or () if state(claim) not in ("Expired", "Failed"))
-    claimed = Counter(
-        (namespace(claim), dig(claim, "spec", "warmPoolRef", "name")) for claim in live
-    )
+    claimed = Counter(claim.pool_key for claim in live)
     return [
         {
-            "namespace": namespace(pool),
-            "name": name(pool),
-            "ready": dig(pool, "status", "readyReplicas", default=0),
-            "desired": dig(pool, "status", "desiredReplicas")
-            or dig(pool, "spec", "replicas", default=1),
-            "minReplicas": dig(pool, "spec", "replicas", default=1),
+            "namespace": pool.namespace,
+            "name": pool.name,
+            "ready": pool.status.get("readyReplicas", 0),
+            "desired": pool.status.get("desiredReplicas") or pool.replicas,
+            "minReplicas": pool.replicas,
             "maxReplicas": dig(pool, "spec", "autoscaling", "maxReplicas"),
-            "outdated": dig(pool, "status", "outdatedReplicas", default=0),
-            "claims": None if claims is None else claimed[namespace(pool), name(pool)],
-            "warmUpSeconds": dig(pool, "status", "warmUpSeconds"),
-            "currentWindow": dig(pool, "status", "currentWindow"),
-            "nextWindow": dig(pool, "status", "nextWindow"),
-            "reason": dig(condition(pool, "Degraded"), "reason"),
-            "message": dig(condition(pool, "Degraded"), "message"),
+            "outdated": pool.status.get("outdatedReplicas", 0),
+            "claims": None if claims is None else claimed[pool.key],
+            "warmUpSeconds": pool.status.get("warmUpSeconds"),
+            "currentWindow": pool.status.get("currentWindow"),
+            "nextWindow": pool.status.get("nextWindow"),
+            "reason": pool.condition("Degraded").get("reason"),
+            "message": pool.condition("Degraded").get("message"),
         }
         for pool in pools
     ]
 
 
-def _nodes(sandboxes: list[Obj], balloons: list[Obj]) -> list[Obj]:
+def _nodes(sandboxes: list[Sandbox], balloons: list[Pod]) -> list[Obj]:
     """The busiest node first. The counts come from Sandboxes, since few people may list nodes."""
-    counts: dict[str, Counter[str]] = defaultdict(lambda: Counter(inUse=0, warm=0, balloons=0))
+    counts: dict[str | None, Counter[str]] = defaultdict(
+        lambda: Counter(inUse=0, warm=0, balloons=0)
+    )
     for sandbox in sandboxes:
-        counts[dig(sandbox, "status", "nodeName")]["warm" if is_member(sandbox) else "inUse"] += 1
+        counts[sandbox.node]["warm" if sandbox.is_member else "inUse"] += 1
     for pod in balloons:
-        counts[dig(pod, "spec", "nodeName")]["balloons"] += 1
+        counts[pod.node]["balloons"] += 1
     rows: list[Obj] = [{"name": node, **found} for node, found in counts.items() if node]
     return sorted(rows, key=lambda row: (-row["inUse"], -row["warm"], row["name"]))
 
 
-def _balloons(found: list[Obj]) -> list[Obj]:
+def _balloons(found: list[Pod]) -> list[Obj]:
     counts: dict[str, Counter[str]] = defaultdict(lambda: Counter(placed=0, pending=0))
     for pod in found:
-        pool = labels(pod).get("sandkeeper.io/pool", "")
-        counts[pool]["placed" if dig(pod, "spec", "nodeName") else "pending"] += 1
+        pool = pod.labels.get("sandkeeper.io/pool", "")
+        counts[pool]["placed" if pod.node else "pending"] += 1
     return [{"pool": pool or None, **counts[pool]} for pool in sorted(counts)]
 
 
 def _upcoming(cluster: Cluster, pairs: list[Pair]) -> Iterator[Obj]:
     """The first pause or end of each pair that has one."""
     for claim, sandbox in pairs:
-        obj = claim or sandbox or {}
+        obj = _first((claim, sandbox))
         with cluster.unless_odd(obj["kind"], obj):
             for first in upcoming_actions(claim, sandbox)[:1]:
-                yield {"namespace": namespace(obj), "object": text.title(obj), **asdict(first)}
+                yield {"namespace": obj.namespace, "object": text.title(obj), **asdict(first)}
 
 
 def render(report: Obj, limit: int) -> list[str]:
@@ -182,7 +171,7 @@ def _pool_lines(report: Obj, scoped: bool) -> list[str]:
     return text.table(header[scoped:], (row[scoped:] for row in rows))
 
 
-def _pool_state(pool: Obj) -> str:
+def _pool_state(pool: Pool) -> str:
     outdated = f", {text.paint(f'{old} outdated', 'yellow')}" if (old := pool["outdated"]) else ""
     if pool["reason"]:
         return f"{text.paint(pool['reason'], 'red')}{outdated}: {text.brief(pool['message'])}"
@@ -191,7 +180,7 @@ def _pool_state(pool: Obj) -> str:
     return (text.paint("Full", "green") if pool["desired"] else "Empty") + outdated
 
 
-def _windows(pools: list[Obj]) -> list[tuple[Obj, Obj]]:
+def _windows(pools: list[Pool]) -> list[tuple[Obj, Obj]]:
     """Each pool's current and next window, the earliest first. During a lead, they are the same."""
     found = []
     for pool in pools:

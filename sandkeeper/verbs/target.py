@@ -1,10 +1,11 @@
 """What a NAME on the command line means: a claim and its Sandbox, as far as each is readable."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, dig, name, owner, owns
-from sandkeeper.policies.states import is_member
+from sandkeeper.policies.kinds import Claim, Pod, Sandbox, Timed
+from sandkeeper.policies.objects import dig
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, SANDBOX, Cluster, Failure, checked
 
@@ -18,9 +19,9 @@ class Missing(Failure):
 
 @dataclass(frozen=True)
 class Target:
-    named: Obj  # whichever of the claim and the Sandbox the user named
-    claim: Obj | None
-    sandbox: Obj | None
+    named: Timed  # whichever of the claim and the Sandbox the user named
+    claim: Claim | None
+    sandbox: Sandbox | None
 
 
 def parse(reference: str) -> tuple[tuple[str, ...], str]:
@@ -46,8 +47,8 @@ def find(cluster: Cluster, reference: str) -> Target:
 def find_in_use(cluster: Cluster, reference: str) -> Target:
     """Like `find`, but refuse a pool's member, which somebody else may get at any moment."""
     found = find(cluster, reference)
-    if found.sandbox and is_member(found.sandbox):
-        pool = dig(owner(found.sandbox), "name")
+    if found.sandbox and found.sandbox.is_member:
+        pool = dig(found.sandbox.controller, "name")
         raise Failure(
             f"{text.title(found.sandbox)} waits in a pool for its claim; "
             f"`sandkeeper claim {pool}` gets you a sandbox of your own"
@@ -55,33 +56,36 @@ def find_in_use(cluster: Cluster, reference: str) -> Target:
     return found
 
 
-def around(cluster: Cluster, named: Obj) -> Target:
-    return _of_claim(cluster, named) if named["kind"] == CLAIM else _of_sandbox(cluster, named)
+def around(cluster: Cluster, named: Timed) -> Target:
+    if isinstance(named, Claim):
+        return _of_claim(cluster, named)
+    assert isinstance(named, Sandbox)
+    return _of_sandbox(cluster, named)
 
 
-def _readable(cluster: Cluster, kind: str, called: str | None) -> Obj | None:
+def _readable(cluster: Cluster, kind: str, called: str | None) -> Any:
     with cluster.if_allowed(f"the {kind}"):
         return cluster.find(kind, called) if called else None
     return None
 
 
-def _of_claim(cluster: Cluster, claim: Obj) -> Target:
-    sandbox = _readable(cluster, SANDBOX, dig(claim, "status", "sandbox", "name"))
-    return Target(claim, claim, sandbox if sandbox and owns(claim, sandbox) else None)
+def _of_claim(cluster: Cluster, claim: Claim) -> Target:
+    sandbox = _readable(cluster, SANDBOX, claim.sandbox_name)
+    return Target(claim, claim, sandbox if sandbox and claim.owns(sandbox) else None)
 
 
-def _of_sandbox(cluster: Cluster, sandbox: Obj) -> Target:
-    claim = _readable(cluster, CLAIM, dig(owner(sandbox, CLAIM), "name"))
-    return Target(sandbox, claim if claim and owns(claim, sandbox) else None, sandbox)
+def _of_sandbox(cluster: Cluster, sandbox: Sandbox) -> Target:
+    claim = _readable(cluster, CLAIM, sandbox.claim_name)
+    return Target(sandbox, claim if claim and claim.owns(sandbox) else None, sandbox)
 
 
-def pod_of(cluster: Cluster, sandbox: Obj) -> Obj | None:
+def pod_of(cluster: Cluster, sandbox: Sandbox) -> Pod | None:
     """The Sandbox's pod, if it has one and the user may read it."""
     with cluster.if_allowed("the Pod"):
-        pod = cluster.find("Pod", name(sandbox))
+        pod = cluster.find("Pod", sandbox.name)
         # Older releases of agent-sandbox did not name a warm pod after its Sandbox.
-        selector = f"{keys.NAME_HASH}={keys.name_hash(name(sandbox))}"
+        selector = f"{keys.NAME_HASH}={keys.name_hash(sandbox.name)}"
         for each in [pod] if pod else cluster.all("Pod", labelSelector=selector):
-            if owns(sandbox, each):
-                return each | {"kind": "Pod"}  # the items of a list of pods have no kind
+            if sandbox.owns(each):
+                return Pod(each | {"kind": "Pod"})  # the items of a list of pods have no kind
     return None

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 from sandkeeper.policies.activity import rules
+from sandkeeper.policies.kinds import Claim, Sandbox, Timed
 from sandkeeper.policies.lifetime.claim import claim_timeline
 from sandkeeper.policies.lifetime.deadline import Deadline, shutdown_time
-from sandkeeper.policies.objects import Obj, condition, dig
+from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.times import format_time, parse_time
 
 _VERBS = {"Pause": "pause", "Delete": "delete", "Expire": "stop"}
@@ -54,7 +55,7 @@ class UpcomingAction:
         return reason + (" (Audit)" if self.audit else "")
 
 
-def upcoming_actions(claim: Obj | None, sandbox: Obj | None) -> list[UpcomingAction]:
+def upcoming_actions(claim: Claim | None, sandbox: Sandbox | None) -> list[UpcomingAction]:
     """Earliest first. A claim's copy of the idle times lags, so the Sandbox's are preferred."""
     found = {*_timer(claim), *_timer(sandbox), *_idle(sandbox or claim), *_fixed(claim, sandbox)}
     first = dig(sandbox or claim, "status", "next", default={})
@@ -66,27 +67,28 @@ def upcoming_actions(claim: Obj | None, sandbox: Obj | None) -> list[UpcomingAct
     return sorted(found, key=lambda each: (each.time, each.action != "Pause", each.source))
 
 
-def _timer(obj: Obj | None) -> Iterator[UpcomingAction]:
-    if at := dig(obj, "status", "expiryTime"):
+def _timer(obj: Timed | None) -> Iterator[UpcomingAction]:
+    if at := (obj and obj.expiry_time):
         yield UpcomingAction(
             at, "Delete", "TTL", dig(obj, "status", "ttl", "source", default="Spec")
         )
 
 
-def _idle(obj: Obj | None) -> Iterator[UpcomingAction]:
-    for effect, rule in dig(obj, "status", "activity", "rules", default={}).items():
+def _idle(obj: Timed | None) -> Iterator[UpcomingAction]:
+    for effect, rule in (obj.activity.get("rules", {}) if obj else {}).items():
         action = "Pause" if effect == rules.PAUSE else "Delete"
         at, audit = rule["eligibleAfter"], rule.get("audit", False)
         yield UpcomingAction(at, action, "Idle", rule["source"], rule.get("rule"), audit)
 
 
-def _fixed(claim: Obj | None, sandbox: Obj | None) -> Iterator[UpcomingAction]:
+def _fixed(claim: Claim | None, sandbox: Sandbox | None) -> Iterator[UpcomingAction]:
     """agent-sandbox's deadlines and the wait for Ready, which status does not repeat."""
     found = claim_timeline(claim, sandbox, time.time()).deadlines if claim else []
-    if sandbox and (at := shutdown_time(sandbox["spec"])):
-        deletes = sandbox["spec"].get("shutdownPolicy") == "Delete"
+    if sandbox and (at := shutdown_time(sandbox.spec)):
+        deletes = sandbox.spec.get("shutdownPolicy") == "Delete"
         found.append(Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
-    expired = dig(condition(claim or sandbox, "Ready"), "reason", default="").endswith("Expired")
+    named = claim or sandbox
+    expired = named and (named.ready_reason or "").endswith("Expired")
     for each in found:
         if each.cause != "TTL" and not (expired and each.action == "Expire"):
             yield UpcomingAction(

@@ -5,6 +5,7 @@ Whoever may read the namespace's key signs it here. Anybody else asks the gatewa
 
 import re
 import time
+from typing import Any
 from urllib.parse import urlsplit
 
 import urllib3
@@ -51,7 +52,7 @@ def _published(cluster: Cluster, elsewhere: str = "give --gateway-url") -> Obj:
     with cluster.if_allowed("the gateway's ConfigMap"):
         found = cluster.get(f"/api/v1/namespaces/{_INSTALLED_IN}/configmaps/{links.CONFIG_MAP}")
         if found and dig(found, "data", "url"):
-            return found["data"]
+            return dict(found["data"])
     raise Failure(
         f'found no gateway with a domain in namespace "{_INSTALLED_IN}"; '
         f"set the chart's gateway.domain, or {elsewhere} if it is installed elsewhere"
@@ -80,7 +81,7 @@ def _the_key(cluster: Cluster) -> str:
     return f'the Secret "{tokens.KEY_SECRET}" in namespace "{cluster.namespace}"'
 
 
-def _create_key(cluster: Cluster) -> Obj | None:
+def _create_key(cluster: Cluster) -> Any:
     try:
         return cluster.create(tokens.new_key_secret(cluster.namespace))
     except ApiError as error:
@@ -119,7 +120,7 @@ def _ask_gateway(cluster: Cluster, base_url: str, scope: tokens.Scope, seconds: 
     except (urllib3.exceptions.HTTPError, ValueError) as error:
         raise Failure(f"no gateway answers at {url}: {error}") from None
     if token := dig(answer, "token"):
-        return token
+        return str(token)
     raise Failure(f"the gateway made no link: {dig(answer, 'detail') or reply.status}")
 
 

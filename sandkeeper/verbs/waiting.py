@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.policies import conditions
 from sandkeeper.policies.objects import Obj, name
 from sandkeeper.takeover import checks
 from sandkeeper.verbs import releases, text
-from sandkeeper.verbs.cluster import Cluster, Failure
-from sandkeeper.verbs.states import is_over
+from sandkeeper.verbs.cluster import Cluster, Failure, T
+from sandkeeper.verbs.states import is_over, readiness
 
 _NO_ANSWER = "the controller has not answered; run `sandkeeper doctor`"
 _NO_CONTROLLER = "no controller runs, since nobody holds its Lease; run `sandkeeper doctor`"
@@ -46,7 +45,7 @@ class Wait:
         self._cluster, self._seconds, self._start = cluster, seconds, time.monotonic()
         self._warned = False
 
-    def versions(self, obj: Obj, *, needs_answer: bool = True) -> Iterator[Obj]:
+    def versions(self, obj: T, *, needs_answer: bool = True) -> Iterator[T]:
         """Read the object at once, and then less and less often until the time is up."""
         pause = 0.05
         yield self._cluster.reread(obj)
@@ -59,23 +58,23 @@ class Wait:
             pause = min(pause * 1.5, 1)
             yield self._cluster.reread(obj)
 
-    def until(self, obj: Obj, answered: Callable[[Obj], object], otherwise: str) -> Obj:
+    def until(self, obj: T, answered: Callable[[T], object], otherwise: str) -> T:
         """Return the object once the controller has acted. `otherwise` starts the error."""
         for current in self.versions(obj):
             if answered(current):
                 return current
         raise Failure(f"{otherwise}: {why_unanswered(self._cluster)}")
 
-    def ready(self, obj: Obj, *, may_finish: bool = False) -> Obj:
+    def ready(self, obj: T, *, may_finish: bool = False) -> T:
         """Return the object once it is Ready, and say meanwhile what it waits for.
 
         With `may_finish`, a pod that succeeds before we have seen it Ready is no failure.
         """
         late = f"{name(obj)} is not Ready after {text.duration(self._seconds)}"
-        ready = conditions.readiness(self.until(obj, conditions.readiness, late))
+        ready = readiness(self.until(obj, readiness, late))
         told = None
         for current in self.versions(obj, needs_answer=False):
-            ready = conditions.readiness(current) or ready
+            ready = readiness(current) or ready
             if ready.get("status") == "True" or (
                 may_finish and ready.get("reason") == "PodSucceeded"
             ):

@@ -59,4 +59,4 @@ def run(*command: str | Path, **options: Any) -> str:
     if done.returncode:
         complaints = "\n".join((done.stderr or done.stdout).splitlines()[-20:])
         raise DevError(f"`{' '.join(map(str, command))}` failed:\n{complaints}")
-    return done.stdout.strip()
+    return str(done.stdout).strip()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from sandkeeper.dev.simulator import pods
 from sandkeeper.dev.simulator.client import Client
-from sandkeeper.policies.objects import Obj, dig, is_deleting, name, namespace, uid
+from sandkeeper.policies.objects import Obj, dig, name, namespace, uid
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Kubelets:
             tracked = self._tracked[uid(pod)] = _Tracked(pod, ip, acted=None)
         if tracked.acted is None and not pods.is_untouched(pod):
             tracked.acted = pods.behavior(pod)
-        if is_deleting(pod) and not is_deleting(tracked.pod):
+        if _is_deleting(pod) and not _is_deleting(tracked.pod):
             tracked.since = time.monotonic()
         tracked.pod = pod
         tracked.changed.set()
@@ -73,12 +73,12 @@ class Kubelets:
         while tracked.changed.is_set():
             tracked.changed.clear()
             if await self._is_due(tracked):
-                await (self._remove if is_deleting(tracked.pod) else self._report)(tracked)
+                await (self._remove if _is_deleting(tracked.pod) else self._report)(tracked)
         tracked.task = None
 
     async def _is_due(self, tracked: _Tracked) -> bool:
         """Wait for the pod's start or stop delay. Return False if the pod changed meanwhile."""
-        annotation = pods.STOP_SECONDS if is_deleting(tracked.pod) else pods.START_SECONDS
+        annotation = pods.STOP_SECONDS if _is_deleting(tracked.pod) else pods.START_SECONDS
         left = tracked.since + pods.delay(tracked.pod, annotation) - time.monotonic()
         if left > 0:
             with suppress(TimeoutError):
@@ -105,3 +105,7 @@ class Kubelets:
 
 def _path(pod: Obj) -> str:
     return f"/api/v1/namespaces/{namespace(pod)}/pods/{name(pod)}"
+
+
+def _is_deleting(pod: Obj) -> bool:
+    return "deletionTimestamp" in pod["metadata"]

@@ -17,11 +17,11 @@ _NOT_FOR_HELM = ("default", "format", "title", "writeOnly", "x-fix", "x-implied"
 
 
 def source() -> Obj:
-    return yaml.safe_load((CHART / "values.schema.yaml").read_text(encoding="utf-8"))
+    return dict(yaml.safe_load((CHART / "values.schema.yaml").read_text(encoding="utf-8")))
 
 
 def defaults() -> Obj:
-    return yaml.safe_load((CHART / "values.yaml").read_text(encoding="utf-8"))
+    return dict(yaml.safe_load((CHART / "values.yaml").read_text(encoding="utf-8")))
 
 
 def text() -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import urllib3
 
 from sandkeeper import flags
-from sandkeeper.policies.objects import Obj, dig, labels, name, namespace
+from sandkeeper.policies.kinds import Template, View
+from sandkeeper.policies.objects import dig, labels, namespace
 from sandkeeper.policies.pools import reachability
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs.checks import install
@@ -21,25 +22,25 @@ _RESTORE = "upgrade or sync the chart"
 _TIMEOUT_SECONDS = 5
 
 
-def find(cluster: Cluster) -> list[Obj]:
+def find(cluster: Cluster) -> list[View]:
     """The Deployment of each release's gateway. There are none if the user may not look."""
     with cluster.if_allowed("the gateway"):
         return cluster.all("Deployment", True, labelSelector=_SELECTOR)
     return []
 
 
-def running(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
+def running(cluster: Cluster, deployment: View) -> Iterator[Finding]:
     yield from install.missing_pods(cluster, deployment)
-    home = namespace(deployment)
+    home = deployment.namespace
     service = cluster.get(f"/api/v1/namespaces/{home}/services/{_SERVICE}")
     selector = dig(service, "spec", "selector")
-    if not selector or not selector.items() <= labels(deployment["spec"]["template"]).items():
+    if not selector or not selector.items() <= labels(deployment.spec["template"]).items():
         problem = "it does not select the gateway's pods" if service else "it is missing"
         yield Finding(f"Service {home}/{_SERVICE}", f"{problem}, so no SDK finds them", _RESTORE)
 
 
-def confined(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
-    home, called = namespace(deployment), name(deployment)
+def confined(cluster: Cluster, deployment: View) -> Iterator[Finding]:
+    home, called = deployment.namespace, deployment.name
     policy = cluster.get(f"{_ADMISSION}/validatingadmissionpolicies/{called}")
     binding = cluster.get(f"{_ADMISSION}/validatingadmissionpolicybindings/{called}")
     if not policy or "Deny" not in dig(binding, "spec", "validationActions", default=()):
@@ -51,13 +52,13 @@ def confined(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
         yield Finding(f"NetworkPolicy {home}/{called}", problem, _RESTORE)
 
 
-def admitted(cluster: Cluster, deployment: Obj, everywhere: bool) -> Iterator[Finding]:
+def admitted(cluster: Cluster, deployment: View, everywhere: bool) -> Iterator[Finding]:
     source = _source(cluster, deployment)
-    templates = cluster.visible("SandboxTemplate", everywhere)
+    templates: list[Template] = cluster.visible("SandboxTemplate", everywhere)
     if watched := flags.given_in(_arguments(deployment)).get("watch-namespaces"):
-        templates = [each for each in templates if namespace(each) in watched.split(",")]
+        templates = [each for each in templates if each.namespace in watched.split(",")]
     policies = {
-        each: list(cluster.each(f"{_NETWORKING}/namespaces/{each}/networkpolicies"))
+        each: list(map(View, cluster.each(f"{_NETWORKING}/namespaces/{each}/networkpolicies")))
         for each in set(map(namespace, templates))
     }
     peer = {
@@ -66,9 +67,9 @@ def admitted(cluster: Cluster, deployment: Obj, everywhere: bool) -> Iterator[Fi
     }
     for template in templates:
         with cluster.unless_odd("SandboxTemplate", template):
-            if closed := reachability.shutting_out(source, template, policies[namespace(template)]):
+            if closed := reachability.shutting_out(source, template, policies[template.namespace]):
                 yield Finding(
-                    f"{namespace(template)}/{name(template)}",
+                    f"{template.namespace}/{template.name}",
                     f"the gateway cannot reach its sandboxes; no rule in {', '.join(closed)} "
                     "admits it",
                     "if it should, add this rule under `ingress`, in the template's networkPolicy "
@@ -77,18 +78,18 @@ def admitted(cluster: Cluster, deployment: Obj, everywhere: bool) -> Iterator[Fi
                 )
 
 
-def _arguments(deployment: Obj) -> list[str]:
-    return deployment["spec"]["template"]["spec"]["containers"][0].get("args", [])
+def _arguments(deployment: View) -> list[str]:
+    return list(deployment.spec["template"]["spec"]["containers"][0].get("args", ()))
 
 
-def _source(cluster: Cluster, deployment: Obj) -> reachability.Source:
-    home = namespace(deployment)
-    selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
+def _source(cluster: Cluster, deployment: View) -> reachability.Source:
+    home = deployment.namespace
+    selector = ",".join(map("=".join, deployment.spec["selector"]["matchLabels"].items()))
     pods = cluster.each(f"/api/v1/namespaces/{home}/pods", labelSelector=selector)
     return reachability.Source(
         home,
         labels(cluster.get(f"/api/v1/namespaces/{home}")),
-        labels(deployment["spec"]["template"]),
+        labels(deployment.spec["template"]),
         tuple(each["ip"] for pod in pods for each in dig(pod, "status", "podIPs", default=())),
     )
 

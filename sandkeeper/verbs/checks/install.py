@@ -11,7 +11,8 @@ from packaging.version import Version
 from sandkeeper import paths
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import instances, pods
-from sandkeeper.policies.objects import Obj, condition, dig, is_true, name, namespace
+from sandkeeper.policies.kinds import View
+from sandkeeper.policies.objects import Obj, dig, name, namespace
 from sandkeeper.policies.schemas import api_version
 from sandkeeper.takeover import checks, old_version
 from sandkeeper.takeover.api import storage_version
@@ -83,7 +84,7 @@ def kubernetes_version(cluster: Cluster) -> Iterator[Finding]:
 
 def crds(cluster: Cluster) -> Iterator[Finding]:
     for live, ours in crd_pairs(cluster):
-        if live is None or not is_true(live, "Established"):
+        if live is None or not View(live).is_true("Established"):
             yield Finding(name(ours), "it is not served", "run `sandkeeper crds`")
         elif lacking := _fields(ours) - _fields(live):
             yield Finding(
@@ -170,28 +171,29 @@ def deployments(cluster: Cluster) -> Iterator[Finding]:
         yield from missing_pods(cluster, found)
 
 
-def missing_pods(cluster: Cluster, deployment: Obj) -> Iterator[Finding]:
-    ready = dig(deployment, "status", "readyReplicas", default=0)
-    wanted = deployment["spec"]["replicas"]
+def missing_pods(cluster: Cluster, deployment: View) -> Iterator[Finding]:
+    ready = deployment.status.get("readyReplicas", 0)
+    wanted = deployment.spec["replicas"]
     if ready < max(wanted, 1):
-        describe = f"kubectl -n {namespace(deployment)} describe deployment {name(deployment)}"
+        describe = f"kubectl -n {deployment.namespace} describe deployment {deployment.name}"
         cause = None
         with cluster.unless_odd("Deployment", deployment):
             cause = _obstacle(cluster, deployment)
         yield Finding(
-            f"Deployment {namespace(deployment)}/{name(deployment)}",
+            f"Deployment {deployment.namespace}/{deployment.name}",
             f"{ready} of {wanted} pods are Ready" + (f": {cause}" if cause else ""),
             f"see `{describe}`, and its pods' Events and logs" if wanted else "scale it up",
             blocks=not ready,
         )
 
 
-def _obstacle(cluster: Cluster, deployment: Obj) -> str | None:
-    causes = [dig(condition(deployment, "ReplicaFailure"), "message")]
-    selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
+def _obstacle(cluster: Cluster, deployment: View) -> str | None:
+    causes = [deployment.condition("ReplicaFailure").get("message")]
+    selector = ",".join(map("=".join, deployment.spec["selector"]["matchLabels"].items()))
     for pod in cluster.all("Pod", True, labelSelector=selector):
-        causes += [dig(condition(pod, "PodScheduled"), "message"), pods.pull_failure(pod)]
-        causes += [waiting.get("reason") for waiting in pods.waiting_reasons(pod)]
+        causes += [pod.condition("PodScheduled").get("message"), pods.pull_failure(pod)]
+        statuses = *pod.init_statuses, *pod.status.get("containerStatuses", ())
+        causes += [dig(each, "state", "waiting", "reason") for each in statuses]
     return next(filter(None, causes), None)
 
 

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 
 from sandkeeper.policies.activity.clock import is_failing
-from sandkeeper.policies.objects import Obj, condition, dig, name, namespace
+from sandkeeper.policies.kinds import Claim, Policy, Pool, Sandbox, View
+from sandkeeper.policies.objects import dig, name
 from sandkeeper.policies.pools import isolation
 from sandkeeper.policies.pools.pod_claims import NO_CLASS
-from sandkeeper.policies.times import created, read_time
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs import text
 from sandkeeper.verbs.cluster import CLAIM, POLICY, POOL, SANDBOX, Cluster
@@ -39,35 +39,37 @@ _VOLUME_FIXES = {
 
 
 def policies(cluster: Cluster) -> Iterator[Finding]:
+    policy: Policy
     for policy in cluster.all(POLICY, everywhere=True):
-        ready = condition(policy, "Ready")
+        ready = policy.ready
         if ready and ready["status"] != "True":
             problem = f"it is not fully enforced: {ready['message']}"
             yield Finding(f"SandboxPolicy {name(policy)}", problem, "correct it", blocks=False)
 
 
 def pools(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
+    pool: Pool
     for pool in cluster.visible(POOL, everywhere):
-        if short := condition(pool, "Degraded"):
+        if short := pool.condition("Degraded"):
             fixes = (fix for words, fix in _VOLUME_FIXES.items() if words in short["message"])
             fix = next(fixes, _POOL_FIXES.get(short["reason"], "mend what the message names"))
             yield _warning(pool, f"{short['reason']}: {short['message']}", fix)
         elif _is_unserved(pool):
             yield _warning(pool, _UNSERVED, _SERVE)
         # The other two strategies replace outdated members by themselves.
-        stay = dig(pool, "spec", "updateStrategy", "type", default="OnReplenish") == "OnReplenish"
-        if stay and (outdated := dig(pool, "status", "outdatedReplicas")):
+        if pool.strategy == "OnReplenish" and (outdated := dig(pool, "status", "outdatedReplicas")):
             members = text.count(outdated, "outdated member")
             problem = f"claims still get the template's earlier version, from {members}"
             yield _warning(pool, problem, "set the pool's updateStrategy.type to RollingUpdate")
 
 
 def claims(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
+    claim: Claim
     for claim in cluster.visible(CLAIM, everywhere):
-        since = read_time(dig(condition(claim, "Ready"), "lastTransitionTime")) or time.time()
+        since = claim.changed_at("Ready") or time.time()
         if _is_unserved(claim):
             yield _warning(claim, _UNSERVED, _SERVE)
-        elif NO_CLASS in dig(condition(claim, "Ready"), "message", default=""):
+        elif NO_CLASS in claim.ready_message:
             yield _warning(claim, f"its volume {NO_CLASS}", _VOLUME_FIXES[NO_CLASS])
         elif state(claim) == "Waiting" and time.time() - since > _STUCK_SECONDS:
             problem = f"it has not been Ready for over {_STUCK_SECONDS // 60} minutes"
@@ -75,6 +77,7 @@ def claims(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
 
 
 def probes(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
+    sandbox: Sandbox
     for sandbox in cluster.visible(SANDBOX, everywhere):
         clock = dig(sandbox, "status", "activity", default={})
         if is_failing(clock):
@@ -84,9 +87,9 @@ def probes(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
             yield _warning(sandbox, f"its rules cannot act: {clock['message']}", "correct them")
 
 
-def _is_unserved(obj: Obj) -> bool:
-    return not obj.get("status") and time.time() - created(obj) > _UNSERVED_SECONDS
+def _is_unserved(obj: View) -> bool:
+    return not obj.get("status") and time.time() - obj.created > _UNSERVED_SECONDS
 
 
-def _warning(obj: Obj, problem: str, fix: str) -> Finding:
-    return Finding(f"{namespace(obj)}/{name(obj)}", problem, fix, blocks=False)
+def _warning(obj: View, problem: str, fix: str) -> Finding:
+    return Finding(f"{obj.namespace}/{obj.name}", problem, fix, blocks=False)
