@@ -69,6 +69,9 @@ def main(
     rounds: Annotated[int, typer.Option(min=1, max=100)] = 5,
     size: Annotated[float, typer.Option(min=0.001, max=10, help="Multiplies every count.")] = 1,
     image: Annotated[str, typer.Option(help="Of the sandboxes.")] = "registry.k8s.io/pause:3.10",
+    against: Annotated[
+        str, typer.Option(metavar="COMMIT", help="What `cost` and `requests` compare with.")
+    ] = "HEAD",
 ) -> None:
     """Measure the controller against the baseline, on a local cluster or on a kubeconfig."""
     offered = _ANY_CLUSTER if kubeconfig else _SCENARIOS
@@ -84,7 +87,7 @@ def main(
             print(report.HEADER)
             for scenario in (offered[each] for each in offered if each in wanted):
                 gc.collect()
-                measured = await scenario(Run(client, cluster, rounds, size, image))
+                measured = await scenario(Run(client, cluster, rounds, size, image, against))
                 print(*map(report.line, measured), sep="\n", flush=True)
                 rows += measured
 

@@ -9,6 +9,7 @@ from bench.product import Product, fresh_name
 from bench.rig import Run, rig
 from bench.rows import Row
 from sandkeeper.dev.simulator.pods import START_SECONDS
+from sandkeeper.policies.objects import Obj
 
 # (seconds, claims a second), with a pod that takes 4 s to start.
 _TRACE = ((4, 0.03), (16, 3), (100, 0.03))
@@ -52,7 +53,7 @@ async def _play(
             await asyncio.sleep(at)
             claim = fresh_name("claim")
             await product.claim(claim)
-            bound = product.claims.get((place.namespace, claim)) or {}
+            bound: Obj = product.claims.get((place.namespace, claim)) or {}
             return bool(bound["status"]["sandbox"]["name"] != claim)  # a cold one has its name
 
         claims = asyncio.gather(*map(arrive, arrivals))

@@ -13,17 +13,16 @@ from typing import Self
 
 from bench.product import Product, fresh_name
 from bench.rig import IN_FLIGHT, Rig, Seen
-from sandkeeper.controller.cluster import CLAIMS, PODS, SANDBOXES
+from sandkeeper.api_resources import CLAIMS, PODS, SANDBOXES
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import Conflict
 from sandkeeper.kube.resource import Resource, merge_patch
 from sandkeeper.policies import keys
-from sandkeeper.policies.objects import Obj, is_true, name, owner_reference
+from sandkeeper.policies.kinds import View
+from sandkeeper.policies.objects import Obj, name, owner_reference
 
 _GROUP = "bench.sandkeeper.io"
-CRDS = Resource(
-    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
-)
+CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 BASELINE_SANDBOXES = Resource(f"{_GROUP}/v1", "FloorSandbox", "floorsandboxes")
 BASELINE_CLAIMS = Resource(f"{_GROUP}/v1", "FloorClaim", "floorclaims")
 BASELINE_POD = f"{_GROUP}/floor"
@@ -59,7 +58,9 @@ async def installed(client: Client) -> AsyncIterator[None]:
         for crd in crds:
             with suppress(Conflict):  # left by a run that was killed
                 await client.request("POST", CRDS.path(), crd)
-            while not is_true(await client.request("GET", CRDS.path("", name(crd))), "Established"):
+            while not View(await client.request("GET", CRDS.path("", name(crd)))).is_true(
+                "Established"
+            ):
                 await asyncio.sleep(0.1)
         yield
     finally:

@@ -10,7 +10,7 @@ from bench.cpu import Cpu
 from bench.product import fresh_name, pod_template
 from bench.rig import Rig, Run, Seen, rig, until
 from bench.rows import Row
-from sandkeeper.controller.cluster import PODS, POOLS, SANDBOXES
+from sandkeeper.api_resources import PODS, POOLS, SANDBOXES
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import dig
 from sandkeeper.policies.times import format_time

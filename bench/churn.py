@@ -10,7 +10,7 @@ from bench.claims import claim_names, spaced, with_pool
 from bench.product import Product, fresh_name
 from bench.rig import Run, Seen, rig, until
 from bench.rows import Row, percentile
-from sandkeeper.controller.cluster import CLAIMS, PODS
+from sandkeeper.api_resources import CLAIMS, PODS
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import dig
 

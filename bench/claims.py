@@ -12,7 +12,7 @@ from bench.cpu import Cpu
 from bench.product import Product, fresh_name
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
-from sandkeeper.controller.cluster import CLAIMS, PODS
+from sandkeeper.api_resources import CLAIMS, PODS
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import name
 

@@ -4,7 +4,7 @@ from bench.claims import SMALL_POOL, claim_names, spaced
 from bench.product import Product
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
-from sandkeeper.controller.cluster import POLICIES
+from sandkeeper.api_resources import POLICIES
 from sandkeeper.policies.objects import Obj
 
 

@@ -1,4 +1,4 @@
-"""The controller's CPU for a claim and its refill, against that of version 0.1.0."""
+"""The controller's CPU for a claim and its refill, against that of another commit."""
 
 from bench import earlier
 from bench.churn import POOL, ProductSide, churn_for
@@ -6,7 +6,7 @@ from bench.claims import restart_controller
 from bench.product import Product
 from bench.rig import Run, metric, rig
 from bench.rows import Row
-from sandkeeper.controller.cluster import PODS
+from sandkeeper.api_resources import PODS
 from sandkeeper.policies import keys
 
 _SECONDS = 20
@@ -14,8 +14,8 @@ _SECONDS = 20
 
 async def cost(run: Run) -> list[Row]:
     size = run.count(POOL)
-    row = Row(f"controller CPU for a claim and its refill, against {earlier.COMMIT}", "ms", 0.5)
-    with earlier.checked_out() as earlier_code:
+    row = Row(f"controller CPU for a claim and its refill, against {run.against}", "ms", 0.5)
+    with earlier.checked_out(run.against) as earlier_code:
         async with rig(run) as place:
             side = ProductSide(await Product.start(place), size)
             await side.product.add_pool(size)

@@ -12,7 +12,7 @@ from bench.claims import SMALL_POOL, claim_names, with_pool
 from bench.product import fresh_name, pod_template
 from bench.rig import Rig, Run, rig, until
 from bench.rows import Row
-from sandkeeper.controller.cluster import CLAIMS, POOLS, SANDBOXES, TEMPLATES
+from sandkeeper.api_resources import CLAIMS, POOLS, SANDBOXES, TEMPLATES
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import Resource
 from sandkeeper.policies import keys

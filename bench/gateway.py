@@ -16,11 +16,12 @@ from bench import gateway_peers as peers
 from bench.product import fresh_name, pod_template
 from bench.rig import Rig, Run, Seen, rig, until
 from bench.rows import Row
-from sandkeeper.controller.cluster import PODS, SANDBOXES
+from sandkeeper.api_resources import PODS, SANDBOXES
 from sandkeeper.dev.simulator.pods import START_SECONDS
 from sandkeeper.gateway.settings import Address
-from sandkeeper.policies import keys, pods
-from sandkeeper.policies.objects import Obj, dig, is_true
+from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Pod, Sandbox, View
+from sandkeeper.policies.objects import Obj
 
 _PROCESS = "bench-gateway"
 _PORT, _BULK_PORT = 17080, 17081
@@ -44,7 +45,7 @@ class _Sandboxes:
         return names
 
     def ip(self, name: str) -> str:
-        return dig(self._get(name), "status", "podIPs")[0]
+        return self._get(name).ips[0]
 
     def headers(self, name: str, port: int = _PORT) -> peers.Headers:
         fields = {"ID": name, "Namespace": self.place.namespace, "Port": str(port)}
@@ -55,15 +56,15 @@ class _Sandboxes:
         marked = {"annotations": {keys.PAUSED_BY: "the benchmark"}}
         patch = {"metadata": marked, "spec": {"operatingMode": "Suspended"}}
         await asyncio.gather(*(self.place.patch(SANDBOXES, each, patch) for each in names))
-        await until(lambda: all(is_true(self._get(each), "Suspended") for each in names))
+        await until(lambda: all(self._get(each).is_true("Suspended") for each in names))
         await self.place.quiet()
 
     async def resume_and_ask(self, name: str) -> bool:
         """What a client does with no gateway. It learns of Ready by a watch."""
         ready = asyncio.Event()
 
-        def note(_: Obj | None, new: Obj | None) -> None:
-            if new and new["metadata"]["name"] == name and is_true(new, "Ready"):
+        def note(_: View | None, new: View | None) -> None:
+            if new and new.name == name and new.is_ready:
                 ready.set()
 
         self._seen.listeners.append(note)
@@ -83,8 +84,8 @@ class _Sandboxes:
         samples = self.run.local.metrics(_PROCESS)
         return sum(s.value for s in samples if s.name == "sandkeeper_gateway_wakes_total")
 
-    def _get(self, name: str) -> Obj | None:
-        return self._seen.get((self.place.namespace, name))
+    def _get(self, name: str) -> Sandbox:
+        return Sandbox(self._seen.get((self.place.namespace, name)) or {})
 
 
 async def gateway(run: Run) -> list[Row]:
@@ -232,8 +233,8 @@ async def _servers_in_new_pods(place: Rig, besides: set[str]) -> AsyncIterator[N
             writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
         writer.close()
 
-    def listen(_: Obj | None, pod: Obj | None) -> None:
-        for ip in set(pods.addresses(pod)) - besides - servers.keys():
+    def listen(_: View | None, pod: View | None) -> None:
+        for ip in set(Pod(pod or {}).ips) - besides - servers.keys():
             servers[ip] = asyncio.create_task(asyncio.start_server(answer, ip, _PORT))
 
     seen = await place.watch(PODS)

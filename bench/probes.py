@@ -7,7 +7,7 @@ from bench.bulk import ready_sandboxes
 from bench.claims import SMALL_POOL, claim_names, spaced, with_pool
 from bench.rig import Run, metric, rig
 from bench.rows import Row
-from sandkeeper.controller.cluster import POLICIES, SANDBOXES
+from sandkeeper.api_resources import POLICIES, SANDBOXES
 
 _PORT = 17070
 _REPLY = b'HTTP/1.1 200 OK\r\nContent-Length: 21\r\n\r\n{"has_activity":true}'

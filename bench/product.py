@@ -5,7 +5,7 @@ import time
 from typing import Self
 
 from bench.rig import Rig, Seen, until
-from sandkeeper.controller.cluster import CLAIMS, POOLS, TEMPLATES
+from sandkeeper.api_resources import CLAIMS, POOLS, TEMPLATES
 from sandkeeper.policies.objects import Obj, dig
 
 _numbers = itertools.count()
@@ -44,7 +44,7 @@ class Product:
         await self.rig.create(POOLS, name, {"spec": spec})
 
     def pool_status(self, field: str, name: str = "bench") -> int:
-        return dig(self.pools.get((self.rig.namespace, name)), "status", field, default=0)
+        return int(dig(self.pools.get((self.rig.namespace, name)), "status", field, default=0))
 
     async def wait_full(self, size: int, name: str = "bench") -> None:
         await until(lambda: self.pool_status("readyReplicas", name) == size)

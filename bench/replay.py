@@ -16,7 +16,7 @@ from bench.claims import Claim, at_once, restart_controller, spaced, with_pool
 from bench.product import fresh_name
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
-from sandkeeper.controller.cluster import CLAIMS, SANDBOXES
+from sandkeeper.api_resources import CLAIMS, SANDBOXES
 from sandkeeper.kube.client import Client
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, name

@@ -9,7 +9,7 @@ from bench.claims import at_once, claim_names, restart_controller
 from bench.product import Product, fresh_name
 from bench.rig import Run, rig
 from bench.rows import Row
-from sandkeeper.controller.cluster import POOLS
+from sandkeeper.api_resources import POOLS
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.kube.client import Client
 from sandkeeper.policies.objects import Obj, dig
@@ -49,10 +49,10 @@ async def requests(run: Run) -> list[Row]:
 async def _writes(product: Product) -> list[Row]:
     run, many = product.rig.run, product.rig.run.count(50)
     subject = "writes by anyone for a claim and its refill, Sandbox Events off"
-    lone = Row(f"{subject}, against {earlier.COMMIT}", "requests", 1)
+    lone = Row(f"{subject}, against {run.against}", "requests", 1)
     together = Row(f"the same, for each of {many} at once", "requests", 15)
     await product.rig.patch(POOLS, "bench", {"spec": {"replicas": many}})
-    with earlier.checked_out() as earlier_code:
+    with earlier.checked_out(run.against) as earlier_code:
         await restart_controller(run, env=earlier_code)
         lone.baseline = await _writes_for_each(product, 1, many)
     await restart_controller(run, "--disable-sandbox-events")

@@ -15,7 +15,7 @@ import psutil
 from bench.claims import claim_names, spaced
 from bench.rig import Rig, Run, rig
 from bench.rows import Row
-from sandkeeper.controller.cluster import CLAIMS, POOLS, TEMPLATES
+from sandkeeper.api_resources import CLAIMS, POOLS, TEMPLATES
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import Resource
 from sandkeeper.policies.objects import Obj

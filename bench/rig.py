@@ -7,14 +7,15 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from sandkeeper.controller.cluster import NAMESPACES, PODS
+from sandkeeper.api_resources import NAMESPACES, PODS
 from sandkeeper.dev.cluster import Cluster
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import NotFound
 from sandkeeper.kube.resource import Resource
 from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
-from sandkeeper.policies.objects import Obj, is_true, name
+from sandkeeper.policies.kinds import View
+from sandkeeper.policies.objects import Obj, name
 
 PATIENCE = 900
 IN_FLIGHT = 64  # requests of the benchmark itself
@@ -27,6 +28,7 @@ class Run:
     rounds: int
     scale: float  # of every count; 1 is the published size
     image: str
+    against: str = "HEAD"  # the commit whose controller some scenarios compare with
 
     def count(self, full: int) -> int:
         return max(2, round(full * self.scale))
@@ -37,11 +39,11 @@ class Run:
         return self.cluster
 
 
-class Seen(Store):
+class Seen(Store[View]):
     """What a watch has shown. Writes bypass it, so that no reply passes for an event."""
 
     def __init__(self, client: Client, resource: Resource, label: str) -> None:
-        super().__init__(client, resource, label=label)
+        super().__init__(client, resource, View, label=label)
         self.gone_at: dict[str, float] = {}
         self._ready: dict[str, asyncio.Future[float]] = {}
         self.listeners.append(self._note)
@@ -52,11 +54,11 @@ class Seen(Store):
             self._ready[object_name] = asyncio.get_running_loop().create_future()
         return self._ready[object_name]
 
-    def _note(self, old: Obj | None, new: Obj | None) -> None:
+    def _note(self, old: View | None, new: View | None) -> None:
         if new is None and old:
-            self.gone_at[name(old)] = time.time()
-        elif new and is_true(new, "Ready") and not self.ready(name(new)).done():
-            self.ready(name(new)).set_result(time.perf_counter())
+            self.gone_at[old.name] = time.time()
+        elif new and new.is_ready and not self.ready(new.name).done():
+            self.ready(new.name).set_result(time.perf_counter())
 
 
 class Rig:

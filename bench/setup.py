@@ -11,7 +11,8 @@ from bench.claims import Claim, at_once, claim_names
 from bench.product import Product, pod_template
 from bench.rig import IN_FLIGHT, Rig, Run, rig
 from bench.rows import Row, percentile
-from sandkeeper.controller.cluster import CLAIMS, PODS, POOLS, SECRETS, TEMPLATES
+from sandkeeper.api_resources import CLAIMS, PODS, POOLS, SECRETS, TEMPLATES
+from sandkeeper.controller import shell
 from sandkeeper.dev import real
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.dev.progress import say
@@ -107,8 +108,10 @@ async def _batch(product: Product, size: int) -> dict[str, list[float]]:
     async def bare_exec(claim: str) -> float:
         pod = dig(product.claims.get((place.namespace, claim)), "status", "sandbox", "name")
         sent = time.perf_counter()
-        path = PODS.path(place.namespace, pod)
-        _, status = await place.run.client.execute(path, "main", ["true"], limit=1)
+        async with shell.start(
+            place.run.client, (place.namespace, pod), "main", ["true"], 1
+        ) as process:
+            _, status = await process.finish()
         assert status["status"] == "Success", status
         return time.perf_counter() - sent
 

@@ -8,7 +8,7 @@ from bench.floods import add_claim, add_pool, heartbeat, wide_fields
 from bench.product import fresh_name
 from bench.rig import Run, rig
 from bench.rows import Row
-from sandkeeper.controller.cluster import CLAIMS
+from sandkeeper.api_resources import CLAIMS
 from sandkeeper.policies.size import MAX_VALUES
 
 _HEARTBEATS = 20

@@ -7,7 +7,7 @@ from bench import baseline
 from bench.claims import burst, restart_controller
 from bench.rig import IN_FLIGHT, Run
 from bench.rows import Row
-from sandkeeper.controller.cluster import CLAIMS, POOLS, SANDBOXES, TEMPLATES
+from sandkeeper.api_resources import CLAIMS, POOLS, SANDBOXES, TEMPLATES
 from sandkeeper.dev.cluster import Settings, temporary_cluster
 from sandkeeper.kube.client import Client
 from sandkeeper.policies.objects import Obj
