@@ -31,7 +31,7 @@ def record(version, folder):
     _keep_values(version, folder)
     _keep_manifests(version, manual, folder)
     sections = {section: set(lines(version)) for section, lines in offers.SECTIONS.items()}
-    sections["imports"] = set(_imports(manual))
+    sections["imports"] = {each for each in _imports(manual) if not each.startswith("tests.")}
     sections |= _run_scene(version, folder)
 
     # A metric that has no series in the scene would be left out of the promise unnoticed.

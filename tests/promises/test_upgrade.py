@@ -20,7 +20,7 @@ from tests.support import barrier, namespaces
 from tests.support.audit import Audit
 from tests.support.builders import claim
 from tests.support.kube import Kube
-from tests.support.objects import is_deleting, is_true
+from tests.support.objects import is_deleting, is_true, owner
 
 pytestmark = pytest.mark.xdist_group("promises")
 
@@ -109,6 +109,18 @@ def without_bookkeeping(objects):
     return seen
 
 
+def without_members(objects, upgrade):
+    """An upgrade may replace unclaimed members, with what they own and their pools' counts."""
+    every = *upgrade.before.values(), *upgrade.after.values()
+    members = {uid(obj) for obj in every if owner(obj, "SandboxWarmPool")}
+    members |= {uid(obj) for obj in every if dig(owner(obj), "uid") in members}
+    return {
+        key: obj | {"status": {}} if obj["kind"] == "SandboxWarmPool" else obj
+        for key, obj in objects.items()
+        if members.isdisjoint([uid(obj), dig(obj, "spec", "claimRef", "uid")])
+    }
+
+
 def with_corrections(release, objects):
     """The objects as they should have been shown.
 
@@ -151,12 +163,12 @@ def test_no_deadline_moves(release, upgrade):
     assert kept_until(upgrade.after) == kept_until(upgrade.before)
 
 
-def test_no_pod_member_or_volume_is_replaced_added_or_deleted(upgrade):
+def test_no_pod_or_volume_in_use_is_replaced_added_or_deleted(upgrade):
     def identities(objects):
         kinds = (*KINDS, "Pod", PVC)
         return {
             key: (uid(obj), is_deleting(obj))
-            for key, obj in objects.items()
+            for key, obj in without_members(objects, upgrade).items()
             if obj["kind"] in kinds
         }
 
@@ -165,6 +177,7 @@ def test_no_pod_member_or_volume_is_replaced_added_or_deleted(upgrade):
 
 def test_the_controller_keeps_all_that_was_stored(release, upgrade):
     before = without_bookkeeping(with_corrections(release, upgrade.before))
+    before = without_members(before, upgrade)
 
     assert list(losses(before, without_bookkeeping(upgrade.after))) == []
 
@@ -177,9 +190,8 @@ def test_the_webhook_lets_each_stored_object_be_edited(upgrade):
         assert list(losses(obj["spec"], edited["spec"], name(obj))) == []
 
 
-@pytest.mark.parametrize("pool", ["recreate", "plain"])
-def test_a_stored_member_is_handed_out_with_its_pod(upgrade, pool):
-    sandbox = upgrade.api.claim(f"from-{pool}", pool=pool)
+def test_a_stored_member_that_its_pool_keeps_is_handed_out_with_its_pod(upgrade):
+    sandbox = upgrade.api.claim("from-plain", pool="plain")
 
     assert labels(sandbox)[keys.LAUNCH_TYPE] == "warm"
     pod = upgrade.api.get("Pod", name(sandbox))
