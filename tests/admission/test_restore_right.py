@@ -7,6 +7,7 @@ import pytest
 from sandkeeper.policies import keys
 from sandkeeper.policies.admission import review
 from sandkeeper.policies.admission.request import Unknown
+from sandkeeper.policies.kinds import view
 from sandkeeper.policies.objects import name, owner_reference
 from sandkeeper.policies.size import Size, Unread
 from tests.admission.judging import NOW, Lookups, fields, judge, stored, write
@@ -56,7 +57,9 @@ class Cluster(Lookups):
     def find(self, kind, called, namespace=""):
         if called == "unreadable":
             raise Unknown(called)
-        return next((each for each in WORLD if (each["kind"], name(each)) == (kind, called)), None)
+        return next(
+            (view(each) for each in WORLD if (each["kind"], name(each)) == (kind, called)), None
+        )
 
     def restore_refusal(self, namespace, called):
         self.asked.append(called if namespace == "default" else f"{namespace}:{called}")

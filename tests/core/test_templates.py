@@ -1,6 +1,7 @@
 """A template's secure defaults and its NetworkPolicy."""
 
 from sandkeeper.policies.keys import name_hash
+from sandkeeper.policies.kinds import view
 from sandkeeper.policies.objects import labels, uid
 from sandkeeper.policies.pools import network_policy
 from tests.core.steps import A, edit, reference
@@ -67,7 +68,7 @@ def test_more_ranges_can_be_closed_in_policies_that_exist(api, controller):
 def test_closing_every_address_leaves_no_rule_that_allows_any():
     def egress(*blocked):
         homes = {"own_namespace": "a", "router_namespace": "b"}
-        spec = network_policy.spec(template(), (), **homes, collides=False, blocked=blocked)
+        spec = network_policy.spec(view(template()), (), **homes, collides=False, blocked=blocked)
         return [[peer["ipBlock"]["cidr"] for peer in rule["to"]] for rule in spec.get("egress", ())]
 
     assert egress("::/0") == [["0.0.0.0/0"]]

@@ -11,6 +11,7 @@ from sandkeeper.policies.gateway import access, links, tokens
 from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.requests import Request, Target
 from sandkeeper.policies.gateway.tokens import Scope
+from sandkeeper.policies.kinds import Sandbox
 
 KEYS = {"home": b"k" * 32, "other": b"o" * 32}
 SCOPE = Scope("home", "box", 100, "uid", 80)
@@ -89,7 +90,7 @@ def test_a_short_key_is_no_key(size, usable):
     ],
 )
 def test_scope(changes, target, found, status):
-    refusal = access.scope_refusal(replace(SCOPE, **changes), target, found)
+    refusal = access.scope_refusal(replace(SCOPE, **changes), target, found and Sandbox(found))
 
     assert (refusal and refusal.status) == status
 

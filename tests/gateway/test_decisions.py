@@ -19,6 +19,7 @@ from sandkeeper.policies.gateway.requests import (
     read_link_order,
     read_target,
 )
+from sandkeeper.policies.kinds import Pod, view
 from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.times import format_time
 from tests.support import builders
@@ -51,7 +52,7 @@ def pod(ip=IP, ready=True, metadata=None, **spec):
     named = {"uid": "pod", "namespace": "home", "ownerReferences": [owner_reference(sandbox())]}
     conditions = [{"type": "Ready", "status": str(ready)}]
     status = {"phase": "Running", "podIPs": [{"ip": ip}], "conditions": conditions}
-    return {"metadata": named | (metadata or {}), "spec": spec, "status": status}
+    return Pod({"metadata": named | (metadata or {}), "spec": spec, "status": status})
 
 
 @pytest.mark.parametrize(
@@ -151,7 +152,7 @@ JOB = builders.pod_template(restartPolicy="Never")
     ],
 )
 def test_refusal(found, status):
-    refusal = routing.refusal(found, NOW)
+    refusal = routing.refusal(view(found), NOW)
 
     assert (refusal and refusal.status) == status
 
@@ -189,7 +190,7 @@ def set_up(pod_uid):
 )
 def test_endpoint(found, pods, routed):
     endpoint = routing.endpoint(
-        found, pods, lambda ip: [p for p in pods if routing.live_ip(p) == ip]
+        view(found), pods, lambda ip: [p for p in pods if routing.live_ip(p) == ip]
     )
 
     assert (endpoint and endpoint.ip) == (IP if routed else None)
@@ -237,7 +238,7 @@ def paused(**fields):
     ],
 )
 def test_when_a_request_waits_for_a_heartbeat(found, first):
-    assert wake.needs_heartbeat_first(found, NOW) is first
+    assert wake.needs_heartbeat_first(view(found), NOW) is first
 
 
 @pytest.mark.parametrize(
@@ -245,7 +246,7 @@ def test_when_a_request_waits_for_a_heartbeat(found, first):
     [(idle(9, of=16), 9), (idle(-9, of=900), 230), (idle(0, of=86400), 605), (paused(), 0)],
 )
 def test_a_heartbeat_counts_ahead_for_a_quarter_of_the_idle_period(found, seconds):
-    assert wake.seconds_ahead(found) == seconds
+    assert wake.seconds_ahead(view(found)) == seconds
 
 
 def test_nginx_remembers_a_decision_under_everything_that_it_depends_on():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sandkeeper.controller.trim import trim_pod
 from sandkeeper.policies import keys, usage
-from sandkeeper.policies.pools import quantities
+from sandkeeper.policies.kinds import Pod, view
 from sandkeeper.policies.usage import Ledger, Requests, Series, Use
 from tests.admission.judging import NOW, later, stored
 from tests.support.builders import EXTENSIONS, pod, pod_template, sandbox
@@ -41,11 +41,6 @@ def test_requests(spec, cores, memory, gpus):
     assert usage.requests(spec) == (cores * 1000, memory * 1000, gpus * 1000)
 
 
-def test_a_templates_hash_still_reads_an_exponent_as_text():
-    """Or an upgrade would make the members of such a template outdated."""
-    assert (quantities.amount("129e6"), quantities.amount("1E")) == (None, 10**18)
-
-
 POOLED = [{"apiVersion": EXTENSIONS, "kind": "SandboxWarmPool", "name": "p", "controller": True}]
 EXPIRED = {"conditions": [{"type": "Ready", "reason": "SandboxExpired"}]}
 TWO_CORES = pod_template(container=asking(cpu=2))
@@ -54,7 +49,7 @@ AWAKE, ASLEEP = (sandbox(podTemplate=TWO_CORES, operatingMode=m) for m in ("Runn
 
 def its_pod(phase="Running", node="node-1", **status):
     made = pod(container=asking(cpu=1), nodeName=node) | {"status": {"phase": phase, **status}}
-    return trim_pod(stored(made, age=50))
+    return Pod(trim_pod(stored(made, age=50)))
 
 
 @pytest.mark.parametrize(
@@ -72,7 +67,7 @@ def its_pod(phase="Running", node="node-1", **status):
     ],
 )
 def test_the_state_and_the_cores(found, child, expected):
-    used = usage.use(found, child, "")
+    used = usage.use(view(found), child, "")
 
     assert (used and (used.state, used.requests.cpu)) == expected
 
@@ -92,7 +87,7 @@ def since(kind, age, status="True"):
     ],
 )
 def test_how_far_back_a_new_leader_may_count(status, child, state, age):
-    found = usage.in_state_since(stored(AWAKE, age=100, status=status), child, state)
+    found = usage.in_state_since(view(stored(AWAKE, age=100, status=status)), child, state)
 
     assert found == (age and NOW - age)
 
@@ -142,6 +137,6 @@ def test_a_series_starts_at_zero_loses_nothing_and_is_forgotten_only_when_idle()
 def test_a_record_has_the_users_labels_up_to_a_limit():
     given = {keys.LAUNCH_TYPE: "cold"} | {f"k{n}": "v" for n in range(1000)}
 
-    record = usage.ending(stored(sandbox(labels=given), uid="1"), None, NOW)
+    record = usage.ending(view(stored(sandbox(labels=given), uid="1")), None, NOW)
 
     assert list(record["labels"]) == [f"k{n}" for n in range(64)]

@@ -8,6 +8,7 @@ import pytest
 from sandkeeper.policies import keys, selectors
 from sandkeeper.policies.activity import replies, rules
 from sandkeeper.policies.activity.clock import ProbeReply, ProbeResult, is_decisive, should_wake
+from sandkeeper.policies.kinds import view
 from sandkeeper.policies.times import format_time
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
@@ -125,7 +126,7 @@ def test_kernels_are_asked_only_if_a_rule_would_act(last, now, audit, decisive):
     story = begun()
     story.status["activity"]["rules"]["pauseSandbox"]["audit"] = audit
 
-    assert is_decisive(story.sandbox, ProbeReply(START + last), START + now) == decisive
+    assert is_decisive(view(story.sandbox), ProbeReply(START + last), START + now) == decisive
 
 
 def selecting(values):
@@ -290,4 +291,4 @@ def test_which_heartbeats_wake(by_rule, value, wakes):
 
     story.annotations |= {keys.LAST_ACTIVITY: value} | ({keys.PAUSED_BY: "Spec"} if by_rule else {})
 
-    assert should_wake(story.sandbox, None) == wakes
+    assert should_wake(view(story.sandbox), None) == wakes

@@ -6,22 +6,27 @@ import pytest
 
 from sandkeeper.policies.activity import containers, tokens
 from sandkeeper.policies.activity.replies import ProbeError
+from sandkeeper.policies.kinds import Pod, Sandbox, View
 from sandkeeper.policies.times import format_time
 
 CREATED, STARTED = 100, 200
-SANDBOX = {"spec": {"podTemplate": {"spec": {"containers": [{"name": "main"}, {"name": "logs"}]}}}}
+SANDBOX = Sandbox(
+    {"spec": {"podTemplate": {"spec": {"containers": [{"name": "main"}, {"name": "logs"}]}}}}
+)
 IMPORTED = [{"secretRef": {"name": "jupyter"}}]
 
 
 def pod(*listed, restarts=0):
     state = {"running": {"startedAt": format_time(STARTED)}}
-    return {
-        "metadata": {"name": "ada", "creationTimestamp": format_time(CREATED)},
-        "spec": {"containers": list(listed)},
-        "status": {
-            "containerStatuses": [{"name": "main", "restartCount": restarts, "state": state}]
-        },
-    }
+    return Pod(
+        {
+            "metadata": {"name": "ada", "creationTimestamp": format_time(CREATED)},
+            "spec": {"containers": list(listed)},
+            "status": {
+                "containerStatuses": [{"name": "main", "restartCount": restarts, "state": state}]
+            },
+        }
+    )
 
 
 def secret(written=50, created=50, part="f:data", other_key_written=999):
@@ -55,7 +60,7 @@ def token(env=(), sources=(), stored=None):
         try:
             return tokens.find(SANDBOX, pod(main), "T", known)
         except tokens.SecretNeeded as needed:
-            known[needed.name] = (stored or secret()) if needed.name == "jupyter" else None
+            known[needed.name] = View(stored or secret()) if needed.name == "jupyter" else None
 
 
 @pytest.mark.parametrize(

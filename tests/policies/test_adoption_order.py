@@ -13,6 +13,7 @@ from sandkeeper.policies.claims.adoption import (
     is_healthy,
     occupied_node,
 )
+from sandkeeper.policies.kinds import Pod, Sandbox, View
 
 NODES = {"idle": Node(True, 0), "busy": Node(True, 5), "sick": Node(False, 0)}
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
@@ -26,6 +27,7 @@ def member(name="z", *, created=9, node="idle", has_ip=True, ready=True, **more)
 
 def sandbox(owner="SandboxWarmPool", *, metadata=None, spec=None, status=None):
     ref = {"apiVersion": "extensions.agents.x-k8s.io/v1beta1", "kind": owner, "controller": True}
+    ref |= {"name": "owner", "uid": "o"}
     own = {"name": "m", "creationTimestamp": "1970-01-01T00:00:09Z", "ownerReferences": [ref]}
     return {
         "metadata": own | (metadata or {}),
@@ -126,7 +128,7 @@ def test_claims_never_land_on_a_node_while_a_less_busy_one_has_a_member(seed):
     ],
 )
 def test_who_is_a_candidate(found, its_pod, expected):
-    assert candidate(found, its_pod) == expected
+    assert candidate(Sandbox(found), its_pod and Pod(its_pod)) == expected
 
 
 @pytest.mark.parametrize(
@@ -140,7 +142,7 @@ def test_who_is_a_candidate(found, its_pod, expected):
     ],
 )
 def test_only_claimed_running_sandboxes_occupy_a_node(changes, node):
-    assert occupied_node(sandbox(**{"owner": "SandboxClaim"} | changes)) == node
+    assert occupied_node(Sandbox(sandbox(**{"owner": "SandboxClaim"} | changes))) == node
 
 
 @pytest.mark.parametrize(
@@ -156,4 +158,4 @@ def test_only_claimed_running_sandboxes_occupy_a_node(changes, node):
     ],
 )
 def test_a_healthy_node(node, healthy):
-    assert is_healthy(node) is healthy
+    assert is_healthy(View(node)) is healthy

@@ -3,7 +3,9 @@
 import pytest
 
 from sandkeeper.policies.claims import inputs
-from sandkeeper.policies.claims.inputs import DEFAULT_LABEL_DOMAINS, Refusal
+from sandkeeper.policies.claims.inputs import DEFAULT_LABEL_DOMAINS
+from sandkeeper.policies.conditions import Refusal
+from sandkeeper.policies.kinds import Claim, Sandbox, view
 from tests.support.builders import claim, template, volume
 
 
@@ -30,7 +32,7 @@ from tests.support.builders import claim, template, volume
 def test_metadata(part, key, value, fault):
     asking = claim(additionalPodMetadata={part: {key: value}})
 
-    faults = list(inputs.metadata_faults(asking, DEFAULT_LABEL_DOMAINS))
+    faults = list(inputs.metadata_faults(view(asking), DEFAULT_LABEL_DOMAINS))
 
     assert [fault in detail for _, _, detail in faults] == ([True] if fault else [])
 
@@ -61,7 +63,9 @@ def inject(policy, *env):
         "initContainers": [{"name": "init"}],
     }
     before = str(spec)
-    result = inputs.with_env(spec, claim(env=env), template(envVarsInjectionPolicy=policy))
+    result = inputs.with_env(
+        spec, view(claim(env=env)), view(template(envVarsInjectionPolicy=policy))
+    )
     assert str(spec) == before  # it belongs to the cache
     return {
         container["name"]: " ".join(
@@ -109,7 +113,9 @@ def test_each_variable_is_compared_with_few_others(policy):
     Counted.comparisons = 0
 
     spec = inputs.with_env(
-        {"containers": containers}, claim(env=env), template(envVarsInjectionPolicy=policy)
+        {"containers": containers},
+        view(claim(env=env)),
+        view(template(envVarsInjectionPolicy=policy)),
     )
 
     assert len(spec["containers"][-1]["env"]) == 500
@@ -149,7 +155,7 @@ def merge(policy, *names):
         volumeClaimTemplates=[volume("a"), volume("b")], volumeClaimTemplatesPolicy=policy
     )
     asking = claim(volumeClaimTemplates=[volume(name, "9Gi") for name in names])
-    return inputs.merged_volumes(asking, given)
+    return inputs.merged_volumes(view(asking), view(given))
 
 
 def test_volumes_are_appended_or_replaced_in_place():
@@ -186,4 +192,4 @@ def test_an_annotation_that_changes_the_pods_network(domains, has, refused):
     asking = {"spec": {"additionalPodMetadata": {"annotations": {key: "a"}}}}
     bound = has and {"spec": {"podTemplate": {"metadata": {"annotations": {key: has}}}}}
 
-    assert any(inputs.metadata_faults(asking, domains, bound)) is refused
+    assert any(inputs.metadata_faults(Claim(asking), domains, bound and Sandbox(bound))) is refused

@@ -6,11 +6,14 @@ import pytest
 
 from sandkeeper.policies import concurrency
 from sandkeeper.policies.concurrency import REASON, Limit, Places
+from sandkeeper.policies.kinds import View, view
 from tests.admission.judging import judge
 from tests.support.builders import claim, policy, sandbox
 
 STUDENT = "example.com/student"
-NAMESPACE = {"metadata": {"name": "class", "labels": {"kubernetes.io/metadata.name": "class"}}}
+NAMESPACE = View(
+    {"metadata": {"name": "class", "labels": {"kubernetes.io/metadata.name": "class"}}}
+)
 
 
 def limit(most, group=None, **changes):
@@ -22,7 +25,7 @@ def stored(obj, second=0, reason=None, **status):
     obj["metadata"] |= {"uid": "u", "generation": 1}
     obj["metadata"]["creationTimestamp"] = f"2027-01-01T00:00:{second:02}Z"
     ready = {"type": "Ready", "status": "False", "reason": reason, "observedGeneration": 1}
-    return obj | {"status": {"conditions": [ready] if reason else [], **status}}
+    return view(obj) | {"status": {"conditions": [ready] if reason else [], **status}}
 
 
 @pytest.mark.parametrize(
@@ -31,12 +34,14 @@ def stored(obj, second=0, reason=None, **status):
 )
 def test_the_label_is_the_claims_or_else_the_sandboxs(of_claim, of_sandbox, group):
     limited = policy(concurrency=[{"maxRunning": 2, "perLabel": STUDENT}])
-    objects = (
-        build(labels=None if value is None else {STUDENT: value})
+    its_claim, its_sandbox = (
+        view(build(labels=None if value is None else {STUDENT: value}))
         for build, value in ((claim, of_claim), (sandbox, of_sandbox))
     )
 
-    (found,) = concurrency.limits([limited], NAMESPACE, {}, *objects)
+    (found,) = concurrency.limits(
+        [view(limited)], NAMESPACE, {}, its_sandbox.labels | its_claim.labels
+    )
 
     assert found.group == group
 
@@ -51,7 +56,9 @@ def test_only_matching_policies_count():
     ]
 
     def names(of_pod):
-        return [each.policy for each in concurrency.limits(policies, NAMESPACE, of_pod, None, None)]
+        return [
+            each.policy for each in concurrency.limits(map(view, policies), NAMESPACE, of_pod, {})
+        ]
 
     assert names({}) == ["here"]
     assert names({"gpu": "yes"}) == ["here", "gpu"]

@@ -3,11 +3,11 @@
 import pytest
 
 from sandkeeper.controller.trim import trim_pod
-from sandkeeper.policies import conditions, setup
+from sandkeeper.policies import conditions
 from sandkeeper.policies.claims.status import claim_ready, observed_ready, recorded_sandbox
-from sandkeeper.policies.conditions import PERMANENT, not_ready
+from sandkeeper.policies.conditions import Refusal, not_ready
+from sandkeeper.policies.kinds import Pod, Sandbox, View, view
 from sandkeeper.policies.objects import owner_reference
-from sandkeeper.policies.sandboxes.manifests import ChildError
 from sandkeeper.policies.sandboxes.status import Children, sandbox_conditions
 from tests.admission.judging import stored
 from tests.support.builders import claim, sandbox
@@ -19,10 +19,8 @@ SUSPENDED = {"operatingMode": "Suspended"}
 
 
 def pod(*, going=False, **status):
-    return {
-        "metadata": {"uid": "pod"} | ({"deletionTimestamp": "x"} if going else {}),
-        "status": UP | status,
-    }
+    metadata = {"uid": "pod"} | ({"deletionTimestamp": "x"} if going else {})
+    return Pod({"metadata": metadata, "status": UP | status})
 
 
 def scheduled(status, **more):
@@ -39,7 +37,7 @@ def disrupted(reason, phase):
 
 
 def row(type, spec, **children):
-    found = sandbox_conditions(sandbox(**spec), Children(**children))
+    found = sandbox_conditions(view(sandbox(**spec)), Children(**children))
     return next((" | ".join(each[1:]) for each in found if each and each.type == type), None)
 
 
@@ -63,7 +61,7 @@ def row(type, spec, **children):
             "False | PodTerminating | Pod is terminating",
         ),
         ({}, {"pod": pod(phase="Failed"), "service": {"a": 1}}, "False | PodFailed | Pod failed"),
-        ({}, {"error": ChildError.of_spec("x")}, "False | InvalidConfiguration | x"),
+        ({}, {"error": Refusal.invalid("x")}, "False | InvalidConfiguration | x"),
         (
             {},
             {"pod": pod(phase="Failed", going=True)},
@@ -89,7 +87,7 @@ def row(type, spec, **children):
             {"pod": pod(phase="Failed")},
             "False | DependenciesNotReady | Pod does not exist",
         ),
-        (SUSPENDED, {"error": ChildError("x")}, "False | ReconcilerError | Error seen: x"),
+        (SUSPENDED, {"error": Refusal.error("x")}, "False | ReconcilerError | Error seen: x"),
         (
             SUSPENDED,
             {"pod": pod(phase="Failed")},
@@ -145,11 +143,11 @@ def test_a_completed_pod_that_always_restarts_was_stopped_by_its_kubelet(spec, r
     completed = [{"type": "Ready", "status": "False", "reason": "PodCompleted"}]
     reported = pod(phase="Succeeded", conditions=completed) | {"spec": {"containers": [{}]} | spec}
 
-    assert reason in row("Finished", {}, pod=trim_pod(reported))
+    assert reason in row("Finished", {}, pod=Pod(trim_pod(dict(reported))))
 
 
 def test_several_pods_come_before_an_error():
-    assert "MultiplePods" in row("Ready", {}, pod_count=2, error=ChildError("x"))
+    assert "MultiplePods" in row("Ready", {}, pod_count=2, error=Refusal.error("x"))
 
 
 def test_a_suspension_is_not_confirmed_while_the_pod_is_unknown():
@@ -188,7 +186,7 @@ def test_a_transition_time_moves_only_with_the_status():
     steps = not_ready("A", "a"), not_ready("B", "b"), not_ready("B", "b")._replace(status="True")
 
     for now, step in enumerate(steps):
-        obj["status"] = {"conditions": conditions.stamped([step, None], obj, now)}
+        obj["status"] = {"conditions": conditions.stamped([step, None], View(obj), now)}
         [stored] = obj["status"]["conditions"]
         times.append(stored["lastTransitionTime"][-3:])
 
@@ -200,9 +198,8 @@ def test_a_transition_time_moves_only_with_the_status():
     ("theirs", "its_pod", "expected"),
     [
         (None, None, not_ready("SandboxNotReady", "Sandbox is not ready")),
-        (conditions.error_seen("quota"), None, not_ready("ReconcilerError", "Error seen: quota")),
+        (Refusal.error("quota").condition, None, not_ready("ReconcilerError", "Error seen: quota")),
         (not_ready("InvalidConfiguration", "x"), None, not_ready("InvalidConfiguration", "x")),
-        (conditions.error_seen(f"{PERMANENT}x"), None, not_ready("InvalidConfiguration", "x")),
         (
             not_ready("DependenciesNotReady", "Pending"),
             scheduled("False", message="full"),
@@ -213,12 +210,12 @@ def test_a_transition_time_moves_only_with_the_status():
 def test_a_claims_ready(theirs, its_pod, expected):
     bound = {"status": {"conditions": [theirs._asdict()] if theirs else []}}
 
-    assert claim_ready(bound, its_pod) == expected
+    assert claim_ready(Sandbox(bound), its_pod) == expected
 
 
 def test_a_restored_claim_says_that_its_sandbox_is_there_with_no_owner():
-    restored = claim(annotations={"agents.x-k8s.io/sandbox-name": "pool-abcde"})
-    unowned = sandbox(recorded_sandbox(restored))
+    restored = view(claim(annotations={"agents.x-k8s.io/sandbox-name": "pool-abcde"}))
+    unowned = view(sandbox(recorded_sandbox(restored)))
     taken = sandbox("pool-abcde")
     taken["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "X", "controller": True}]
 
@@ -226,18 +223,18 @@ def test_a_restored_claim_says_that_its_sandbox_is_there_with_no_owner():
 
     assert ready.reason == "SandboxMissing"
     assert ready.message.startswith('Sandbox "pool-abcde" exists but has no owner')
-    assert observed_ready(restored, None, None, taken).message == "Sandbox does not exist"
+    assert observed_ready(restored, None, None, view(taken)).message == "Sandbox does not exist"
 
 
 def bound_to(asking, status, **fields):
     bound = sandbox(**fields)
     bound["metadata"]["ownerReferences"] = [owner_reference(asking)]
     ready = {"type": "Ready", "status": "True", "reason": "DependenciesReady", "message": ""}
-    return bound | {"status": {"conditions": [ready], "podIPs": ["10.0.0.1"]} | status}
+    return view(bound) | {"status": {"conditions": [ready], "podIPs": ["10.0.0.1"]} | status}
 
 
 def stored_claim(**status):
-    return stored(claim(), uid="c", generation=2, status=status)
+    return view(stored(claim(), uid="c", generation=2, status=status))
 
 
 CURRENT = {"podUID": "pod", "observedGeneration": 2}
@@ -252,13 +249,12 @@ STILL_READY = IN_USE | {"conditions": [{"type": "Ready", "status": "True"}]}
     [
         pytest.param({}, {}, id="plain"),
         pytest.param(IN_USE, {}, id="ready-again"),
-        pytest.param({}, {"claimSetup": {}}, id="early-record"),
-        pytest.param(STILL_READY, {"claimSetup": {}}, id="early-record-of-a-second-pod"),
+        pytest.param({}, {"claimSetup": {}}, id="set-up"),
     ],
 )
 def test_a_claim_is_ready_only_at_its_pods_address(status, fields, address, expected):
     asking = stored_claim(**status)
-    adopted = setup.with_early_record(bound_to(asking, {"podIPs": [address]}, **fields), CURRENT)
+    adopted = bound_to(asking, {"podIPs": [address], "setup": CURRENT}, **fields)
 
     assert observed_ready(asking, adopted, pod()).status == expected
 

@@ -6,12 +6,13 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import View, view
 from sandkeeper.policies.pools import isolation, network_policy, ranges
 from sandkeeper.policies.pools.isolation import Write
 from tests.support.builders import sandbox, template
 
 HOMES = {"own_namespace": "a", "router_namespace": "b"}
-SPEC = network_policy.spec(template(), (), **HOMES, collides=False)
+SPEC = network_policy.spec(view(template()), (), **HOMES, collides=False)
 STORED = {"metadata": {}, "spec": SPEC}
 WRITTEN = Write(None, (SPEC,))
 MARKED = sandbox(annotations={keys.ISOLATED: "true"})
@@ -54,6 +55,8 @@ def case(label, outcome, made_from=template(), policy=STORED, last=WRITTEN, of=N
     ],
 )
 def test_what_keeps_a_sandbox_from_starting(made_from, policy, last, of, outcome):
+    made_from, policy, of = (each and view(each) for each in (made_from, policy, of))
+
     found = isolation.obstacle("template", made_from, policy, last, of)
 
     assert (found and ("brief" if found.brief else found.reason)) == outcome
@@ -81,14 +84,14 @@ def node(*addresses, pods=()):
     ],
 )
 def test_the_clusters_own_ranges(objects, closed):
-    assert ranges.cluster_ranges(objects) == closed
+    assert ranges.cluster_ranges(map(View, objects)) == closed
 
 
 @pytest.mark.parametrize("spread", [12, 16, 24])
 def test_the_ranges_of_many_nodes_stay_few_and_cover_them_all_and_no_far_address(spread):
     chance = random.Random(spread)
     addresses = [ip_address("11.0.0.0") + chance.getrandbits(spread) for _ in range(1000)]
-    nodes = [node(str(address)) for address in (*addresses, "99.0.0.1")]
+    nodes = [View(node(str(address))) for address in (*addresses, "99.0.0.1")]
 
     closed = ranges.cluster_ranges(nodes)
 

@@ -7,6 +7,7 @@ import pytest
 from sandkeeper.policies import kept_volumes as kept
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import restore
+from sandkeeper.policies.kinds import Claim, View, view
 from sandkeeper.policies.lifetime import warning
 from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, Timeline
 from sandkeeper.policies.objects import annotations, name
@@ -20,14 +21,14 @@ from tests.support.objects import condition
 def box(called="box", **fields):
     made = sandbox(called, **{"volumeClaimTemplates": [volume()], **fields})
     made["metadata"] |= {"uid": "0123456789", "generation": 1}
-    return made
+    return view(made)
 
 
 def pvc(called="data-box", holder="old", created=0, **marks):
     given = {"name": "box", "seconds": "100"} | marks
     annotations = {f"sandkeeper.io/kept-{key}": value for key, value in given.items()}
     metadata = {"name": called, "labels": {keys.KEPT_FOR: holder}, "annotations": annotations}
-    return {"metadata": metadata | {"creationTimestamp": format_time(created)}, "spec": {}}
+    return View({"metadata": metadata | {"creationTimestamp": format_time(created)}, "spec": {}})
 
 
 def noted(called="box", pvc_name="data-box"):
@@ -59,7 +60,7 @@ def test_what_a_sandbox_or_a_pod_names():
 
     assert list(kept.named_by(box(podTemplate=pod_template(volumes=mount)))) == ["mounted"]
     assert list(kept.named_by(box(annotations=recorded))) == ["data-earlier"]
-    assert list(kept.named_by(pod(volumes=mount))) == ["mounted"]
+    assert list(kept.named_by(view(pod(volumes=mount)))) == ["mounted"]
     for odd in (7, "text", [7, None, {"persistentVolumeClaim": {"claimName": []}}]):
         assert list(kept.named_by(box(podTemplate=pod_template(volumes=odd)))) == []
 
@@ -87,8 +88,7 @@ def test_an_entry_cannot_bring_marks_of_its_own():
 
 
 def test_the_newest_set_comes_first_and_one_that_is_partly_deleted_is_left_out():
-    going = pvc("d", "third", since=format_time(3))
-    going["metadata"]["deletionTimestamp"] = format_time(4)
+    going = pvc("d", "third", since=format_time(3)).with_metadata(deletionTimestamp=format_time(4))
     volumes = [pvc("a", "first", since=format_time(1)), pvc("x", "other", name="other")]
     volumes += [pvc(each, "second", since=format_time(2)) for each in "bc"]
     volumes += [going, pvc("e", "third", since=format_time(3))]
@@ -153,7 +153,7 @@ def test_a_restore_never_means_the_set_of_a_later_claim(made, asked, expected):
     spec = {"restoreSet": asked} if asked else {}
 
     chosen = restore.choice(
-        {"metadata": {"creationTimestamp": format_time(made)}, "spec": spec}, sets
+        Claim({"metadata": {"creationTimestamp": format_time(made)}, "spec": spec}), sets
     )
 
     assert (chosen and chosen.id) == expected
@@ -209,7 +209,7 @@ def test_restored_files_are_where_they_were_or_the_restore_says_so(now, placed, 
     ],
 )
 def test_only_a_near_deadline_that_deletes_is_warned_of(deadlines, says):
-    inputs = DeadlineInputs(box(warnBeforeSeconds=60), None, None, {}, [])
+    inputs = DeadlineInputs(box(warnBeforeSeconds=60), None, None, View({}), [])
 
     status = warning.added({"conditions": []}, inputs, Timeline(deadlines=deadlines), 100)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Sandbox
 from sandkeeper.policies.sandboxes import events
 from sandkeeper.policies.selectors import matches
 from sandkeeper.policies.times import format_time
@@ -94,10 +95,11 @@ def test_an_edit_to_a_policy(before, after, deletion):
     story = Story(activityProbe=HEARTBEAT)
     spec = story.add_policy(-10, **before)
     story.judge(0)
-    was = {"status": story.status}
+    was = Sandbox({"status": story.status})
 
     spec |= after
-    warnings = list(events.warnings(was, {"status": (plan := story.judge(100)).status}, plan))
+    plan = story.judge(100)
+    warnings = list(events.warnings(was, Sandbox({"status": plan.status}), plan))
 
     assert story.deletion(200) == deletion
     date = f"Policy/policy now applies, and may delete it from {format_time(START + deletion)}"

@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Pod, view
 from sandkeeper.policies.sandboxes.recreation import Backoff, after_failure, observed
 from sandkeeper.policies.sandboxes.replacements import (
     Loss,
@@ -21,7 +22,7 @@ RECREATE = sandbox(failedPodPolicy="Recreate")
 def pod(phase, uid="a", *, going=False, **status):
     metadata = {"uid": uid, "creationTimestamp": format_time(100)}
     deleted = {"deletionTimestamp": "x"} if going else {}
-    return {"metadata": metadata | deleted, "status": {"phase": phase, **status}}
+    return Pod({"metadata": metadata | deleted, "status": {"phase": phase, **status}})
 
 
 def test_the_delay_doubles_from_five_seconds_to_five_minutes():
@@ -49,7 +50,7 @@ def test_the_delay_doubles_from_five_seconds_to_five_minutes():
 def test_when_failures_are_forgotten(its_sandbox, seen, forgotten):
     backoff = Backoff(delay=40)
     for now, its_pod in seen.items():
-        backoff = observed(backoff, its_sandbox, its_pod, now)
+        backoff = observed(backoff, view(its_sandbox), its_pod, now)
 
     assert after_failure(backoff, 0).delay == (5 if forgotten else 80)
 
@@ -78,9 +79,9 @@ def test_only_a_pod_that_succeeded_before_its_deletion_has_done_its_work(version
         loss = loss_of(before, last, loss)
 
     assert loss.reason == reason
-    ended = lasting_end(sandbox() | {"status": {"podUID": "a"}}, None, loss)
+    ended = lasting_end(view(sandbox()) | {"status": {"podUID": "a"}}, None, loss)
     assert ended == ("Succeeded" if done else None)
-    assert not lasting_end(sandbox() | {"status": {}}, None, loss)
+    assert not lasting_end(view(sandbox()) | {"status": {}}, None, loss)
 
 
 def test_each_pod_that_had_started_is_counted_once_and_its_reason_outlasts_a_restart():
@@ -92,7 +93,7 @@ def test_each_pod_that_had_started_is_counted_once_and_its_reason_outlasts_a_res
         (pod("Pending", "c"), Loss("b", "Deleted", False)),
         (pod("Running", "c"), None),
     ]:
-        status = replacement_status(sandbox() | {"status": status}, its_pod, loss, 7)
+        status = replacement_status(view(sandbox()) | {"status": status}, its_pod, loss, 7)
 
     counted = {"count": 1, "lastTime": format_time(7), "lastReason": "Evicted"}
     assert status == {"podUID": "c", "podReplacements": counted}
@@ -102,6 +103,8 @@ def test_each_pod_that_had_started_is_counted_once_and_its_reason_outlasts_a_res
 def test_a_pod_replaced_just_before_the_claim_is_not_counted(claimed_at, counted):
     claimed = sandbox(annotations={keys.CLAIMED_AT: format_time(claimed_at)})
 
-    status = replacement_status(claimed | {"status": {"podUID": "a"}}, pod("Running", "b"), None, 0)
+    status = replacement_status(
+        view(claimed) | {"status": {"podUID": "a"}}, pod("Running", "b"), None, 0
+    )
 
     assert ("podReplacements" in status) is counted

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from sandkeeper.policies import keys, pods
+from sandkeeper.policies.kinds import Pod, view
 from sandkeeper.policies.sandboxes.pod_metadata import propagated
 from tests.support.builders import pod_template, sandbox
 
@@ -15,7 +16,7 @@ CLAIM |= {"name": "claim", "uid": "c", "controller": True}
 def stored(pod_annotations=None, **metadata):
     built = sandbox(podTemplate=pod_template(annotations=pod_annotations))
     built["metadata"] |= {"uid": "s", **metadata}
-    return built
+    return view(built)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -34,8 +35,10 @@ def test_an_annotation_has_the_value_of_whoever_changed_it_last(seed):
 
         assert {k: v for k, v in metadata.get("annotations", {}).items() if k in "abc"} == expected
         assert propagated(stored(wanted), metadata) == metadata
-        assert pods.carries_metadata({"metadata": metadata}, {"annotations": wanted})
-        assert not pods.carries_metadata({"metadata": metadata}, {"annotations": {key: "later"}})
+        assert pods.carries_metadata(Pod({"metadata": metadata}), {"annotations": wanted})
+        assert not pods.carries_metadata(
+            Pod({"metadata": metadata}), {"annotations": {key: "later"}}
+        )
 
 
 def test_a_pod_without_digests_gets_the_sandboxs_values():

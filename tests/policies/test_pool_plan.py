@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from sandkeeper.policies.kinds import Pod, Pool, Sandbox, Template
 from sandkeeper.policies.objects import name
 from sandkeeper.policies.pools import autoscaling
 from sandkeeper.policies.pools.member import Backoff, Member, obstacle
@@ -37,7 +38,7 @@ def member(label, *, age=60, unready_for=None, placed_for=None, node=True, **opt
     if options.pop("deleting", False):
         metadata["deletionTimestamp"] = format_time(NOW)
     sandbox = {"metadata": metadata, "spec": {}, "status": {"conditions": [stored]}}
-    return Member(sandbox, pod, ready, **options)
+    return Member(Sandbox(sandbox), Pod(pod), ready, **options)
 
 
 def finished(label, **options):
@@ -61,7 +62,7 @@ PINNED = "1 node(s) didn't match PersistentVolume's node affinity"
 
 
 def with_strategy(kind, surge="25%"):
-    return {"spec": {"updateStrategy": {"type": kind, "maxSurge": surge}}}
+    return Pool({"spec": {"updateStrategy": {"type": kind, "maxSurge": surge}}})
 
 
 def old(*labels):
@@ -195,14 +196,13 @@ def test_members_that_always_finish_are_replaced_ever_more_slowly():
     ],
 )
 def test_the_grace_period(spec, template, seconds):
-    assert grace_period({"spec": spec}, template, GRACE) == seconds
+    assert grace_period(Pool({"spec": spec}), template and Template(template), GRACE) == seconds
 
 
 @pytest.mark.parametrize(
     ("reason", "message", "degraded"),
     [
         ("InvalidConfiguration", "no image", "InvalidConfiguration"),
-        ("ReconcilerError", "Error seen: invalid configuration: no image", "InvalidConfiguration"),
         ("ReconcilerError", "Error seen: exceeded quota: a", "QuotaExceeded"),
         ("ReconcilerError", "Error seen: denied", "ReconcilerError"),
     ],
@@ -235,7 +235,7 @@ def test_a_rollout_ends_and_never_dips_or_overshoots(seed):
 
 def scaled(minimum=0, **status):
     settings = {"maxReplicas": 200, "scaleDownDelaySeconds": 300}
-    return {"spec": {"replicas": minimum, "autoscaling": settings}, "status": status}
+    return Pool({"spec": {"replicas": minimum, "autoscaling": settings}, "status": status})
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import pytest
 
+from sandkeeper.policies.conditions import Refusal
+from sandkeeper.policies.kinds import Pod, Sandbox
 from sandkeeper.policies.sandboxes.status import Children, quiet_until
 from sandkeeper.policies.times import format_time
 from tests.support.stories import running_pod
@@ -16,7 +18,7 @@ def owned_by(kind):
 
 
 def pod(age=1, **status):
-    return {"metadata": {"creationTimestamp": format_time(NOW - age)}, "status": status}
+    return Pod({"metadata": {"creationTimestamp": format_time(NOW - age)}, "status": status})
 
 
 MEMBER = owned_by("SandboxWarmPool")
@@ -29,7 +31,7 @@ CASES = {
     "finished": (MEMBER, Children(pod(phase="Failed")), None),
     "no-node-fits": (MEMBER, Children(pod(**UNSCHEDULABLE)), None),
     "no-pod": (MEMBER, Children(), None),
-    "an-error": (MEMBER, Children(pod(), error="exceeded quota"), None),
+    "an-error": (MEMBER, Children(pod(), error=Refusal.error("exceeded quota")), None),
     "a-replaced-pod": (MEMBER | {"status": {"conditions": []}}, Children(pod()), None),
     "claimed": (owned_by("SandboxClaim"), Children(pod()), None),
     "on-its-own": ({"metadata": {}, "spec": {}}, Children(pod()), None),
@@ -38,4 +40,4 @@ CASES = {
 
 @pytest.mark.parametrize(("sandbox", "found", "until"), CASES.values(), ids=CASES)
 def test_only_a_new_member_with_nothing_to_report_is_quiet(sandbox, found, until):
-    assert quiet_until(sandbox, found, NOW) == until
+    assert quiet_until(Sandbox(sandbox), found, NOW) == until

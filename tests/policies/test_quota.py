@@ -2,6 +2,7 @@
 
 import pytest
 
+from sandkeeper.policies.kinds import Pod, Sandbox, View, view
 from sandkeeper.policies.objects import name
 from sandkeeper.policies.pools import quota
 from sandkeeper.policies.pools.member import Member
@@ -38,7 +39,7 @@ def refused(requested="pods=1", used="pods=3", limited="pods=3", reason="Reconci
     ],
 )
 def test_who_waits(obj, lacking):
-    assert quota.refusal(obj) == (lacking and QuotaRefusal("team", lacking))
+    assert quota.refusal(Sandbox(obj)) == (lacking and QuotaRefusal("team", lacking))
 
 
 def asking(**resources):
@@ -59,7 +60,7 @@ def test_what_a_member_uses():
     fast = volume()
     fast["spec"]["storageClassName"] = "fast"
 
-    used = quota.usage({"spec": spec}, [fast, volume()], service=False)
+    used = quota.usage(Pod({"spec": spec}), [View(fast), View(volume())], service=False)
 
     expected = {"pods": 1, "cpu": 1.75, "requests.cpu": 1.75, "limits.cpu": 1, "memory": GI, GPU: 1}
     expected |= {
@@ -69,7 +70,7 @@ def test_what_a_member_uses():
     assert {key: used[key] for key in expected} == expected
     assert "services" not in used
     assert "pods" not in quota.usage(
-        {"spec": spec, "status": {"phase": "Failed"}}, [], service=True
+        Pod({"spec": spec, "status": {"phase": "Failed"}}), [], service=True
     )
 
 
@@ -88,12 +89,12 @@ def test_what_a_member_uses():
     ],
 )
 def test_what_a_new_member_would_use(fields, resource, used):
-    assert quota.would_use(template(**fields), resource) is used
+    assert quota.would_use(view(template(**fields)), resource) is used
 
 
 def member(label, ready=True):
     sandbox = {"metadata": {"name": label, "creationTimestamp": "2026-01-01T00:00:00Z"}}
-    return Member(sandbox, None, ready)
+    return Member(Sandbox(sandbox), None, ready)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +139,10 @@ def test_overhead_and_devices_count_as_a_quota_counts_them():
     requests = [{"exactly": {"deviceClassName": "a"}}, {"firstAvailable": either}]
 
     used = quota.usage(
-        {"spec": spec}, [], [{"spec": {"devices": {"requests": requests}}}], service=False
+        Pod({"spec": spec}),
+        [],
+        [View({"spec": {"devices": {"requests": requests}}})],
+        service=False,
     )
 
     assert (used["limits.cpu"], used["requests.cpu"], used["memory"]) == (2, 2, GI)

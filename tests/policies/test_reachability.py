@@ -1,5 +1,6 @@
 import pytest
 
+from sandkeeper.policies.kinds import View, view
 from sandkeeper.policies.pools.reachability import Source, shutting_out
 from tests.support.builders import pod_template, template
 
@@ -49,4 +50,4 @@ FROM_EDGE = {"namespaceSelector": having(tier="edge")}
     ],
 )
 def test_which_policies_shut_a_source_out(policies, closed):
-    assert shutting_out(GATEWAY, TEMPLATE, policies) == closed
+    assert shutting_out(GATEWAY, view(TEMPLATE), map(View, policies)) == closed

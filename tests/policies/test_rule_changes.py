@@ -4,6 +4,7 @@ import pytest
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity.clock import new_heartbeats
+from sandkeeper.policies.kinds import view
 from sandkeeper.policies.times import format_time, parse_time
 from tests.support.stories import START, Story, running_pod
 from tests.support.workloads import rule
@@ -203,8 +204,8 @@ def test_with_no_probe_only_a_heartbeat_after_the_pod_failed_is_new():
     story.annotations[keys.LAST_ACTIVITY] = "before"
     story.status["conditions"] = [{"type": "Ready", "status": "False", "reason": "PodFailed"}]
     story.judge(0)
-    assert not new_heartbeats(story.sandbox, None)
+    assert not new_heartbeats(view(story.sandbox), None)
 
     story.annotations[keys.LAST_ACTIVITY] = "after"
 
-    assert new_heartbeats(story.sandbox, None)
+    assert new_heartbeats(view(story.sandbox), None)

@@ -8,23 +8,23 @@ import pytest
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.claims import binding
 from sandkeeper.policies.claims.records import template_from_member
+from sandkeeper.policies.kinds import Pod, view
 from sandkeeper.policies.objects import annotations, labels
-from sandkeeper.policies.pools.template import (
-    TemplateRevision,
-    new_member,
-    secure_pod_spec,
-)
-from tests.support.builders import claim, pod_template, pool, template, volume
+from sandkeeper.policies.pools.template import TemplateRevision, new_member, secure_pod_spec
+from tests.support import builders
+from tests.support.builders import claim, pod_template, pool, volume
 
 NOW = 1_800_000_000
 PUBLIC_DNS = {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["8.8.8.8", "1.1.1.1"]}}
 TEAM = "sandbox.users.io/team"
 
 
+def template(**fields):
+    return view(builders.template(**fields))
+
+
 def stored(obj):
-    return obj | {
-        "metadata": obj["metadata"] | {"uid": "u", "creationTimestamp": "2026-01-01T00:00:00Z"}
-    }
+    return view(obj).with_metadata(uid="u", creationTimestamp="2026-01-01T00:00:00Z")
 
 
 def member_of(given):
@@ -84,17 +84,21 @@ def test_the_spread_lets_a_node_fill_up_and_can_be_turned_off():
     assert member_of(off)["spec"]["podTemplate"]["spec"] == secure_pod_spec(off)
 
 
-@pytest.mark.parametrize("made_from", ["22eeee54", "0badcafe"])
-def test_a_member_of_the_first_release_is_current(made_from):
-    """The first hash is the one that 895ce6a gave this template."""
-    member = member_of(template())
-    labels(member)[keys.TEMPLATE_HASH] = made_from
-    member["spec"]["podTemplate"]["spec"]["topologySpreadConstraints"][0]["maxSkew"] = 1
+@pytest.mark.parametrize("hashed", [{}, {keys.TEMPLATE_HASH: "0badcafe"}], ids=["none", "theirs"])
+@pytest.mark.parametrize(("image", "outdated"), [("busybox:1.36", False), ("other", True)])
+def test_a_member_taken_over_from_agent_sandbox_is_judged_by_its_pod(hashed, image, outdated):
+    """It has none of our annotations and no spread, and Go and the schema have rewritten it."""
+    port = {"containerPort": 80}
+    asked = {"ports": [port], "resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}}}
+    written = {"ports": [port | {"protocol": "TCP"}]}
+    written["resources"] = {"limits": {"cpu": "500m", "memory": "1Gi"}}
+    pod = pod_template(container=written, automountServiceAccountToken=False, **PUBLIC_DNS)
+    marks = {keys.POOL: keys.name_hash("pool"), keys.TEMPLATE_REF_HASH: keys.name_hash("template")}
+    member = builders.sandbox(labels=marks | hashed, podTemplate=pod, operatingMode="Running")
 
-    revision = TemplateRevision(template(failedPodPolicy="Retain"))
+    revision = TemplateRevision(template(podTemplate=pod_template(image=image, container=asked)))
 
-    assert not revision.is_outdated(member)
-    assert revision.marks[keys.TEMPLATE_HASH] == "22eeee54"
+    assert revision.is_outdated(view(member)) is outdated
 
 
 def test_a_huge_quantity_is_compared_as_text():
@@ -113,13 +117,14 @@ def test_a_damaged_record_loses_neither_the_ttl_nor_the_claims_labels(text):
     given = template(ttl={"seconds": 9})
     asking = stored(claim(additionalPodMetadata={"labels": {TEAM: "a"}}))
     member = member_of(given)
-    annotations(member)[keys.ON_CLAIM] = text
+    member.annotations[keys.ON_CLAIM] = text
 
     bound = binding.bound(member, asking, template_from_member(member), NOW)
     assert bound == binding.bound(member, asking, given, NOW)
 
-    damaged = copy.deepcopy(bound)
-    annotations(damaged)[keys.CLAIM_METADATA] = text
+    damaged = view(bound).with_metadata(
+        annotations=annotations(bound) | {keys.CLAIM_METADATA: text}
+    )
     assert binding.in_step(damaged, asking) == bound
 
 
@@ -150,7 +155,7 @@ def limited(cpu="500m", memory="1Gi", **options):
 def test_a_member_is_outdated_only_by_what_would_change_its_pod(change, outdated, foreign_hash):
     member = member_of(template(podTemplate=limited()))
     if foreign_hash:
-        labels(member)[keys.TEMPLATE_HASH] = "0badcafe"
+        member.labels[keys.TEMPLATE_HASH] = "0badcafe"
 
     edited = template(**{"podTemplate": limited()} | change)
 
@@ -227,4 +232,4 @@ def test_any_run_of_metadata_edits_ends_as_a_fresh_binding_would(seed):
         sandbox = binding.in_step(sandbox, asking)
 
         assert sandbox == stored(binding.cold_sandbox(asking, given, NOW))
-        assert pods.carries_metadata(sandbox["spec"]["podTemplate"], extra)
+        assert pods.carries_metadata(Pod(sandbox["spec"]["podTemplate"]), extra)

@@ -3,6 +3,7 @@
 import pytest
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Sandbox, view
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.lifetime.claim import claim_timeline
 from sandkeeper.policies.times import format_time, parse_duration, read_time
@@ -111,10 +112,10 @@ def test_a_sandbox_with_no_timer_extends_only_a_policys(source, target):
     story.status.update(expiryTime=at(60), ttl={"source": source})
 
     if target:
-        assert ttl.extended_deadline(story.sandbox, START) == target
+        assert ttl.extended_deadline(view(story.sandbox), START) == target
     else:
         with pytest.raises(ValueError, match="no timer runs"):
-            ttl.extended_deadline(story.sandbox, START)
+            ttl.extended_deadline(view(story.sandbox), START)
 
 
 @pytest.mark.parametrize(("own", "shown"), [(50, 50), (70, 60)])
@@ -122,7 +123,9 @@ def test_a_claim_shows_the_earliest_timer(own, shown):
     story = Story(ttl={"seconds": 60})
     story.judge(0)
 
-    status = claim_timeline(stored(claim(ttl={"seconds": own})), story.sandbox, START).status
+    status = claim_timeline(
+        view(stored(claim(ttl={"seconds": own}))), view(story.sandbox), START
+    ).status
 
     assert status["expiryTime"] == status["next"]["time"] == at(shown)
 
@@ -135,7 +138,9 @@ def test_a_claim_mirrors_a_rule_within_a_minute_and_never_late(actual, shown):
 
     mine = stored(claim(), **status(100))
 
-    assert claim_timeline(mine, {"status": status(actual)}, START).status == status(shown)
+    assert claim_timeline(view(mine), Sandbox({"status": status(actual)}), START).status == status(
+        shown
+    )
 
 
 EXPIRED = [{"type": "Ready", "status": "False", "reason": "ClaimExpired"}]
@@ -158,7 +163,7 @@ EXPIRED = [{"type": "Ready", "status": "False", "reason": "ClaimExpired"}]
 def test_ready_timeout(lifecycle, status, now, action):
     mine = stored(claim(readyTimeoutSeconds=120, lifecycle=lifecycle), **status)
 
-    due = claim_timeline(mine, None, START + now).due(START + now)
+    due = claim_timeline(view(mine), None, START + now).due(START + now)
 
     assert (due and due.action) == action
 

@@ -14,6 +14,7 @@ from jsonpointer import set_pointer
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.admission.defaults import default_patch
+from sandkeeper.policies.kinds import view
 from sandkeeper.policies.lifetime import ttl
 from sandkeeper.policies.objects import compact
 from sandkeeper.policies.times import format_time
@@ -74,7 +75,7 @@ def reconcile(story, model, now):
     """A pass, in the reconciler's order. Returns what it would carry out."""
     if keys.EXTEND_BY in story.annotations:
         with suppress(ValueError):
-            target = ttl.extended_deadline(story.sandbox, START + now)
+            target = ttl.extended_deadline(view(story.sandbox), START + now)
             story.spec.setdefault("ttl", {})["shutdownAt"] = format_time(target)
         del story.annotations[keys.EXTEND_BY]
     model.extend()

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sandkeeper.policies.kinds import view
 from sandkeeper.policies.pools import autoscaling, schedule
 from sandkeeper.policies.times import format_time, parse_time
 from tests.admission.judging import fields, judge, lines, stored
@@ -26,7 +27,7 @@ def at(text):
 
 
 def size(windows, now, replicas=1):
-    return schedule.minimum(pool(replicas=replicas), schedule.capacity(windows, now))
+    return schedule.minimum(view(pool(replicas=replicas)), schedule.capacity(windows, now))
 
 
 LAB = window("0 10 * * *", name="lab", replicas=10, leadSeconds=0)
@@ -189,7 +190,7 @@ def test_a_restart_does_not_take_a_windows_size_for_demand(desired, kept):
     status = {"desiredReplicas": desired, "currentWindow": {"replicas": 30}}
     found = stored(pool(autoscaling={"maxReplicas": 50}), status=status)
 
-    assert autoscaling.Demand(found, 100).size(found, 101)[0] == kept
+    assert autoscaling.Demand(view(found), 100).size(view(found), 101)[0] == kept
 
 
 @pytest.mark.parametrize(

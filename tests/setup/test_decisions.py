@@ -8,15 +8,15 @@ import pytest
 
 from sandkeeper.policies import keys, setup
 from sandkeeper.policies.claims import binding, files
-from sandkeeper.policies.claims.inputs import Refusal
-from sandkeeper.policies.conditions import Condition, not_ready
+from sandkeeper.policies.conditions import Condition, Refusal, not_ready
+from sandkeeper.policies.kinds import Pod, View, view
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
 from sandkeeper.policies.lifetime.sandbox import sandbox_timeline
 from sandkeeper.policies.objects import dig, owner_reference
 from sandkeeper.policies.pools.template import TemplateRevision, new_member
-from sandkeeper.policies.sandboxes import setup_progress as rules
-from sandkeeper.policies.sandboxes.manifests import ChildError, new_pod
-from sandkeeper.policies.sandboxes.setup_progress import Problem, Progress
+from sandkeeper.policies.sandboxes import setup as rules
+from sandkeeper.policies.sandboxes.manifests import new_pod
+from sandkeeper.policies.sandboxes.setup import Problem, Progress
 from tests.admission.judging import NOW, judge, later, lines, rule, stored
 from tests.support.builders import claim, pod_template, pool, sandbox, template
 
@@ -30,16 +30,18 @@ def text(*paths, value=""):
 
 
 def mine(**fields):
-    return stored(claim(**fields), uid="claim-uid")
+    return view(stored(claim(**fields), uid="claim-uid"))
 
 
 def member(made_from):
-    made = new_member(stored(pool(), uid="p"), TemplateRevision(made_from), "x", evictable=True)
-    return stored(made, uid="sandbox-uid")
+    made = new_member(
+        view(stored(pool(), uid="p")), TemplateRevision(made_from), "x", evictable=True
+    )
+    return view(stored(made, uid="sandbox-uid"))
 
 
 def bound(asking=None, **fields):
-    given = template(**fields or AS_FILE)
+    given = view(template(**fields or AS_FILE))
     return binding.bound(member(given), asking or mine(), given, NOW)
 
 
@@ -77,7 +79,7 @@ def test_odd_names_and_exactly_the_limit_are_accepted():
         "z", value="z" * MIB
     )
 
-    files.check(claim(files=entries), template(claimSetup={}))
+    files.check(view(claim(files=entries)), view(template(claimSetup={})))
 
 
 def env(*pairs, **more):
@@ -100,7 +102,7 @@ REFUSED = {
 @pytest.mark.parametrize(("asking", "fields", "words"), REFUSED.values(), ids=REFUSED)
 def test_what_the_template_cannot_give_is_refused(asking, fields, words):
     with pytest.raises(Refusal, match=words):
-        files.check(asking, template(**fields))
+        files.check(view(asking), view(template(**fields)))
 
 
 @pytest.mark.parametrize("case", sorted(REFUSED.keys() - {"bytes"}))
@@ -114,7 +116,9 @@ def test_sh_reads_any_value_back_unchanged(tmp_path):
     pieces = ["'", '"', "\\", "\n", "$(touch ran)", "`touch ran`", "$A", "-", " ", "é", "\x01", "!"]
     chance = random.Random(1)
     values = {f"V{n}": "".join(chance.choices(pieces, k=n % 9)) for n in range(200)}
-    (tmp_path / "env").write_bytes(files.env_file(env(*values.items()), template(**AS_FILE)))
+    (tmp_path / "env").write_bytes(
+        files.env_file(view(env(*values.items())), view(template(**AS_FILE)))
+    )
 
     shown = subprocess.check_output(["sh", "-c", ". ./env; env -0"], cwd=tmp_path).decode()
 
@@ -126,17 +130,17 @@ def test_an_edit_after_binding_does_not_escape_the_policy():
     held = bound(claimSetup={"envAsFile": True})
 
     with pytest.raises(Refusal, match="not allowed by the template"):
-        files.Contents(env(("A", "")), held)
+        files.Contents(view(env(("A", ""))), held)
 
 
 def test_an_edit_after_binding_is_held_to_the_size_limit():
     with pytest.raises(Refusal, match="has over 10000 values"):
-        files.Contents(env(*((f"V{number}", "") for number in range(4000))), bound())
+        files.Contents(view(env(*((f"V{number}", "") for number in range(4000)))), bound())
 
 
 def test_a_message_fits_in_the_status_whatever_the_claim_says():
     with pytest.raises(Refusal, match="choose another name") as caught:
-        files.Contents(env(*[("é" * 300_000, "")] * 2), bound())
+        files.Contents(view(env(*[("é" * 300_000, "")] * 2)), bound())
 
     shown = Progress({}, "Update", Problem("Failure", caught.value.message * 100)).status
     assert len(shown["message"]) == 1024
@@ -153,7 +157,7 @@ def delivered(found):
     # The claim was bound from "pool", and its author has pointed it at another since.
     contents = files.Contents(mine(pool="other", files=[FROM_SECRET]), bound())
     try:
-        contents.add("s", found)
+        contents.add("s", found and View(found))
     except files.Unavailable as unavailable:
         return str(unavailable)
     return contents.files["token"]
@@ -194,7 +198,7 @@ def test_an_offered_secret_can_lack_the_key_or_be_too_large():
     ],
 )
 def test_a_member_gets_the_templates_setup_only_if_its_pod_has_the_volume(before, after, lacks):
-    waiting, edited = member(template(claimSetup=before)), template(claimSetup=after)
+    waiting, edited = member(view(template(claimSetup=before))), view(template(claimSetup=after))
 
     kept = binding.bound(waiting, mine(), edited, NOW)["spec"].get("claimSetup")
 
@@ -207,24 +211,26 @@ def test_the_pod_gets_a_memory_volume_in_one_container_and_no_forged_uid():
     forged = {"name": "b", "env": [{"name": "SANDKEEPER_POD_UID", "value": "x"}]}
     pod = {"spec": {"containers": [{"name": "a"}, forged]}}
 
-    made = new_pod(stored(sandbox(podTemplate=pod, claimSetup={"container": "b"}), uid="1"))["spec"]
+    made = new_pod(view(stored(sandbox(podTemplate=pod, claimSetup={"container": "b"}), uid="1")))[
+        "spec"
+    ]
 
     first, second = made["containers"]
     assert first == {"name": "a"}
     assert second["volumeMounts"] == [{"name": setup.VOLUME, "mountPath": "/run/claim"}]
     assert [each.get("value") for each in second["env"]] == ["/run/claim", None]
     assert made["volumes"][0]["emptyDir"]["medium"] == "Memory"
-    with pytest.raises(ChildError, match='no container or sidecar "c"'):
-        new_pod(stored(sandbox(podTemplate=pod, claimSetup={"container": "c"}), uid="1"))
+    with pytest.raises(Refusal, match='no container or sidecar "c"'):
+        new_pod(view(stored(sandbox(podTemplate=pod, claimSetup={"container": "c"}), uid="1")))
 
 
 def pod(uid="pod-1", restarts=0):
     status = {"containerStatuses": [{"name": "main", "restartCount": restarts}]}
-    return {"metadata": {"uid": uid}, "status": status}
+    return Pod({"metadata": {"uid": uid}, "status": status})
 
 
 def edited(**fields):
-    return stored(claim(**fields), uid="claim-uid", generation=2)
+    return mine(**fields).with_metadata(generation=2)
 
 
 @pytest.mark.parametrize(
@@ -313,7 +319,7 @@ def test_only_the_pod_that_was_set_up_is_done():
 
     assert [setup.is_done(held, uid) for uid in ("pod-1", "pod-2", None)] == [True, False, False]
     assert not setup.is_done(bound(), None)
-    assert setup.is_done(sandbox(), "pod-1")
+    assert setup.is_done(view(sandbox()), "pod-1")
 
 
 @pytest.mark.parametrize(
@@ -327,12 +333,12 @@ def test_only_the_pod_that_was_set_up_is_done():
 def test_a_pod_that_cannot_be_set_up_is_paused_but_not_deleted(message, was_ready, actions):
     listed = [rule(100, pauseSandbox=True), rule(16, deleteSandbox=True)]
     held = bound(claimSetup={}, activityProbe={"http": {"port": 80}}, activityRules=listed)
-    held["status"] = {"setup": {"podUID": "earlier", "message": message}}
+    held = held | {"status": {"setup": {"podUID": "earlier", "message": message}}}
     asking = mine() | {"status": {"firstReadyTime": later(-900) if was_ready else None}}
     new = {"metadata": {"uid": "pod-1", "creationTimestamp": later(-60)}}
     home = {"metadata": {"name": "default"}}
 
-    found = sandbox_timeline(DeadlineInputs(held, new, asking, home, [], 0), NOW)
+    found = sandbox_timeline(DeadlineInputs(held, Pod(new), asking, View(home), [], 0), NOW)
 
     assert [(each.action, each.at, each.confirmed) for each in found.deadlines] == actions
     assert dig(found.status, "activity", "lastActivity") == (message and later(-60))

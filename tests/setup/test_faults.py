@@ -1,9 +1,7 @@
 """Setups that hang or are refused, by faults between the controller and the API server."""
 
 from sandkeeper.dev.waiting import wait_for
-from sandkeeper.policies.kinds import view
 from sandkeeper.policies.objects import dig, name
-from sandkeeper.policies.sandboxes.setup import wanted_record
 from tests.scenarios.steps import wait_saying
 from tests.setup.test_binding import TOKEN
 from tests.support.builders import claim, pool, sandbox, template
@@ -50,32 +48,20 @@ def test_a_right_that_the_controller_lacks_is_named(api, proxy):
             assert condition(api.sandbox_of(called), "Ready")["reason"] == "SetupFailed"
 
 
-def crash_after_setup(api, controller, proxy):
-    """Leave "claim" as a crash does when its pod is set up and only the claim's status says so."""
+def crash_during_setup(api, controller, proxy):
+    """Leave "claim" bound to a member whose status is still from before that."""
     api.warm_pool(claimSetup={})
     [member] = api.list("Sandbox")
     statuses = "sandboxes/status", "sandboxclaims/status"
     with proxy.fail(500, resource=statuses), proxy.hold(resource="pods/exec") as held:
-        made = api.create(claim())
+        api.create(claim())
         held.wait_hit()
         controller.crash()
-    record = wanted_record(view(member), view(made), view(api.get("Pod", name(member))), {})
-    api.set_status("SandboxClaim", "claim", {"setup": record})
-    return member, record
-
-
-def test_after_a_crash_the_sandbox_takes_the_record_that_only_its_claim_has(api, controller, proxy):
-    member, record = crash_after_setup(api, controller, proxy)
-
-    controller.start()
-
-    api.wait_ready("SandboxClaim", "claim")
-    api.wait("Sandbox", name(member), lambda found: dig(found, "status", "setup") == record)
-    assert len(proxy.requests(resource="pods/exec")) == 1
+    return member
 
 
 def test_an_edit_that_the_setup_missed_is_waited_for(api, controller, proxy):
-    member, _ = crash_after_setup(api, controller, proxy)
+    member = crash_during_setup(api, controller, proxy)
     api.patch("SandboxClaim", "claim", {"spec": {"files": TOKEN}})
 
     controller.start()

@@ -3,6 +3,7 @@
 import copy
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Claim, Pod, Policy, Sandbox, View
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
 from sandkeeper.policies.lifetime.sandbox import sandbox_timeline
 from sandkeeper.policies.objects import owner_reference
@@ -66,11 +67,17 @@ class Story:
         self.spec["operatingMode"], self.pod = "Running", pod
         self.status["conditions"] = []
 
+    def inputs(self):
+        """Views of the objects as they are now. The story itself edits plain JSON."""
+        pod, claim = self.pod and Pod(self.pod), self.claim and Claim(self.claim)
+        around = View(self.namespace), list(map(Policy, self.policies))
+        return DeadlineInputs(
+            Sandbox(self.sandbox), pod, claim, *around, START + self.listening_since
+        )
+
     def judge(self, at, probed=None):
         """One pass of the controller: store the status, and return the timeline."""
-        seen = self.pod, self.claim, self.namespace, self.policies, START + self.listening_since
-        inputs = DeadlineInputs(self.sandbox, *seen)
-        timeline = sandbox_timeline(inputs, START + at, probed, unseen=self._unseen)
+        timeline = sandbox_timeline(self.inputs(), START + at, probed, unseen=self._unseen)
         kept = {k: v for k, v in self.status.items() if k in ("conditions", "firstReadyTime")}
         self.sandbox["status"], self._unseen = kept | timeline.status, False
         if self.spec.get("operatingMode") != "Suspended":

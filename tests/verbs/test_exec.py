@@ -15,6 +15,7 @@ from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys, setup
 from sandkeeper.policies.objects import annotations, dig, name, uid
+from sandkeeper.policies.kinds import view
 from sandkeeper.policies.sandboxes.manifests import new_pod
 from sandkeeper.policies.times import parse_time
 from sandkeeper.verbs.exec import arguments
@@ -155,7 +156,7 @@ def test_only_the_container_of_the_setup_is_chosen_and_given_the_variables():
     proxy = {"name": "proxy", "volumeMounts": [{"name": setup.VOLUME, "mountPath": "/c"}]}
     given = {"spec": {"containers": [proxy, {"name": "main"}]}}
     made = sandbox(podTemplate=given, claimSetup={"container": "main"})
-    pod = new_pod(stored(made, uid="1"))
+    pod = view(new_pod(view(stored(made, uid="1"))))
 
     chosen, named = (arguments(pod, ["ls"], c, stdin=False, tty=False) for c in (None, "proxy"))
 
