@@ -1,204 +1,296 @@
-"""What the controller knows of the cluster: a cache for each kind, and its indexes."""
+"""What every reconciler shares: a cache for each kind, its indexes, and the work queues."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any, NamedTuple
 
+from sandkeeper import api_resources as api
+from sandkeeper.controller import trim
+from sandkeeper.controller.events import Events
+from sandkeeper.controller.queue import Queue
+from sandkeeper.controller.scheduler import Priority, Scheduler
 from sandkeeper.controller.settings import Settings
-from sandkeeper.controller.trim import (
-    trim_node,
-    trim_pod,
-    trim_service,
-    trim_volume,
-    with_edit_times,
-)
 from sandkeeper.kube.client import Client
-from sandkeeper.kube.events import Events
-from sandkeeper.kube.recent import Recent
+from sandkeeper.kube.errors import ApiError, Conflict, NotFound
+from sandkeeper.kube.fair import FairSemaphore
 from sandkeeper.kube.resource import Key, Resource
-from sandkeeper.kube.scheduler import Scheduler
 from sandkeeper.kube.store import Store
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies import keys
-from sandkeeper.policies.claims import adoption
+from sandkeeper.policies.claims import adoption, status
+from sandkeeper.policies.conditions import unexpected
 from sandkeeper.policies.kept_volumes import set_of
 from sandkeeper.policies.kinds import Claim, Pod, Policy, Pool, Sandbox, Template, View
-from sandkeeper.policies.lifetime.deadline import DeadlineInputs
-from sandkeeper.policies.objects import dig, namespace, owns
+from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs
+from sandkeeper.policies.lifetime.ending import has_deadlines
 from sandkeeper.policies.pools import isolation, network_policy
 from sandkeeper.policies.pools.template import TemplateRevision
+from sandkeeper.policies.sandboxes.recreation import Backoff
+from sandkeeper.policies.sandboxes.replacements import Loss
 
-_EXTENSIONS = "extensions.agents.x-k8s.io/v1beta1"
-SANDBOXES = Resource("agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes")
-CLAIMS = Resource(_EXTENSIONS, "SandboxClaim", "sandboxclaims")
-POOLS = Resource(_EXTENSIONS, "SandboxWarmPool", "sandboxwarmpools")
-TEMPLATES = Resource(_EXTENSIONS, "SandboxTemplate", "sandboxtemplates")
-POLICIES = Resource("sandkeeper.io/v1beta1", "SandboxPolicy", "sandboxpolicies", namespaced=False)
-PODS = Resource("v1", "Pod", "pods")
-SERVICES = Resource("v1", "Service", "services")
-VOLUMES = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
-NODES = Resource("v1", "Node", "nodes", namespaced=False)
-NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
-SECRETS = Resource("v1", "Secret", "secrets")
-CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
-SERVICE_CIDRS = Resource("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", namespaced=False)
-ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+# Hundreds of probes or setups can fall due together. Only this many of their reads are sent at
+# once, so that the other requests in flight stay free for claims.
+_FETCHES_AT_ONCE = 8
+SECONDS_PER_MEMBER = 0.0005  # a large pool is planned this seldom, since a plan reads every member
+_OWNER, _NAMESPACE = attrgetter("owner_uid"), attrgetter("namespace")
+
+
+class Queues(NamedTuple):
+    claims: Queue
+    sandboxes: Queue
+    pools: Queue
+    templates: Queue
+    policies: Queue
+    deadlines: Queue
+    orphans: Queue
+    places: Queue
+    quotas: Queue
+    volumes: Queue
+    events: Queue
 
 
 class CachedCluster:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.client, self.settings = client, settings
-        self.scheduler = Scheduler(settings.max_in_flight)
-        self.events = Events(client, self.scheduler, "sandkeeper")
+        self.label_domains: tuple[str, ...] = ()  # read when this replica starts to lead
+        self._fetches = FairSemaphore(_FETCHES_AT_ONCE)
+        self._add_stores()
+        self._add_indexes()
+        self._add_watches()
+        self.scheduler = scheduler = Scheduler(settings.max_in_flight)
+        self.queues = Queues(
+            Queue("claim", scheduler, settings.claim_workers, self._claim_priority),
+            Queue(
+                "sandbox",
+                scheduler,
+                settings.sandbox_workers,
+                self._sandbox_priority,
+                self._is_adopted,
+            ),
+            Queue("pool", scheduler, settings.pool_workers),
+            # A template's NetworkPolicy must be there before its pods are.
+            Queue("template", scheduler, settings.template_workers, lambda _: Priority.WAITING),
+            Queue("policy", scheduler),
+            Queue("deadline", scheduler, settings.sandbox_workers, lambda _: Priority.DEADLINE),
+            Queue("orphan", scheduler, 8, self._orphan_priority),
+            *(Queue(name, scheduler) for name in ("place", "quota", "volumes", "events")),
+        )
+        self.events = Events(client, self.queues.events, self.is_terminating)
 
-        self.sandboxes = Store(client, SANDBOXES, Sandbox)
+        # What more than one reconciler knows of an object. A restart forgets it.
+        self.reserved: set[Key] = set()  # the members that claims are adopting
+        self.losses = self.sandboxes.memo(Loss)  # of its latest pod to be deleted
+        self.backoffs = self.sandboxes.memo(Backoff)  # after its failed pods
+        self.stopped = self.sandboxes.memo(bool)  # at a deadline that could not delete it
+        self.causes = self.sandboxes.memo(Deadline)  # the one that is ending it
+        self.overdue = self.sandboxes.memo(set[str])  # the policies whose limits it has passed
+        self.policy_writes = self.templates.memo(isolation.Write)
+        self._revisions = self.templates.memo(TemplateRevision)
+
+    def _add_stores(self) -> None:
+        client, ours = self.client, keys.NAME_HASH
+        self.sandboxes = Store(client, api.SANDBOXES, Sandbox)
         # Send claim status writes ahead of other requests. In a burst, a claim that already has its
         # Sandbox would otherwise queue behind claims that are still being bound.
-        self.claims = Store(client, CLAIMS, Claim, status_first=True)
-        self.pools = Store(client, POOLS, Pool)
-        self.templates = Store(client, TEMPLATES, Template)
-        self.pods = Store(client, PODS, Pod, label=keys.NAME_HASH, trim=trim_pod)
-        self.services = Store(client, SERVICES, View, label=keys.NAME_HASH, trim=trim_service)
+        self.claims = Store(client, api.CLAIMS, Claim, status_first=True)
+        self.pools = Store(client, api.POOLS, Pool)
+        self.templates = Store(client, api.TEMPLATES, Template)
+        self.pods = Store(client, api.PODS, Pod, label=ours, trim=trim.trim_pod)
+        self.services = Store(client, api.SERVICES, View, label=ours, trim=trim.trim_service)
         # Every PVC, since a kept one lacks that label, and a person may take its own label off.
-        self.volumes = Store(client, VOLUMES, View, trim=trim_volume)
-        self.network_policies = Store(client, NETWORK_POLICIES, View, label=keys.TEMPLATE_REF_HASH)
-        self.nodes = Store(client, NODES, View, trim=trim_node)
-        self.service_ranges = Store(client, SERVICE_CIDRS, View)
-        self.api_endpoints = Store(client, ENDPOINT_SLICES, View)
-        self.sandbox_policies = Store(client, POLICIES, Policy, trim=with_edit_times)
-        self.namespaces = Store(client, NAMESPACES, View, trim=with_edit_times)
+        self.volumes = Store(client, api.VOLUMES, View, trim=trim.trim_volume)
+        self.network_policies = Store(
+            client, api.NETWORK_POLICIES, View, label=keys.TEMPLATE_REF_HASH
+        )
+        self.nodes = Store(client, api.NODES, View, trim=trim.trim_node)
+        self.service_ranges = Store(client, api.SERVICE_CIDRS, View)
+        self.api_endpoints = Store(client, api.ENDPOINT_SLICES, View)
+        self.sandbox_policies = Store(client, api.POLICIES, Policy, trim=trim.with_edit_times)
+        self.namespaces = Store(client, api.NAMESPACES, View, trim=trim.with_edit_times)
+        self.stores: dict[str, Store[Any]] = {
+            each.resource.kind: each for each in vars(self).values() if isinstance(each, Store)
+        }
 
-        self.pods_by_owner = self.pods.index(_owner_uid)
-        self.services_by_owner = self.services.index(_owner_uid)
-        self.volumes_by_owner = self.volumes.index(_owner_uid)
-        self.volumes_by_set = self.volumes.index(lambda v: set_of(v) and (v.namespace, set_of(v)))
-        self.restoring_sandboxes = self.sandboxes.index(_set_if_restoring)
-        self.kept_volumes_by_namespace = self.volumes.index(lambda v: set_of(v) and v.namespace)
-        self.sandboxes_by_owner = self.sandboxes.index(_owner_uid)
-        self.sandboxes_by_namespace = self.sandboxes.index(namespace)
-        self.sandboxes_by_hash = self.sandboxes.index(hashed_name)
-        self.sandboxes_by_template = self.sandboxes.index(origin_key)
-        self.claimed_by_node = self.sandboxes.index(adoption.occupied_node)
-        self.orphans_by_pool_hash = self.sandboxes.index(_pool_hash_if_orphan)
-        self.unbound_claims_by_pool = self.claims.index(_pool_if_unbound)
-        self.pools_by_template = self.pools.index(template_key)
+    def _add_indexes(self) -> None:
+        sandboxes, claims, volumes = self.sandboxes, self.claims, self.volumes
+        self.pods_by_owner = self.pods.index(_OWNER)
+        self.services_by_owner = self.services.index(_OWNER)
+        self.volumes_by_owner = volumes.index(_OWNER)
+        self.volumes_by_set = volumes.index(lambda v: set_of(v) and (v.namespace, set_of(v)))
+        self.kept_volumes_by_namespace = volumes.index(lambda v: set_of(v) and v.namespace)
+        self.sandboxes_by_owner = sandboxes.index(_OWNER)
+        self.sandboxes_by_namespace = sandboxes.index(_NAMESPACE)
+        self.sandboxes_by_hash = sandboxes.index(hashed_name)
+        self.sandboxes_by_template = sandboxes.index(isolation.template_key)
+        self.sandboxes_by_policies = sandboxes.index(lambda s: s.policy_names or None)
+        self.restoring_sandboxes = sandboxes.index(
+            lambda s: _in(s, s.annotations.get(keys.RESTORES))
+        )
+        self.orphans_by_pool_hash = sandboxes.index(orphaned_from)
+        self.claimed_by_node = sandboxes.index(adoption.occupied_node)
+        self.unbound_claims_by_pool = claims.index(lambda c: None if c.sandbox_name else c.pool_key)
+        self.claims_by_awaited = claims.index(status.awaited)
+        self.pools_by_template = self.pools.index(attrgetter("template_key"))
         self.pools_by_hash = self.pools.index(hashed_name)
+        self.pools_by_namespace = self.pools.index(_NAMESPACE)
         self.templates_by_hash = self.templates.index(hashed_name)
-        self.claims_lacking_template = self.claims.index(_namespace_if_lacking_template)
-        self.pools_by_namespace = self.pools.index(namespace)
-        self.templates_by_namespace = self.templates.index(namespace)
+        self.templates_by_namespace = self.templates.index(_NAMESPACE)
 
+    def _add_watches(self) -> None:
+        settings = self.settings
         stores: list[Store[Any]] = [self.sandboxes, self.pods, self.services, self.volumes]
         if settings.extensions:
             stores += [self.claims, self.pools, self.templates, self.network_policies]
-        scopes = settings.watch_namespaces or ("",)
-        self.watches = [Watch(store, scope) for store in stores for scope in scopes]
-        self.watches += [
-            Watch(store) for store in (self.nodes, self.sandbox_policies, self.namespaces)
+        self.watches = [
+            Watch(s, each) for s in stores for each in settings.watch_namespaces or [""]
         ]
+        self._hearing = [w for w in self.watches if w.store in (self.sandboxes, self.claims)]
+        self.watches += [Watch(self.nodes), Watch(self.sandbox_policies), Watch(self.namespaces)]
         if settings.extensions:
             self.watches += [
                 Watch(self.service_ranges, optional=True),  # since Kubernetes 1.33
                 Watch(self.api_endpoints, "default", name="kubernetes"),
             ]
-        self._heartbeat_watches = [
-            w for w in self.watches if w.store in (self.sandboxes, self.claims)
-        ]
 
-        # The UIDs of Sandboxes whose pod was stopped at a deadline that could not delete them.
-        self.stopped: set[str] = set()
-        self.announced = Recent()  # the deadlines that have been met
-        self.policy_writes: dict[Key, isolation.Write] = {}  # by template
-        self._revisions: dict[str, TemplateRevision] = {}
-        self.templates.listeners.append(self._forget_revision)
+    def _claim_priority(self, key: Key) -> Priority:
+        claim = self.claims.get(key)
+        return Priority.WAITING if claim and not claim.was_ready else Priority.BACKGROUND
+
+    def _sandbox_priority(self, key: Key) -> Priority | None:
+        """The end of its reservation wakes a member that is being adopted."""
+        if (sandbox := self.sandboxes.get(key)) is None or key in self.reserved:
+            return None
+        claim = self.claim_of(sandbox)
+        return Priority.WAITING if claim and not claim.was_ready else Priority.BACKGROUND
+
+    def _is_adopted(self, key: Key) -> bool:
+        """Such a Sandbox goes first, since a node autoscaler may evict its pod until then."""
+        return bool((sandbox := self.sandboxes.get(key)) and sandbox.is_just_bound)
+
+    def _orphan_priority(self, key: Key) -> Priority | None:
+        staying = (
+            each for each in self.dependents(key[1].rpartition("/")[2]) if not each.is_deleting
+        )
+        return Priority.BACKGROUND if any(staying) else None
+
+    def store_of(self, obj: View) -> Store[Any]:
+        return self.stores[obj["kind"]]
+
+    def home(self, obj: View) -> View:
+        if found := self.namespaces.get(("", obj.namespace)):
+            return found
+        raise Conflict(409, f"the watch has not brought namespace {obj.namespace} yet")
 
     def is_terminating(self, where: str) -> bool:
         """Whether this namespace is being deleted. Nothing can then be created in it."""
         found = self.namespaces.get(("", where))
         return bool(found and found.is_deleting)
 
+    def dependents(self, uid: str) -> list[View]:
+        children = (
+            *self.pods_by_owner[uid],
+            *self.services_by_owner[uid],
+            *self.volumes_by_owner[uid],
+        )
+        return [*self.sandboxes_by_owner[uid], *children]
+
     def pod_of(self, sandbox: Sandbox) -> Pod | None:
         return next(iter(self.pods_by_owner[sandbox.uid]), None)
 
-    def claim_of(self, sandbox: Sandbox) -> Claim | None:
-        ref = sandbox.owner("SandboxClaim")
-        claim = ref and self.claims.get((sandbox.namespace, ref["name"]))
-        return claim if claim and owns(claim, sandbox) else None
+    def sandbox_of(self, child: View) -> Sandbox | None:
+        key = child.owner_key("Sandbox")
+        return (
+            sandbox
+            if key and (sandbox := self.sandboxes.get(key)) and sandbox.owns(child)
+            else None
+        )
+
+    def claim_of(self, sandbox: View) -> Claim | None:
+        key = sandbox.owner_key("SandboxClaim")
+        return claim if key and (claim := self.claims.get(key)) and claim.owns(sandbox) else None
+
+    def is_leaving(self, obj: Sandbox | Claim) -> bool:
+        """Whether it is being deleted, or its claim has been released or has expired."""
+        claim = self.claim_of(obj)
+        return obj.is_deleting or (
+            obj.owner_kind == "SandboxClaim" and (not claim or claim.is_over)
+        )
 
     def template_of(self, pool: Pool) -> Template | None:
         return self.templates.get(pool.template_key)
+
+    def pool_delay(self, key: Key) -> float:
+        """How long a pool waits, so that one reconcile serves many changes."""
+        pool = self.pools.get(key)
+        return 0.02 + (len(self.sandboxes_by_owner[pool.uid]) if pool else 0) * SECONDS_PER_MEMBER
+
+    def revision_of(self, pool: Pool) -> TemplateRevision | None:
+        template = self.template_of(pool)
+        known = self._revisions.get(template) if template else None
+        if template and (known is None or known.template is not template):
+            known = self._revisions[template] = TemplateRevision(template)
+        return known
 
     def isolation_obstacle(
         self, key: Key, sandbox: Sandbox | None = None
     ) -> isolation.Obstacle | None:
         """Why the sandboxes of the template with this key may not start."""
         policy = self.network_policies.get((key[0], network_policy.name_for(key[1])))
-        template, write = self.templates.get(key), self.policy_writes.get(key)
+        template = self.templates.get(key)
+        write = self.policy_writes.get(template) if template else None
         return isolation.obstacle(key[1], template, policy, write, sandbox)
 
     def pod_obstacle(self, sandbox: Sandbox) -> isolation.Obstacle | None:
         """The same for a Sandbox that exists. Without extensions no policy is managed."""
-        key = origin_key(sandbox) if self.settings.extensions else None
+        key = isolation.template_key(sandbox) if self.settings.extensions else None
         return self.isolation_obstacle(key, sandbox) if key else None
 
-    def revision(self, template: Template) -> TemplateRevision:
-        known = self._revisions.get(template.uid)
-        if known is None or known.template is not template:
-            known = self._revisions[template.uid] = TemplateRevision(template)
-        return known
-
-    def _forget_revision(self, old: Template | None, _new: Template | None) -> None:
-        if old:
-            self._revisions.pop(old.uid, None)
+    def is_timed(self, obj: Sandbox | Claim) -> bool:
+        return has_deadlines(obj, any_policy=bool(self.sandbox_policies.all()))
 
     def deadline_inputs(
         self, sandbox: Sandbox, pod: Pod | None, claim: Claim | None
-    ) -> DeadlineInputs | None:
-        """None until the watch brings the Sandbox's namespace."""
-        found = self.namespaces.get(("", sandbox.namespace))
-        if found is None:
-            return None
-        since = max(watch.interrupted_at for watch in self._heartbeat_watches)
-        return DeadlineInputs(sandbox, pod, claim, found, list(self.sandbox_policies.all()), since)
+    ) -> DeadlineInputs:
+        since, policies = max(w.interrupted_at for w in self._hearing), self.sandbox_policies.all()
+        return DeadlineInputs(sandbox, pod, claim, self.home(sandbox), list(policies), since)
 
+    @contextmanager
+    def ending(self, sandbox: Sandbox | None, deadline: Deadline) -> Iterator[None]:
+        """Note the cause before a deletion, since the watch can bring that before its reply."""
+        noted = sandbox if sandbox and not self.causes.get(sandbox) else None
+        if noted:
+            self.causes[noted] = deadline
+        try:
+            yield
+        except BaseException:
+            if noted:
+                self.causes.drop(noted)
+            raise
 
-def template_key(pool: Pool) -> tuple[str, str]:
-    return pool.namespace, pool.template_name
+    async def fetch(self, resource: Resource, key: Key) -> View | None:
+        """Read a whole object, of a kind that is not cached or is cached only in part."""
+        async with self._fetches.slot(key[0]):
+            try:
+                return View(await self.client.request("GET", resource.path(*key)))
+            except NotFound:
+                return None
 
-
-def origin_key(sandbox: Sandbox | None) -> Key | None:
-    """The key of the template that the Sandbox was made from."""
-    made_from = isolation.template_name(sandbox)
-    return (sandbox.namespace, made_from) if sandbox and made_from else None
-
-
-def pool_key(claim: Claim) -> tuple[str, str]:
-    return claim.namespace, claim.pool_name
+    def report_failure(self, obj: View, error: Exception) -> None:
+        """Tell its user of a failure that neither a race nor an outage explains."""
+        if not isinstance(error, ApiError) or error.refused:
+            cause = error if isinstance(error, ApiError) else unexpected(error)
+            self.events.record(obj, "ReconcileFailed", f"Cannot be served: {cause}", warning=True)
 
 
 def hashed_name(obj: View) -> Hashable:
     return obj.namespace, keys.name_hash(obj.name)
 
 
-def _owner_uid(obj: View) -> str | None:
-    return obj.owner_uid
+def orphaned_from(sandbox: Sandbox) -> Hashable:
+    """For a member that has lost its owner, the `hashed_name` of its pool."""
+    return None if sandbox.controller else _in(sandbox, sandbox.labels.get(keys.POOL))
 
 
-def _set_if_restoring(sandbox: Sandbox) -> Key | None:
-    set_id = sandbox.annotations.get(keys.RESTORES)
-    return (sandbox.namespace, set_id) if set_id else None
-
-
-def _pool_hash_if_orphan(sandbox: Sandbox) -> Hashable:
-    pool_hash = sandbox.labels.get(keys.POOL)
-    return (sandbox.namespace, pool_hash) if pool_hash and not sandbox.controller else None
-
-
-def _pool_if_unbound(claim: Claim) -> Hashable:
-    return None if claim.sandbox_name else claim.pool_key
-
-
-def _namespace_if_lacking_template(claim: Claim) -> str | None:
-    """Such a claim may need the template that a member was made from, rather than its pool's."""
-    lacks = "additionalPodMetadata" in claim.spec and claim.ready_reason == "TemplateNotFound"
-    return claim.namespace if lacks else None
+def _in(obj: View, name: str | None) -> Key | None:
+    return (obj.namespace, name) if name else None

@@ -7,21 +7,17 @@ reconcile of its holder, which therefore has no write in flight, and only once i
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 
-from sandkeeper.controller.cluster import CachedCluster, pool_key
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics import counters as metrics
-from sandkeeper.kube.errors import Conflict
-from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import concurrency, keys
 from sandkeeper.policies.claims.records import template_from_member
 from sandkeeper.policies.concurrency import CLAIM, Limit, Places
-from sandkeeper.policies.kinds import Claim, Pod, Policy, Pool, Sandbox, Template, View
-from sandkeeper.policies.lifetime.limits import pod_labels
-from sandkeeper.policies.objects import dig, is_deleting, is_true, name, namespace
+from sandkeeper.policies.kinds import Claim, Pod, Policy, Sandbox, View
 from sandkeeper.policies.pools.pod_labels import claim_marks, claimed_pod_labels
-from sandkeeper.policies.selectors import matches
+from sandkeeper.policies.selectors import covers
 
 
 class Concurrency:
@@ -31,23 +27,14 @@ class Concurrency:
         self._places: dict[str, Places] = {}  # by namespace, from its first reconcile on
         self._names: dict[str, str] = {}  # of the Sandboxes that hold or wait, by UID
         self._claim_uids: dict[Key, str] = {}  # likewise, of the claims
-        self.wake_claim: Callable[[Key], None] = lambda key: None
-        self.wake_sandbox: Callable[[Key], None] = lambda key: None
-        self.on_change: Callable[[str], None] = lambda policy_name: None
-        self._pods_in = cluster.pods.index(namespace)
-        # Its keys are a namespace and the UID of a Sandbox whose pod is being deleted.
-        self.queue = Queue("place", self._await_grace, cluster.scheduler, workers=1)
-        cluster.sandbox_policies.listeners.append(self._policy_changed)
-        cluster.namespaces.listeners.append(self._namespace_changed)
-        cluster.sandboxes.listeners.append(self._sandbox_changed)
-        cluster.pods.listeners.append(self._pod_changed)
+        self._pods_in = cluster.pods.index(lambda pod: pod.namespace)
 
     def ask(self, obj: Sandbox | Claim) -> Limit | None:
         """Take a place for an unbound claim or a Sandbox, or return the limit that it waits for."""
-        if not (places := self._places_in(obj.namespace)):
+        if not (places := self._places_in(obj)):
             return None
         key, wanted = self._remember(obj), self._limits(obj)
-        if places.held.get(key) == wanted or (key in places.held and obj["kind"] == "Sandbox"):
+        if places.held.get(key) == wanted or (key in places.held and isinstance(obj, Sandbox)):
             return None
         was_waiting = key in places.waiting
         if places.remove(key):
@@ -70,7 +57,7 @@ class Concurrency:
         if not places or sandbox.uid not in places.waiting or sandbox.is_suspended:
             return None
         pod = self._cluster.pod_of(sandbox)
-        if pod and is_true(self._cluster.claim_of(sandbox), "Ready"):
+        if pod and (claim := self._cluster.claim_of(sandbox)) and claim.is_ready:
             self._hold(places, sandbox)  # that leader's Ready arrived too, so somebody has it
             return None
         return self.ask(sandbox) if pod and (pod.is_deleting or not pod.is_finished) else None
@@ -98,7 +85,7 @@ class Concurrency:
 
     def observe(self, sandbox: Sandbox) -> None:
         """Call at the end of a Sandbox's reconcile, with the status that was written."""
-        if sandbox.is_member or not (places := self._places_in(sandbox.namespace)):
+        if sandbox.is_member or not (places := self._places_in(sandbox)):
             return
         if concurrency.has_stopped(sandbox) and not self._runs(sandbox.uid):
             self._drop(sandbox.namespace, sandbox.uid)
@@ -110,30 +97,21 @@ class Concurrency:
     def held_back(self, policy_name: str) -> int:
         return sum(places.held_back(policy_name) for places in self._places.values())
 
-    def _places_in(self, where: str) -> Places | None:
-        """None if no limit can apply in this namespace."""
+    def _places_in(self, obj: View) -> Places | None:
+        """None if no limit can apply in its namespace."""
+        where = obj.namespace
         if not self._policies or where in self._places:
             return self._places.get(where)
-        if self._cluster.namespaces.get(("", where)) is None:
-            raise Conflict(409, f"the watch has not brought namespace {where} yet")
-        if not self._is_limited(where):
+        if not any(covers(policy, self._cluster.home(obj)) for policy in self._policies):
             return None
         places = self._places[where] = Places()
         self._fill(where, places)
         self._serve(where)
         return places
 
-    def _is_limited(self, where: str) -> bool:
-        found = self._cluster.namespaces.get(("", where))
-        selectors = (dig(p, "spec", "match", "matchNamespace") for p in self._policies)
-        return bool(found) and any(
-            matches({"matchNamespace": each}, (found.labels if found else {}), {})
-            for each in selectors
-        )
-
     def _fill(self, where: str, places: Places) -> None:
         cluster = self._cluster
-        waiters = [
+        waiters: list[Sandbox | Claim] = [
             claim
             for pool in cluster.pools_by_namespace[where]
             for claim in cluster.unbound_claims_by_pool[where, pool.name]
@@ -143,7 +121,7 @@ class Concurrency:
             if sandbox.is_member:
                 continue
             sent_back = sandbox.ready_reason == concurrency.REASON and all(
-                map(is_deleting, cluster.pods_by_owner[sandbox.uid])
+                pod.is_deleting for pod in cluster.pods_by_owner[sandbox.uid]
             )
             if (self._runs(sandbox.uid) and not sent_back) or (
                 concurrency.had_place(sandbox) and not sandbox.is_deleting
@@ -157,15 +135,15 @@ class Concurrency:
             if concurrency.may_be_waiting(obj) and not obj.is_deleting:
                 places.enqueue(self._remember(obj), self._order(obj), self._limits(obj))
 
-    def _policy_changed(self, old: Policy | None, new: Policy | None) -> None:
+    def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
         has_limits = any((policy and policy.concurrency) for policy in (old, new))
-        if has_limits and dig(old, "spec") != dig(new, "spec"):
-            every = sorted(self._cluster.sandbox_policies.all(), key=name)
-            self._policies = [policy for policy in every if policy.spec.get("concurrency")]
+        if has_limits and (old and old.spec) != (new and new.spec):
+            every = sorted(self._cluster.sandbox_policies.all(), key=lambda policy: policy.name)
+            self._policies = [policy for policy in every if policy.concurrency]
             for where in list(self._places):
                 self._regroup(where)
 
-    def _namespace_changed(self, old: View | None, new: View | None) -> None:
+    def namespace_changed(self, old: View | None, new: View | None) -> None:
         if old and old.name in self._places and (new is None or old.labels != new.labels):
             self._regroup(old.name)
 
@@ -186,16 +164,17 @@ class Concurrency:
                 places.remove(key)
         self._serve(where)
         self._wake(where, waiting)
-        if not self._is_limited(where):
+        home = self._cluster.namespaces.get(("", where))
+        if not (home and any(covers(policy, home) for policy in self._policies)):
             del self._places[where]
             for key in everyone:
                 self._names.pop(key, None)
 
-    def _sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
+    def sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
         sandbox = new or old
         if not sandbox or not (places := self._places.get(where := sandbox.namespace)):
             return
-        if old and (new is None or new.uid != old.uid or new.is_deleting):
+        if old and (new is None or new.is_deleting):
             self._drop_if_gone(where, old.uid)
         ref = new and new.owner("SandboxClaim")
         if new and ref and self._claim_uids.get((where, ref["name"])) == ref["uid"]:
@@ -205,7 +184,7 @@ class Concurrency:
                 self._hold(places, new)  # the claim's place passes to its Sandbox
             self.withdraw((where, ref["name"]))
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if self._names and old and (ref := old.owner("Sandbox")) and ref["uid"] in self._names:
             self._drop_if_gone(old.namespace, ref["uid"])
         if new and (places := self._places.get(new.namespace)):
@@ -224,18 +203,16 @@ class Concurrency:
             elif not sandbox.is_member and not sandbox.pod_uid:
                 self.ask(sandbox)
         if key in self._names and pod.is_deleting:
-            self.queue.add((where, key))
+            self._cluster.queues.places.add((where, key))
 
     def _hold_for_pod(self, places: Places, sandbox_uid: str) -> None:
         """With the Sandbox and its claim gone, its groups are those it had, or else its pod's."""
         pod = next(iter(self._cluster.pods_by_owner[sandbox_uid]))
-        had = {each.per_label: each.group for each in places.held.get(sandbox_uid, ())}
-        found = self._cluster.namespaces.get(("", pod.namespace)) or {}
-        as_claim = {"metadata": {"labels": had}}
-        wanted = concurrency.limits(self._policies, found, pod.labels, as_claim, pod)
-        places.hold(sandbox_uid, wanted)
+        had = {each.per_label or "": each.group for each in places.held.get(sandbox_uid, ())}
+        places.hold(sandbox_uid, self._limits_on(pod, pod.labels, {**pod.labels, **had}))
 
-    async def _await_grace(self, key: Key) -> float | None:
+    async def await_grace(self, key: Key) -> float | None:
+        """The key is a namespace, and the UID of a Sandbox whose pod is being deleted."""
         where, sandbox_uid = key
         if time.time() < (until := self._runs_until(sandbox_uid)):
             return until if until < math.inf else None
@@ -256,14 +233,9 @@ class Concurrency:
 
     def _is_leaving(self, where: str, key: str) -> bool:
         obj = self._object(where, key)
-        if obj is None or obj.is_deleting or obj.is_suspended:
+        if obj is None or obj.is_suspended or obj.ready_reason == "SandboxExpired":
             return True
-        if obj.ready_reason == "SandboxExpired":
-            return True
-        if not obj.owner("SandboxClaim"):
-            return False
-        claim = self._cluster.claim_of(obj)
-        return claim is None or claim.is_deleting or claim.ready_reason == "ClaimExpired"
+        return self._cluster.is_leaving(obj)
 
     def _hold(self, places: Places, sandbox: Sandbox) -> None:
         key, wanted = self._remember(sandbox), self._limits(sandbox)
@@ -289,17 +261,17 @@ class Concurrency:
     def _wake(self, where: str, woken: list[str]) -> None:
         for key in woken:
             if key.startswith(CLAIM):
-                self.wake_claim((where, key.removeprefix(CLAIM)))
+                self._cluster.queues.claims.add((where, key.removeprefix(CLAIM)))
             elif key in self._names:
-                self.wake_sandbox((where, self._names[key]))
+                self._cluster.queues.sandboxes.add((where, self._names[key]))
 
     def _changed(self, limits: tuple[Limit, ...]) -> None:
         for limit in limits:
-            self.on_change(limit.policy)
+            self._cluster.queues.policies.add(("", limit.policy), 1)
 
     def _remember(self, obj: Sandbox | Claim) -> str:
         """Return the object's key in its namespace's places."""
-        if obj["kind"] == "Sandbox":
+        if isinstance(obj, Sandbox):
             self._names[obj.uid] = obj.name
             return obj.uid
         key = obj.namespace, obj.name
@@ -320,19 +292,20 @@ class Concurrency:
 
     def _limits(self, obj: Sandbox | Claim) -> tuple[Limit, ...]:
         cluster = self._cluster
-        found = cluster.namespaces.get(("", obj.namespace)) or {}
-        if obj["kind"] == "Sandbox":
+        if isinstance(obj, Sandbox):
             claim = cluster.claim_of(obj)
-            return concurrency.limits(self._policies, found, pod_labels(obj), claim, obj)
+            return self._limits_on(obj, obj.pod_labels, {**obj.labels, **(claim or obj).labels})
         # A claim must ask under the labels that its Sandbox will be counted under.
-        pool = cluster.pools.get(pool_key(obj))
-        template_hash = keys.name_hash(pool.template_key[1]) if pool else None
-        of_pod = claimed_pod_labels(pool and self._template(pool), obj, template_hash)
-        future = {"metadata": {"labels": claim_marks(obj, template_hash)}}
-        return concurrency.limits(self._policies, found, of_pod, obj, future)
+        template = template_hash = None
+        if pool := cluster.pools.get(obj.pool_key):
+            remembered = map(template_from_member, cluster.sandboxes_by_owner[pool.uid])
+            template = cluster.template_of(pool) or next(remembered, None)
+            template_hash = keys.name_hash(pool.template_name)
+        of_pod = claimed_pod_labels(template, obj, template_hash)
+        return self._limits_on(obj, of_pod, claim_marks(obj, template_hash) | obj.labels)
 
-    def _template(self, pool: Pool) -> Template | None:
-        """The pool's template, or what a member remembers of one that is gone."""
-        cluster = self._cluster
-        members = map(template_from_member, cluster.sandboxes_by_owner[pool.uid])
-        return cluster.template_of(pool) or next(members, None)
+    def _limits_on(
+        self, obj: View, of_pod: dict[str, str], groups: Mapping[str, str | None]
+    ) -> tuple[Limit, ...]:
+        home = self._cluster.namespaces.get(("", obj.namespace)) or View({})
+        return concurrency.limits(self._policies, home, of_pod, groups)

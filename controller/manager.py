@@ -7,16 +7,15 @@ from collections.abc import Callable
 import structlog
 from prometheus_client import REGISTRY
 
-from sandkeeper.controller import handover
-from sandkeeper.controller.cluster import CONFIG_MAPS, CachedCluster
+from sandkeeper.api_resources import CONFIG_MAPS
+from sandkeeper.controller import handover, triggers
+from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.lease import Election
 from sandkeeper.controller.metrics import counters as metrics
-from sandkeeper.controller.metrics.collector import MetricsCollector
+from sandkeeper.controller.reconcilers import Reconcilers
 from sandkeeper.controller.settings import Settings
 from sandkeeper.controller.sync import SyncState
-from sandkeeper.controller.triggers import Reconcilers
 from sandkeeper.kube.client import Client
-from sandkeeper.kube.errors import NotFound
-from sandkeeper.kube.lease import Election
 from sandkeeper.policies import instances
 from sandkeeper.policies.claims import inputs
 from sandkeeper.policies.objects import dig
@@ -48,7 +47,8 @@ class Manager:
             may_write=lambda: self._term is not None and not self.has_lost,
         ) as client:
             cluster = CachedCluster(client, settings)
-            reconcilers, collector = Reconcilers(cluster), MetricsCollector(cluster)
+            reconcilers = Reconcilers(cluster)
+            triggers.keep_tables(cluster, reconcilers)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     for watch in cluster.watches:
@@ -57,13 +57,12 @@ class Manager:
                     if self._term is None:
                         await _until(self._takes_over)
                         await handover.catch_up(cluster.watches, self._election.incoming_note)
-                    await self._lead(cluster, reconcilers, collector, filled)
+                    await self._lead(cluster, reconcilers, filled)
             finally:
                 cluster.scheduler.stop()
-                for queue in reconcilers.queues:
+                for queue in cluster.queues:
                     queue.stop()
-                reconcilers.sandboxes.setups.close()
-                await reconcilers.sandboxes.prober.close()
+                cluster.sandboxes.close()  # which cancels the jobs
 
     async def hand_over(self) -> None:
         """Let the running reconciles finish, and tell the next leader what they have left."""
@@ -86,25 +85,25 @@ class Manager:
         self._sync.following(cluster.watches)
 
     async def _lead(
-        self,
-        cluster: CachedCluster,
-        reconcilers: Reconcilers,
-        collector: MetricsCollector,
-        filled: asyncio.Task[None],
+        self, cluster: CachedCluster, reconcilers: Reconcilers, filled: asyncio.Task[None]
     ) -> None:
-        REGISTRY.register(collector)
+        REGISTRY.register(collector := reconcilers.metrics)
         try:
-            domains = await _label_domains(cluster.client, self._settings)
+            key = self._settings.namespace, instances.config_map(self._settings.instance)
+            config = await cluster.fetch(CONFIG_MAPS, key)
+            domains = dig(config, "data", "allowed-label-domains", default="")
+            cluster.label_domains = inputs.label_domains(domains)
             await filled
             for watch in cluster.watches:
                 watch.interrupted_at = time.time()  # nobody has acted on what it brought so far
-            metrics.WORK_PENDING.set_function(reconcilers.pending)
+            metrics.WORK_PENDING.set_function(lambda: 1)
             metrics.LEADER.set(1)
             self._leading = cluster
             log.info("leading", sandboxes=len(cluster.sandboxes.all()))
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(collector.run(read_time(self._election.previous_renewal)))
-                tasks.create_task(reconcilers.start(domains))
+            collector.meter.count_from(read_time(self._election.previous_renewal))
+            await triggers.start(cluster, reconcilers)
+            metrics.WORK_PENDING.set_function(lambda: sum(q.pending() for q in cluster.queues))
+            await collector.sweep_for_ever()
         finally:
             self._leading = None
             metrics.LEADER.set(0)
@@ -115,12 +114,3 @@ class Manager:
 async def _until(holds: Callable[[], bool]) -> None:
     while not holds():
         await asyncio.sleep(0.02)
-
-
-async def _label_domains(client: Client, settings: Settings) -> tuple[str, ...]:
-    path = CONFIG_MAPS.path(settings.namespace, instances.config_map(settings.instance))
-    try:
-        found = await client.request("GET", path)
-    except NotFound:
-        found = {}
-    return inputs.label_domains(dig(found, "data", "allowed-label-domains", default=""))

@@ -1,265 +1,255 @@
-"""Creates the reconcilers, and says which change in the cluster wakes which of them."""
+"""The one table of which change wakes which reconciler, and of who else hears of changes."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import chain
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from sandkeeper.controller import priorities
-from sandkeeper.controller.claims.binder import Binder
-from sandkeeper.controller.claims.reconciler import ClaimReconciler
-from sandkeeper.controller.cluster import CachedCluster, hashed_name
-from sandkeeper.controller.concurrency import Concurrency
-from sandkeeper.controller.lifetime.kept_volumes import KeptVolumeReconciler
-from sandkeeper.controller.lifetime.overdue import OverdueReconciler
-from sandkeeper.controller.lifetime.policy_status import PolicyStatusReconciler
-from sandkeeper.controller.pools.available import AvailableMembers
-from sandkeeper.controller.pools.reconciler import PoolReconciler
-from sandkeeper.controller.pools.templates import TemplateReconciler
-from sandkeeper.controller.pools.waiters import QuotaRetries
-from sandkeeper.controller.sandboxes.orphans import OrphanReconciler
-from sandkeeper.controller.sandboxes.reconciler import SandboxReconciler
-from sandkeeper.kube.errors import ApiError
-from sandkeeper.kube.queue import Queue
+from sandkeeper.controller.cluster import CachedCluster, hashed_name, orphaned_from
+from sandkeeper.controller.lifetime import kept_volumes
+from sandkeeper.controller.lifetime.ending import claim_key
+from sandkeeper.controller.queue import Queue
+from sandkeeper.controller.reconcilers import Reconcilers
+from sandkeeper.controller.sandboxes.children import note_loss
+from sandkeeper.kube.cache import Listener, tell
 from sandkeeper.kube.resource import Key
-from sandkeeper.kube.scheduler import Priority
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
-from sandkeeper.policies.concurrency import REASON as QUEUED
-from sandkeeper.policies.conditions import unexpected
-from sandkeeper.policies.kinds import Claim, Pod, Policy, Pool, Sandbox, Template, View
-from sandkeeper.policies.objects import Obj, dig, is_true
-from sandkeeper.policies.pools import isolation, network_policy
-from sandkeeper.policies.size import is_wide
+from sandkeeper.policies.claims import status
+from sandkeeper.policies.kept_volumes import is_left
+from sandkeeper.policies.kinds import Claim, Pod, Policy, Sandbox, Template, View
+from sandkeeper.policies.pools import network_policy, ranges
+from sandkeeper.policies.sandboxes.status import Children, quiet_until
+from sandkeeper.policies.selectors import covers
 
+T = TypeVar("T", bound=View)
 # After this many of the objects that a new leader finds, other work gets a turn on the event loop.
 _CHUNK = 50
+# What a reconcile reads of an object. It is woken when that changes, or the object comes or goes.
+ALL, SPEC, LABELS, PRESENCE = (
+    None,
+    attrgetter("generation"),
+    attrgetter("labels"),
+    attrgetter("uid"),
+)
 
 
-class Reconcilers:
-    def __init__(self, cluster: CachedCluster) -> None:
-        self._cluster, self._starting = cluster, True
-        self._available = AvailableMembers(cluster)
-        concurrency = Concurrency(cluster)
-        self._binder = Binder(cluster, self._available, concurrency)
-        self._policies = PolicyStatusReconciler(cluster, concurrency)
-        self.sandboxes = SandboxReconciler(cluster, self._available, self._policies, concurrency)
-        self._claims = ClaimReconciler(cluster, self._binder, concurrency)
-        self._pools = PoolReconciler(cluster)
-        self._templates = TemplateReconciler(cluster)
-        self._overdue = OverdueReconciler(cluster, self.sandboxes.queue, self._claims.queue)
-        everyone = (
-            self._overdue,
-            self.sandboxes,
-            self._claims,
-            self._pools,
-            self._templates,
-            self._policies,
+class Trigger(NamedTuple, Generic[T]):
+    store: Store[T]
+    reads: Callable[[T], object] | None
+    queue: Queue
+    whom: Callable[[T], Iterable[View | Key | None]]  # asked of the old version and of the new
+    after: Callable[[Key], float] | None = None  # to serve many changes with one reconcile
+
+    def fire(self, old: T | None, new: T | None) -> None:
+        if old and new and self.reads and self.reads(old) == self.reads(new):
+            return
+        cause = new.metadata["resourceVersion"] if new and not new.is_deleting else ""
+        woken = (each for obj in (old, new) if obj for each in self.whom(obj) if each)
+        for key in dict.fromkeys(each.key if isinstance(each, View) else each for each in woken):
+            self.queue.add(key, self.after(key) if self.after else 0, cause=cause)
+
+
+def _triggers(c: CachedCluster, r: Reconcilers) -> list[Trigger[Any]]:
+    q, pools_soon, deadlines_soon = c.queues, c.pool_delay, r.endings.delay
+
+    def if_claim_waits(sandbox: Sandbox | None) -> list[Claim | None]:
+        """A claim that is not Ready, or has an extension to pass on, reads all of its Sandbox."""
+        claim = c.claim_of(sandbox) if sandbox else None
+        return (
+            [claim] if claim and (not claim.is_ready or keys.EXTEND_BY in claim.annotations) else []
         )
-        self.queues = [reconciler.queue for reconciler in everyone] + [cluster.events.queue]
-        self.queues += [OrphanReconciler(cluster).queue, concurrency.queue]
-        self.queues.append(KeptVolumeReconciler(cluster, self._wake_sandbox).queue)
 
-        self._claims.queue.priority_of = partial(priorities.of_claim, cluster)
-        self.sandboxes.queue.priority_of = partial(priorities.of_sandbox, cluster, self._available)
-        self._templates.queue.priority_of = priorities.of_template
-        self._overdue.queue.priority_of = lambda key: Priority.DEADLINE
-        cluster.events.skips = cluster.is_terminating
-        self._serve(cluster.sandboxes, self.sandboxes.queue)
-        self._serve(cluster.claims, self._claims.queue)
-        self._serve(cluster.pools, self._pools.queue)
-        self._serve(cluster.templates, self._templates.queue)
-        self._serve(cluster.sandbox_policies, self._policies.queue)
+    def sandbox_of(child: View) -> list[Key]:
+        """Its owner, or else the Sandbox whose name it has."""
+        return [child.owner_key("Sandbox") or child.key]
 
-        QuotaRetries(
-            cluster, {"Sandbox": self._wake_sandbox, "SandboxClaim": self._claims.queue.add}
+    def unless_starting(pod: Pod) -> list[Key]:
+        sandbox = c.sandbox_of(pod)
+        return (
+            [] if sandbox and quiet_until(sandbox, Children(pod), time.time()) else sandbox_of(pod)
         )
-        concurrency.wake_claim = self._claims.queue.add
-        concurrency.wake_sandbox = self._wake_sandbox
-        self._claims.early_setup = self.sandboxes.setups.early_record
-        self.sandboxes.setups.wake_claim = self._claims.queue.add
-        self._available.on_available = self._member_available
-        self._binder.on_demand = self._pools.member_wanted
-        self._templates.on_checked = self._isolation_checked
-        self._available.on_release = self._wake_sandbox
-        cluster.sandboxes.listeners.append(self._templates.sandbox_changed)
-        _listen(cluster.sandboxes, self._sandbox_changed)
-        _listen(cluster.claims, self._claim_changed)
-        _listen(cluster.pools, self._pool_changed)
-        _listen(cluster.templates, self._template_changed)
-        _listen(cluster.pods, self._pod_changed)
-        _listen(cluster.services, self._child_changed)
-        _listen(cluster.volumes, self._child_changed)
-        _listen(cluster.network_policies, self._network_policy_changed)
-        _listen(cluster.sandbox_policies, self._policy_changed)
-        _listen(cluster.namespaces, self._namespace_changed)
 
-    async def start(self, label_domains: tuple[str, ...]) -> None:
-        """Act on every change from now on, and on all that is in the caches."""
-        cluster, self._binder.label_domains = self._cluster, label_domains
-        # A pool wakes the claims that wait for it, so those are served ahead of the many others.
-        stores = [cluster.templates, cluster.network_policies, cluster.pools, cluster.claims]
-        stores += [cluster.sandboxes, cluster.volumes, cluster.pods, cluster.services]
-        found = [store.start_triggers() for store in stores]
-        # Shown as new, each policy and each namespace would wake all of the above once more.
-        cluster.sandbox_policies.start_triggers()
-        cluster.namespaces.start_triggers()
-        cluster.scheduler.start()
-        for count, _ in enumerate(chain(*found), 1):
-            if count % _CHUNK == 0:
-                await asyncio.sleep(0)
-        _wake_each(self._policies.queue, cluster.sandbox_policies.all())
-        self._starting = False
+    def claims_of(template: Template) -> list[Claim]:
+        waiting = (c.unbound_claims_by_pool[pool.key] for pool in c.pools_by_template[template.key])
+        return [
+            *c.claims_by_awaited[template.namespace],
+            *(each for pool in waiting for each in pool),
+        ]
 
-    def pending(self) -> int:
-        return self._starting + sum(map(len, self.queues))
+    def homes(obj: Policy | View) -> list[str]:
+        if isinstance(obj, Policy):
+            return [home.name for home in c.namespaces.all() if covers(obj, home)]
+        return [obj.name]
 
-    def _serve(self, store: Store, queue: Queue) -> None:
-        """Have the queue leave terminating namespaces alone, and report failures on the object."""
-        cluster = self._cluster
+    def in_homes(index: Any, obj: View) -> list[Any]:
+        return [each for where in homes(obj) for each in index[where]]
 
-        def report(key: Key, error: Exception) -> None:
-            if obj := store.get(key):
-                cause = error if isinstance(error, ApiError) else unexpected(error)
-                cluster.events.record(
-                    obj, "ReconcileFailed", f"Cannot be served: {cause}", warning=True
-                )
+    def deadlines_in_homes(obj: View) -> list[Key]:
+        return [
+            key for s in in_homes(c.sandboxes_by_namespace, obj) for key in r.endings.keys_of(s)
+        ]
 
-        # The reconcile of an object that is gone still runs, to drop what is remembered of it.
-        queue.skips = lambda key: cluster.is_terminating(key[0]) and bool(store.get(key))
-        queue.on_failure = report
-        queue.is_costly = lambda key: is_wide(store.get(key))
-
-    def _wake_sandbox(self, key: Key) -> None:
-        sandbox = self._cluster.sandboxes.get(key)
-        if sandbox:
-            self._overdue.check_soon(sandbox)
-        # A Sandbox that was just adopted goes first, since its pod stays evictable until then.
-        claimed = sandbox and sandbox.owner("SandboxClaim")
-        adopted = bool(claimed and not (sandbox and sandbox.claimed_time))
-        self.sandboxes.queue.add(key, first=adopted)
-
-    def _wake_owner(self, sandbox: Sandbox | None) -> None:
-        if sandbox and (ref := sandbox.owner("SandboxClaim")):
-            self._claims.queue.add((sandbox.namespace, ref["name"]))
-        elif sandbox and (ref := sandbox.owner("SandboxWarmPool")):
-            self._pools.wake_soon((sandbox.namespace, ref["name"]))
-
-    def _wake_pool_and_claims(self, key: Key) -> None:
-        self._pools.queue.add(key)
-        _wake_each(self._claims.queue, self._cluster.unbound_claims_by_pool[key])
-
-    def _isolation_checked(self, template: Key) -> None:
-        """Wake all that may be waiting for the template's NetworkPolicy."""
-        cluster = self._cluster
-        for sandbox in cluster.sandboxes_by_template[template]:
-            if sandbox.ready_reason in (None, isolation.REASON):
-                self._wake_sandbox(sandbox.key)
-            if sandbox.is_member:  # its pool may point at another template by now
-                self._wake_owner(sandbox)
-        for pool in cluster.pools_by_template[template]:
-            self._pools.wake_soon(pool.key)
-            unbound = cluster.unbound_claims_by_pool[pool.key]
-            _wake_each(self._claims.queue, (c for c in unbound if c.ready_reason != QUEUED))
-
-    def _member_available(self, pool_uid: str) -> None:
-        if key := self._binder.next_waiting(pool_uid):
-            self._claims.queue.add(key)
-
-    def _sandbox_changed(self, sandbox: Sandbox, old: Sandbox | None, new: Sandbox | None) -> None:
-        key = sandbox.key
-        self._wake_sandbox(key)
-        self._wake_owner(old)
-        self._wake_owner(new)
-        if old and new and (pool := old.owner("SandboxWarmPool")) and new.controller != pool:
-            self._pools.member_claimed(pool["uid"])
-        if keys.POOL in (new.labels if new else {}) and not sandbox.controller:
-            pools = self._cluster.pools_by_hash[key[0], sandbox.labels[keys.POOL]]
-            _wake_each(self._pools.queue, pools)
-        if old is None:
-            for twin in self._cluster.sandboxes_by_hash[hashed_name(sandbox)]:
-                self._wake_sandbox(twin.key)
-        if new is None and self._cluster.claims.get(key):
-            self._claims.queue.add(key)  # its name is free again
-
-    def _claim_changed(self, claim: Claim, old: Claim | None, new: Claim | None) -> None:
-        self._claims.queue.add(claim.key)
-        if new and old is None and "status" not in new:
-            self._binder.attempt(new)  # notes when we first saw it
-        for sandbox in self._cluster.sandboxes_by_owner[claim.uid]:
-            self._wake_sandbox(sandbox.key)
-
-    def _pool_changed(self, pool: Pool, old: Pool | None, new: Pool | None) -> None:
-        if old and (new is None or new.uid != old.uid):
-            self._pools.forget(old)
-        if _spec_changed(old, new):
-            self._wake_pool_and_claims(pool.key)
-        else:
-            self._pools.wake_soon(pool.key)
-
-    def _template_changed(
-        self, template: Template, old: Template | None, new: Template | None
-    ) -> None:
-        self._templates.queue.add(template.key)
-        cluster = self._cluster
-        if old is None:
-            _wake_each(self._templates.queue, cluster.templates_by_hash[hashed_name(template)])
-            _wake_each(self._claims.queue, cluster.claims_lacking_template[template.namespace])
-        if _spec_changed(old, new):
-            for pool in cluster.pools_by_template[template.key]:
-                self._wake_pool_and_claims(pool.key)
-
-    def _pod_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> None:
-        for key in self._child_changed(pod, old, new):
-            sandbox = self._cluster.sandboxes.get(key)
-            # A claim that is not Ready may wait for the pod's metadata, or report its troubles.
-            if sandbox and not is_true(self._cluster.claim_of(sandbox), "Ready"):
-                self._wake_owner(sandbox)
-
-    def _child_changed(self, child: View, old: View | None, _new: View | None) -> set[Key]:
-        """Wake its owner, and the Sandbox whose name it has. Return their keys."""
-        refs = filter(None, (obj and obj.owner("Sandbox") for obj in (old, child)))
-        concerned = {(child.namespace, ref["name"]) for ref in refs} or {child.key}
-        for key in concerned:
-            self._wake_sandbox(key)
-        return concerned
-
-    def _network_policy_changed(self, policy: Policy, _old: View | None, _new: View | None) -> None:
-        template = policy.name.removesuffix(network_policy.SUFFIX)
-        self._templates.queue.add((policy.namespace, template))
-
-    def _policy_changed(self, policy: Policy, old: Policy | None, new: Policy | None) -> None:
-        self._policies.queue.gather(policy.key, 0.2)
-        if _spec_changed(old, new):
-            for found in self._cluster.namespaces.all():
-                self._wake_all_in(found.name)
-
-    def _namespace_changed(self, found: View, old: View | None, new: View | None) -> None:
-        if new and (old is None or old.labels != new.labels):
-            self._wake_all_in(found.name)
-
-    def _wake_all_in(self, where: str) -> None:
-        for sandbox in self._cluster.sandboxes_by_namespace[where]:
-            self._wake_sandbox(sandbox.key)
-        _wake_each(self._templates.queue, self._cluster.templates_by_namespace[where])
-        _wake_each(self._pools.queue, self._cluster.pools_by_namespace[where])
+    table: list[Trigger[Any]] = [
+        # A claim that is gone and was never bound may still hold a member or a place.
+        Trigger(c.claims, ALL, q.claims, lambda o: [c.claims.get(o.key) if o.sandbox_name else o]),
+        Trigger(
+            c.claims,
+            status.read_by_sandbox,
+            q.sandboxes,
+            lambda o: c.sandboxes_by_owner[o.uid] if c.claims.holds(o) else (),
+        ),
+        Trigger(c.claims, ALL, q.deadlines, r.endings.keys_of, deadlines_soon),
+        Trigger(c.sandboxes, ALL, q.sandboxes, lambda o: [o]),
+        Trigger(c.sandboxes, PRESENCE, q.sandboxes, lambda o: c.sandboxes_by_hash[hashed_name(o)]),
+        Trigger(c.sandboxes, status.read_by_claim, q.claims, lambda o: [c.claim_of(o)]),
+        Trigger(
+            c.sandboxes, ALL, q.claims, lambda o: [*if_claim_waits(o), *c.claims_by_awaited[o.key]]
+        ),
+        # Its name is taken, or free again.
+        Trigger(c.sandboxes, PRESENCE, q.claims, lambda o: [c.claims.get(o.key)]),
+        Trigger(
+            c.sandboxes,
+            ALL,
+            q.pools,
+            lambda o: [o.owner_key("SandboxWarmPool"), *c.pools_by_hash[orphaned_from(o)]],
+            pools_soon,
+        ),
+        Trigger(
+            c.sandboxes,
+            network_policy.probed_by,
+            q.templates,
+            r.templates.needed_by,
+            r.templates.delay,
+        ),
+        Trigger(c.sandboxes, ALL, q.deadlines, r.endings.keys_of, deadlines_soon),
+        Trigger(
+            c.sandboxes,
+            attrgetter("policy_names"),
+            q.policies,
+            lambda o: [("", name) for name in o.policy_names],
+            lambda _: 1,
+        ),
+        Trigger(c.sandboxes, PRESENCE, q.volumes, partial(kept_volumes.left_by, c), lambda _: 0.1),
+        Trigger(c.pods, ALL, q.sandboxes, unless_starting),
+        Trigger(c.pods, ALL, q.claims, lambda o: if_claim_waits(c.sandbox_of(o))),
+        Trigger(
+            c.pods,
+            PRESENCE,
+            q.deadlines,
+            lambda o: r.endings.keys_of(s) if (s := c.sandbox_of(o)) else (),
+            deadlines_soon,
+        ),
+        Trigger(c.services, ALL, q.sandboxes, sandbox_of),
+        Trigger(
+            c.volumes,
+            ALL,
+            q.sandboxes,
+            lambda o: [kept_volumes.holder_key(o)] if is_left(o) else sandbox_of(o),
+        ),
+        Trigger(c.volumes, ALL, q.volumes, partial(kept_volumes.left_by, c), lambda _: 0.1),
+        Trigger(c.pools, SPEC, q.pools, lambda o: [o]),
+        Trigger(c.pools, ALL, q.pools, lambda o: [o], pools_soon),
+        Trigger(c.pools, SPEC, q.claims, lambda o: c.unbound_claims_by_pool[o.key]),
+        Trigger(c.templates, ALL, q.templates, lambda o: [o]),
+        Trigger(c.templates, PRESENCE, q.templates, lambda o: c.templates_by_hash[hashed_name(o)]),
+        Trigger(c.templates, SPEC, q.pools, lambda o: c.pools_by_template[o.key]),
+        Trigger(c.templates, SPEC, q.claims, claims_of),
+        Trigger(
+            c.network_policies,
+            ALL,
+            q.templates,
+            lambda o: [(o.namespace, o.name.removesuffix(network_policy.SUFFIX))],
+        ),
+        Trigger(c.sandbox_policies, ALL, q.policies, lambda o: [o], lambda _: 0.2),
+    ]
+    addressed: list[Store[View]] = [c.nodes, c.service_ranges, c.api_endpoints]
+    for store in addressed:
+        table.append(
+            Trigger(
+                store,
+                ranges.public_ranges,
+                q.templates,
+                r.templates.with_ranges_of,
+                r.templates.delay,
+            )
+        )
+    selecting: list[tuple[Store[Any], Any]] = [(c.sandbox_policies, SPEC), (c.namespaces, LABELS)]
+    for store, reads in selecting:
+        table += [
+            Trigger(store, reads, q.sandboxes, partial(in_homes, c.sandboxes_by_namespace)),
+            Trigger(store, reads, q.templates, partial(in_homes, c.templates_by_namespace)),
+            Trigger(store, reads, q.pools, partial(in_homes, c.pools_by_namespace)),
+            Trigger(store, reads, q.deadlines, deadlines_in_homes, deadlines_soon),
+        ]
+    return table
 
 
-def _wake_each(queue: Queue, objects: Iterable[View]) -> None:
-    for obj in objects:
-        queue.add(obj.key)
+def keep_tables(c: CachedCluster, r: Reconcilers) -> None:
+    """A standby keeps these tables too, so that it can lead at once."""
+
+    def refresh_member(old: View | None, new: View | None) -> None:
+        versions = filter(None, (old, new))
+        for key in {
+            each.key if isinstance(each, Sandbox) else each.owner_key("Sandbox")
+            for each in versions
+        }:
+            if key:
+                r.members.refresh(key)
+
+    c.sandboxes.listeners += [refresh_member, r.concurrency.sandbox_changed, r.quotas.changed]
+    c.pods.listeners += [refresh_member, r.concurrency.pod_changed, r.quotas.changed]
+    c.pods.listeners.append(partial(note_loss, c))
+    for store in (c.claims, c.volumes, c.services):
+        store.listeners.append(r.quotas.changed)
+    c.sandbox_policies.listeners.append(r.concurrency.policy_changed)
+    c.namespaces.listeners.append(r.concurrency.namespace_changed)
 
 
-def _listen(store: Store, handle: Callable[[Obj, Obj | None, Obj | None], object]) -> None:
-    """Call `handle` with the latest version that there is, then the old and the new."""
+async def start(c: CachedCluster, r: Reconcilers) -> None:
+    """Act on every change from now on, and on all that is in the caches."""
 
-    def listener(old: Obj | None, new: Obj | None) -> None:
-        if latest := new or old:
-            handle(latest, old, new)
+    def drop_timers(queue: Queue, old: View | None, new: View | None) -> None:
+        if old and not new:
+            queue.forget(old.key)
+            c.queues.deadlines.forget(claim_key(old) if isinstance(old, Claim) else old.key)
 
-    store.triggers.append(listener)
-
-
-def _spec_changed(old: View | None, new: View | None) -> bool:
-    before, after = ([dig(obj, "metadata", f) for f in ("uid", "generation")] for obj in (old, new))
-    return before != after
+    # In the order in which a new leader goes through them. A pool wakes the claims that wait for
+    # it, so those are served ahead of the many others.
+    heard: dict[Store[Any], list[Listener[Any]]] = {
+        c.templates: [],
+        c.network_policies: [],
+        c.pools: [r.orphans.changed],
+        c.claims: [
+            partial(drop_timers, c.queues.claims),
+            r.orphans.changed,
+            r.binder.claim_changed,
+        ],
+        c.sandboxes: [
+            partial(drop_timers, c.queues.sandboxes),
+            r.orphans.changed,
+            r.pools.sandbox_changed,
+        ],
+        c.volumes: [r.orphans.changed],
+        c.pods: [r.orphans.changed, r.metrics.meter.pod_changed],
+        c.services: [r.orphans.changed],
+    }
+    heard[c.claims].append(r.metrics.endings.claim_changed)
+    heard[c.sandboxes] += r.metrics.of_sandboxes
+    # Shown as new, each policy and each namespace would wake all of the above once more.
+    found = [(store, obj.key) for store in heard if store is not c.pods for obj in store.all()]
+    found += [(c.pods, pod.key) for pod in c.pods.all()]
+    for trigger in _triggers(c, r):
+        heard.setdefault(trigger.store, []).append(trigger.fire)
+    for store, listeners in heard.items():
+        store.listeners += listeners
+    c.scheduler.start()
+    for count, (store, key) in enumerate(found, 1):
+        for listener in heard[store] if (obj := store.get(key)) else ():
+            tell(listener, None, obj)
+        if count % _CHUNK == 0:
+            await asyncio.sleep(0)
+    for policy in c.sandbox_policies.all():
+        c.queues.policies.add(policy.key)

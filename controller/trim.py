@@ -45,8 +45,7 @@ def trim_service(service: Obj) -> Obj:
 
 def trim_volume(pvc: Obj) -> Obj:
     read = ("accessModes", "resources", "storageClassName", "volumeMode", "volumeName")
-    status = _only(pvc.get("status", {}), "phase")
-    return metadata_only(pvc) | {"spec": _only(pvc["spec"], *read), "status": status}
+    return metadata_only(pvc) | {"spec": _only(pvc["spec"], *read)}
 
 
 def trim_node(node: Obj) -> Obj:

@@ -247,6 +247,10 @@ class Sandbox(Blueprint):
         return ref["name"] if (ref := self.owner("SandboxClaim")) else None
 
     @property
+    def policy_names(self) -> tuple[str, ...]:
+        return tuple(terms["name"] for terms in self.status.get("policies", ()))
+
+    @property
     def is_member(self) -> bool:
         """Whether it waits in a pool. A Sandbox that was ever claimed is never a member."""
         return self.owner_kind == "SandboxWarmPool" and keys.CLAIMED_AT not in self.annotations

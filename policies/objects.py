@@ -33,11 +33,16 @@ def uid(obj: Obj) -> str:
 
 
 def labels(obj: Obj | None) -> dict[str, str]:
-    return dict(dig(obj, "metadata", "labels", default={}))
+    return _pairs(obj, "labels")
 
 
 def annotations(obj: Obj | None) -> dict[str, str]:
-    return dict(dig(obj, "metadata", "annotations", default={}))
+    return _pairs(obj, "annotations")
+
+
+def _pairs(obj: Obj | None, part: str) -> dict[str, str]:
+    found: dict[str, str] = dig(obj, "metadata", part, default={})
+    return found
 
 
 def owner_reference(parent: Obj, *, controller: bool = True) -> Obj:

@@ -116,7 +116,8 @@ spec:
                     x-kubernetes-map-type: atomic
               volumeClaimTemplates:
                 description: Each entry becomes the PersistentVolumeClaim `<entry>-<sandbox>` and a pod
-                  volume of the entry's name. It survives suspension and is deleted with the Sandbox.
+                  volume of the entry's name. It survives suspension, and `keepVolumesSeconds` says how
+                  long it outlives the Sandbox.
                 type: array
                 x-kubernetes-list-type: atomic
                 items:
@@ -257,8 +258,8 @@ spec:
                 type: boolean
               failedPodPolicy:
                 description: What happens when the pod fails, as when it is evicted. `Retain` keeps the
-                  failed pod. `Recreate` replaces it, after a delay that doubles from 5 s up to 5 min,
-                  and keeps the volumes.
+                  failed pod, until its next use unless it is a job. `Recreate` replaces it, after a delay
+                  that doubles from 5 s up to 5 min, and keeps the volumes.
                 type: string
                 enum:
                 - Retain
@@ -283,7 +284,8 @@ spec:
                 - Delete
                 default: Retain
               ttl:
-                description: Deletes the object, with its pod, Service and volumes, when its time is up.
+                description: Deletes the object, with its pod and Service, when its time is up. Its volumes
+                  stay for `keepVolumesSeconds`, or a day.
                 type: object
                 properties:
                   shutdownAt:
@@ -535,7 +537,8 @@ spec:
                           description: 'Suspend it: the pod goes and volumes stay.'
                           type: boolean
                         deleteSandbox:
-                          description: Delete it, with its volumes and its claim.
+                          description: Delete it and its claim. Its volumes stay for `keepVolumesSeconds`,
+                            or a day.
                           type: boolean
               warnBeforeSeconds:
                 type: integer

@@ -403,7 +403,8 @@ spec:
                           description: 'Suspend it: the pod goes and volumes stay.'
                           type: boolean
                         deleteSandbox:
-                          description: Delete it, with its volumes and its claim.
+                          description: Delete it and its claim. Its volumes stay for `keepVolumesSeconds`,
+                            or a day.
                           type: boolean
               concurrency:
                 description: Limits on how many matching Sandboxes run at once in each namespace. All

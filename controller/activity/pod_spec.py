@@ -1,55 +1,33 @@
 """What a probe needs from a Pod's spec. The cache does not keep it, so it is read live."""
 
-from sandkeeper.controller.cluster import PODS, SECRETS
-from sandkeeper.kube.client import Client
-from sandkeeper.kube.errors import NotFound
-from sandkeeper.kube.fair import FairSemaphore
-from sandkeeper.kube.resource import Key, Resource
+from sandkeeper.api_resources import PODS, SECRETS
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.policies.activity import tokens
 from sandkeeper.policies.activity.replies import ProbeError
-from sandkeeper.policies.kinds import Pod, Sandbox
-from sandkeeper.policies.objects import Obj, uid
-
-# Hundreds of probes can fall due together. Only this many of their reads are sent at once, so
-# that the other requests in flight stay free for claims.
-_READS_AT_ONCE = 8
+from sandkeeper.policies.kinds import Pod, Sandbox, View
 
 
 class PodReader:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._reads = FairSemaphore(_READS_AT_ONCE)
-        # A container keeps its token when the Secret is rotated, so we keep it too, by pod UID.
-        self._tokens: dict[str, tokens.Token] = {}
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
+        # A container keeps its token when the Secret is rotated, so we keep it too.
+        self._tokens = cluster.pods.memo(tokens.Token)
 
     async def read(self, pod: Pod) -> Pod:
-        live = await self._get(PODS, pod.key)
-        if uid(live) != pod.uid:
+        live = await self._cluster.fetch(PODS, pod.key)
+        if live is None or live.uid != pod.uid:
             raise ProbeError("the pod was replaced")
-        return live
+        return Pod(live)
 
     async def token(self, sandbox: Sandbox, pod: Pod, variable: str) -> str:
         """The value that the pod's container was given for this variable when it started."""
-        live = await self.read(pod)
-        token = self._tokens.get(pod.uid)
-        if token is None or not token.is_current(live, variable):
-            token = self._tokens[pod.uid] = await self._find_token(sandbox, live, variable)
-        return token.value
-
-    def forget(self, pod: Pod) -> None:
-        self._tokens.pop(pod.uid, None)
-
-    async def _find_token(self, sandbox: Sandbox, live: Pod, variable: str) -> tokens.Token:
-        secrets: dict[str, Obj | None] = {}
-        while True:
+        live, token = await self.read(pod), self._tokens.get(pod)
+        secrets: dict[str, View | None] = {}
+        while token is None or not token.is_current(live, variable):
             try:
-                return tokens.find(sandbox, live, variable, secrets)
+                token = self._tokens[pod] = tokens.find(sandbox, live, variable, secrets)
             except tokens.SecretNeeded as needed:
-                try:
-                    secrets[needed.name] = await self._get(SECRETS, (live.namespace, needed.name))
-                except NotFound:
-                    secrets[needed.name] = None
-
-    async def _get(self, resource: Resource, key: Key) -> Obj:
-        async with self._reads.slot(key[0]):
-            return await self._client.request("GET", resource.path(*key))
+                secrets[needed.name] = await self._cluster.fetch(
+                    SECRETS, (pod.namespace, needed.name)
+                )
+        return token.value

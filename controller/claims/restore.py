@@ -10,11 +10,9 @@ from sandkeeper.kube.errors import Conflict
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import kept_volumes as kept
 from sandkeeper.policies.claims import restore
-from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.claims.restore import KeptSet
-from sandkeeper.policies.conditions import error_seen
+from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.kinds import Claim, Sandbox
-from sandkeeper.policies.objects import name
 
 
 class Restores:
@@ -58,11 +56,11 @@ class Restores:
         for other in cluster.sandboxes_by_namespace[where]:
             in_use.update(kept.named_by(other))
         if holder_of(cluster, chosen.volumes[0]):
-            raise _not_yet("the Sandbox that has its volumes is still stopping")
-        if mounted := sorted(in_use.intersection(map(name, chosen.volumes))):
-            raise _not_yet(f'a pod or a Sandbox still mounts the PVC "{mounted[0]}"')
+            raise Refusal.error("the Sandbox that has its volumes is still stopping")
+        if mounted := sorted(in_use.intersection(pvc.name for pvc in chosen.volumes)):
+            raise Refusal.error(f'a pod or a Sandbox still mounts the PVC "{mounted[0]}"')
         if any(held == chosen.id and key != claim.key for key, held in self._reserved.items()):
-            raise _not_yet("another claim is restoring its volumes")
+            raise Refusal.error("another claim is restoring its volumes")
         self._reserved[claim.key] = chosen.id
         others = sum(each.id != chosen.id for each in self._free_sets(claim))
         sandbox, message = restore.restored(sandbox, chosen, others=others)
@@ -74,17 +72,5 @@ class Restores:
         return restore.sets_of(pvcs, claim.spec["restoreFrom"])
 
     def _free_sets(self, claim: Claim) -> list[KeptSet]:
-        return [each for each in self._sets(claim) if not self._is_in_use(each)]
-
-    def _is_in_use(self, chosen: KeptSet) -> bool:
-        sandbox = holder_of(self._cluster, chosen.volumes[0])
-        if sandbox is None or sandbox.is_deleting:
-            return False
-        claim = self._cluster.claim_of(sandbox)
-        over = claim is None or claim.is_deleting or claim.ready_reason == "ClaimExpired"
-        return not (over and sandbox.owner("SandboxClaim"))
-
-
-def _not_yet(problem: str) -> Refusal:
-    waits = error_seen(problem)
-    return Refusal(waits.reason, waits.message)
+        holders = ((each, holder_of(self._cluster, each.volumes[0])) for each in self._sets(claim))
+        return [each for each, holder in holders if not holder or self._cluster.is_leaving(holder)]

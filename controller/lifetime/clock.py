@@ -1,6 +1,7 @@
 """Nothing ends until the API server's clock agrees with ours that its time has come."""
 
 import time
+from typing import Any
 
 import structlog
 
@@ -13,11 +14,11 @@ log = structlog.get_logger()
 _LARGEST_SKEW = 30
 
 
-async def wait_for_server(store: Store, obj: View, at: float) -> float | None:
+async def wait_for_server(store: Store[Any], obj: View, at: float) -> float | None:
     """None if the API server agrees that `at` has passed; otherwise when to ask again."""
     date, received = store.client.server_time()
     if date < at or time.time() - received > 5:
-        await store.require_unchanged(obj)
+        await store.read(obj.key)
     return wait_for_clock(store.client, at)
 
 

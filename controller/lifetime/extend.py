@@ -5,14 +5,16 @@ each side reads the other live. While the claim has a request, its reconcile app
 """
 
 import time
+from typing import TypeVar
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.store import Store
-from sandkeeper.policies import conditions, keys
+from sandkeeper.policies import keys
 from sandkeeper.policies.kinds import Claim, Sandbox, Timed
 from sandkeeper.policies.lifetime import ttl
-from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_time
+
+T = TypeVar("T", bound=Timed)
 
 
 async def extend_sandbox(cluster: CachedCluster, sandbox: Sandbox, claim: Claim | None) -> Sandbox:
@@ -37,7 +39,7 @@ async def extend_claim(cluster: CachedCluster, claim: Claim, sandbox: Sandbox | 
         await cluster.sandboxes.require_unchanged(sandbox)
         if keys.EXTEND_BY in sandbox.annotations:
             sandbox = await _settle_sandbox(cluster, sandbox, claim)
-        behind = not conditions.readiness(sandbox) and not sandbox.is_deleting
+        behind = not sandbox.is_reconciled and not sandbox.is_deleting
         if behind and "ttl" not in claim.spec:
             return claim  # wait for the Sandbox's status, whose expiry is what gets extended
         target = await _pass_on(cluster, claim, sandbox, target)
@@ -72,9 +74,7 @@ def _target(obj: Timed, claim: Claim | None) -> float | ValueError:
         return error
 
 
-async def _settle(
-    cluster: CachedCluster, store: Store, obj: Timed, target: float | ValueError
-) -> Obj:
+async def _settle(cluster: CachedCluster, store: Store[T], obj: T, target: float | ValueError) -> T:
     taken_off = {keys.EXTEND_BY: None}
     if isinstance(target, ValueError):
         obj = await store.patch(obj, {"metadata": {"annotations": taken_off}})

@@ -1,18 +1,19 @@
 """Keeps a Sandbox's volumes, starts their clock once it has gone, and deletes them when that ends.
 
 The queue's keys are namespaces, so that one look at the pods and Sandboxes serves every volume that
-is due. As with every deletion, the cache only suggests: see `actions`.
+is due. As with every deletion, the cache only suggests: see `ending`.
 """
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
+from typing import Any
 
 import structlog
 
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime.clock import wait_for_clock
+from sandkeeper.controller.queue import Retry, earliest
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.kube.queue import Queue, Retry, earliest
 from sandkeeper.kube.resource import Key
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import kept_volumes as kept
@@ -20,7 +21,6 @@ from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import FINAL_REASONS
 from sandkeeper.policies.kinds import Claim, Sandbox, View
 from sandkeeper.policies.lifetime.deadline import Deadline
-from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.sandboxes import volumes
 from sandkeeper.policies.times import format_time
 
@@ -54,13 +54,13 @@ async def keep(cluster: CachedCluster, sandbox: Sandbox, seconds: int) -> None:
             await cluster.volumes.update(pvc, pvc | {"metadata": metadata})
 
 
-async def keep_before(cluster: CachedCluster, sandbox: Sandbox | None, deadline: Deadline) -> None:
-    """Call just before a deadline deletes the Sandbox, or its claim."""
-    if sandbox is None or sandbox.is_deleting or kept.is_restoring(sandbox):
-        return
+async def keep_before(cluster: CachedCluster, sandbox: Sandbox, deadline: Deadline) -> bool:
+    """Call just before a deadline deletes the Sandbox, or its claim. Return whether it wrote."""
     seconds = kept.keep_seconds(sandbox, deadline.cause)
-    if seconds and cluster.volumes_by_owner[sandbox.uid]:
+    owned = seconds and cluster.volumes_by_owner[sandbox.uid]
+    if writes := bool(owned) and not sandbox.is_deleting and not kept.is_restoring(sandbox):
         await keep(cluster, sandbox, seconds)
+    return writes
 
 
 def holder_key(pvc: View) -> Key:
@@ -78,32 +78,25 @@ def left_in(cluster: CachedCluster, where: str) -> list[View]:
     return [pvc for pvc in every if not pvc.is_deleting and not holder_of(cluster, pvc)]
 
 
+def left_by(cluster: CachedCluster, obj: View) -> list[Key]:
+    """The key to reconcile, if this Sandbox has gone or this PVC's has."""
+    if isinstance(obj, Sandbox):
+        return [(obj.namespace, "")] if obj.volumes and not cluster.sandboxes.holds(obj) else []
+    return [(obj.namespace, "")] if kept.is_left(obj) and not holder_of(cluster, obj) else []
+
+
 class KeptVolumeReconciler:
-    def __init__(self, cluster: CachedCluster, wake_sandbox: Callable[[Key], None]) -> None:
-        self._cluster, self._wake_sandbox = cluster, wake_sandbox
-        self._not_before: dict[str, float] = {}  # the next listing, by namespace
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
+        self._not_before = cluster.namespaces.memo(float)  # its next listing
         self._restoring = cluster.claims.index(_name_if_restoring)
-        self.queue = Queue("volumes", self._reconcile, cluster.scheduler, workers=1)
-        cluster.volumes.triggers.append(self._volume_changed)
-        cluster.sandboxes.triggers.append(self._sandbox_changed)
 
-    def _volume_changed(self, old: View | None, new: View | None) -> None:
-        for pvc in (each for each in (old, new) if each and kept.is_left(each)):
-            self._wake_sandbox(holder_key(pvc))
-            if not holder_of(self._cluster, pvc):
-                self.queue.gather((pvc.namespace, ""), 0.1)
-
-    def _sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
-        gone = old and (new is None or new.uid != old.uid)
-        if old and gone and old.volumes:
-            self.queue.gather((old.namespace, ""), 0.1)
-
-    async def _reconcile(self, key: Key) -> float | None:
+    async def reconcile(self, key: Key) -> float | None:
         where, cluster = key[0], self._cluster
         left = left_in(cluster, where)
         if not left or cluster.is_terminating(where):
-            self._not_before.pop(where, None)
             return None
+        home = cluster.home(left[0])
         written, due, again = [], [], None
         for pvc in left:
             if keys.KEPT_ENDED not in pvc.annotations:
@@ -112,9 +105,9 @@ class KeptVolumeReconciler:
                 again = earliest(again, at)
             elif at:
                 due.append((at, pvc))
-        if due and self._not_before.get(where, 0) > time.time():
-            due, again = [], earliest(again, self._not_before[where])
-        in_use = await self._in_use(where) if due else set()
+        if due and (not_before := self._not_before.get(home) or 0) > time.time():
+            due, again = [], earliest(again, not_before)
+        in_use = await self._in_use(home) if due else set()
         for at, pvc in due:
             if later := wait_for_clock(cluster.client, at):
                 again = earliest(again, later)
@@ -126,8 +119,8 @@ class KeptVolumeReconciler:
             else:
                 written.append(await self._try(pvc, self._delete(pvc, at)))
         if not all(written):
-            raise Retry(again)
-        return again
+            raise Retry(time.time() if any(written) else again)
+        return time.time() if written else again  # a clock that has started needs its timer
 
     async def _try(self, pvc: View, write: Awaitable[None]) -> bool:
         """One volume that cannot be written must not hold up the namespace's others."""
@@ -148,10 +141,10 @@ class KeptVolumeReconciler:
             now = max(time.time(), cluster.client.server_time()[0])
             await cluster.volumes.update(pvc, pvc | {"metadata": kept.clock_start(pvc, now)})
 
-    async def _in_use(self, where: str) -> set[str]:
-        cluster, started = self._cluster, time.time()
+    async def _in_use(self, home: View) -> set[str]:
+        cluster, started, where = self._cluster, time.time(), home.name
         named = await named_live(cluster.sandboxes, where) | await named_live(cluster.pods, where)
-        self._not_before[where] = time.time() + min((time.time() - started) * 20, _LONGEST_REST)
+        self._not_before[home] = time.time() + min((time.time() - started) * 20, _LONGEST_REST)
         # A restore may have made its Sandbox, and so stopped waiting, while the lists were read.
         return named.union(*map(kept.named_by, cluster.sandboxes_by_namespace[where]))
 
@@ -165,18 +158,11 @@ class KeptVolumeReconciler:
 
 def _name_if_restoring(claim: Claim) -> Key | None:
     """A claim that waits to restore a name, as for a place under a limit, holds its volumes."""
-    wanted = claim.restore_from
-    waits = wanted and not claim.first_ready_time and not claim.is_deleting
-    return (claim.namespace, wanted) if waits and claim.ready_reason not in FINAL_REASONS else None
+    done = claim.first_ready_time or claim.is_deleting or claim.ready_reason in FINAL_REASONS
+    return (claim.namespace, claim.restore_from) if claim.restore_from and not done else None
 
 
-async def named_live(store: Store, where: str) -> set[str]:
+async def named_live(store: Store[Any], where: str) -> set[str]:
     """The PVCs that a namespace's objects name, by a live list. The cache lacks others' pods."""
-    names: set[str] = set()
-    params: Obj = {"limit": _PAGE}
-    while True:
-        page = await store.client.request("GET", store.resource.path(where), params=params)
-        names.update(pvc_name for obj in page["items"] for pvc_name in kept.named_by(obj))
-        if not (more := page["metadata"].get("continue")):
-            return names
-        params["continue"] = more
+    every = store.client.each(store.resource.path(where), {"limit": _PAGE})
+    return {pvc_name async for obj in every for pvc_name in kept.named_by(View(obj))}

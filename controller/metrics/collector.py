@@ -18,15 +18,15 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics import lifecycle, usage
 from sandkeeper.controller.metrics.endings import Endings
 from sandkeeper.kube.cache import Cache, Index
-from sandkeeper.policies import conditions, keys, pods
+from sandkeeper.policies import conditions, keys
 from sandkeeper.policies.activity.clock import is_failing
 from sandkeeper.policies.instances import own_count
 from sandkeeper.policies.kinds import Claim, Pool, Sandbox, View
-from sandkeeper.policies.objects import Obj, dig, name, namespace
-from sandkeeper.policies.times import created
+from sandkeeper.policies.objects import dig, name, namespace
 
 log = structlog.get_logger()
 T = TypeVar("T", bound=Hashable)
+V = TypeVar("V", bound=View)
 FAMILIES = (*metrics.PER_OBJECT, *lifecycle.FAMILIES, *usage.FAMILIES)
 # A series outlives its object by this long at least, so that its last count is scraped.
 _SWEEP_SECONDS = 300
@@ -47,11 +47,11 @@ class MetricsCollector(Collector):
     def __init__(self, cluster: CachedCluster) -> None:
         self._cluster = cluster
         self._orphans: set[tuple[str, tuple[str, ...], float]] = set()
-        self._meter = usage.Meter(cluster)
-        Endings(cluster)
+        self.meter, self.endings = usage.Meter(cluster), Endings(cluster)
+        changed = lifecycle.Lifecycle(cluster).changed
+        self.of_sandboxes = [changed, self.meter.sandbox_changed, self.endings.sandbox_changed]
         # Indexes keep the counts, or each scrape would hold claims up while it read every object.
         sandboxes = cluster.sandboxes
-        sandboxes.triggers.append(lifecycle.Lifecycle().changed)
         self._classes = sandboxes.index(_guarded(_class))
         self._members = sandboxes.index(_guarded(_member_class))
         self._flagged = {gauge: _passing(sandboxes, test) for gauge, test in _FLAGS.items()}
@@ -87,20 +87,18 @@ class MetricsCollector(Collector):
         metrics.expect_endings(in_use, chain.from_iterable(self._endings.sizes()))
         metrics.expect_probes(self._probed.sizes())
         usage.expect(pools, in_use)
-        self._meter.update_counters()
+        self.meter.update_counters()
         for family in FAMILIES:
             yield from family.collect()
 
-    async def run(self, last_led_at: float | None) -> None:
-        """Call once the caches are filled."""
-        await self._meter.start(last_led_at)
+    async def sweep_for_ever(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self.sweep()
 
     def sweep(self) -> None:
         """Drop the series that name a deleted object, and have not moved since the last sweep."""
-        self._meter.drop_idle()
+        self.meter.drop_idle()
         templates = set(map(name, self._cluster.templates.all()))
         before, self._orphans = self._orphans, set()
         for family in FAMILIES:
@@ -118,25 +116,24 @@ class MetricsCollector(Collector):
         template = series.get("template") or series.get("sandbox_template")
         if where is None:
             return template in templates
-        named = [
+        named: list[tuple[Cache[Any], str, str | None]] = [
             (cluster.namespaces, "", where),
             (cluster.pools, where, series.get("pool") or series.get("warmpool_name")),
             (cluster.templates, where, None if template == metrics.NO_TEMPLATE else template),
             (cluster.sandbox_policies, "", series.get("policy")),
             (cluster.sandbox_policies, "", series.get("source", "").partition("Policy/")[2]),
-            (cluster.sandbox_policies, "", series.get("policy")),
         ]
         return all(store.get((scope, called)) for store, scope, called in named if called)
 
 
-def _guarded(read: Callable[[Obj], T]) -> Callable[[Obj], T | None]:
+def _guarded(read: Callable[[V], T]) -> Callable[[V], T | None]:
     """Make `read` return None for an object that it cannot read.
 
     Such an object is left out of one metric. An exception would fail the whole scrape, or in an
     index, every LIST that holds the object.
     """
 
-    def read_or_none(obj: View) -> T | None:
+    def read_or_none(obj: V) -> T | None:
         try:
             hash(value := read(obj))
         except Exception as error:
@@ -147,13 +144,13 @@ def _guarded(read: Callable[[Obj], T]) -> Callable[[Obj], T | None]:
     return read_or_none
 
 
-def _passing(cache: Cache, test: Callable[[Obj], object]) -> Index:
+def _passing(cache: Cache[V], test: Callable[[V], object]) -> Index[V]:
     """By namespace, the objects that pass the test."""
     return cache.index(_guarded(lambda obj: namespace(obj) if test(obj) else None))
 
 
-def _claim_gauges(waiting: Index, in_use: set[str], now: float) -> Iterator[Metric]:
-    waits = {where: [max(0, now - created(claim)) for claim in waiting[where]] for where in in_use}
+def _claim_gauges(waiting: Index[Claim], in_use: set[str], now: float) -> Iterator[Metric]:
+    waits = {where: [max(0, now - claim.created) for claim in waiting[where]] for where in in_use}
     yield _gauge(
         "sandkeeper_claims_waiting",
         "Claims that have not been Ready yet, and still can be",
@@ -183,7 +180,7 @@ def _pool_gauges(pools: Collection[Pool]) -> Iterator[Metric]:
     )
 
 
-def _pool_sizes(pools: Collection[Pool], members: Index) -> Metric:
+def _pool_sizes(pools: Collection[Pool], members: Index[Sandbox]) -> Metric:
     empty = {
         (pool.namespace, pool.name, template, state): 0
         for pool in pools
@@ -254,7 +251,7 @@ def _is_paused(sandbox: Sandbox) -> bool:
 _FLAGS = {
     ("probes_failing", "Running sandboxes whose last probe did not succeed"): _is_failing,
     ("sandboxes_paused", "Sandboxes that a rule has paused"): _is_paused,
-    ("sandboxes_unscheduled", "Sandboxes whose pod fits on no node"): pods.is_unscheduled,
+    ("sandboxes_unscheduled", "Sandboxes whose pod fits on no node"): lambda s: s.is_unscheduled,
 }
 
 

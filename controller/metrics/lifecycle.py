@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from prometheus_client import Counter, Histogram
 
+from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.metrics.counters import CREATION_MS, launch, owned_by
-from sandkeeper.policies.conditions import readiness
 from sandkeeper.policies.kinds import Sandbox
-from sandkeeper.policies.objects import dig
 from sandkeeper.policies.times import read_time
 
 _WHOSE = ["namespace", "sandbox_template", "owned_by"]
@@ -68,18 +67,15 @@ FAMILIES: tuple[Counter | Histogram, ...] = (
 
 
 class Lifecycle:
-    def __init__(self) -> None:
-        # By UID, when each suspension or resume that is still under way was requested.
-        self._requested_at: dict[str, float] = {}
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._requested_at = cluster.sandboxes.memo(
+            float
+        )  # a suspension or resume that is under way
 
     def changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
-        """A listener for the cache of Sandboxes."""
-        if old is None:
+        if old is None or new is None:
             return
-        if new is None or new.uid != old.uid:
-            self._requested_at.pop(old.uid, None)
-            return
-        if _is_first_ready(old, new) and new.uid not in self._requested_at:
+        if _is_first_ready(old, new) and not self._requested_at.get(new):
             ready = read_time(new["status"]["firstReadyTime"]) or time.time()
             _CREATION.labels(*launch(new), new.namespace).observe(
                 max(0, ready - new.created) * 1000
@@ -90,21 +86,24 @@ class Lifecycle:
             _FINISHED.labels(*_whose(new), reason).inc()
         if new.ready_reason == "SandboxExpired" != old.ready_reason:
             _EXPIRED.labels(*_whose(new), new.spec.get("shutdownPolicy", "Retain")).inc()
-            self._requested_at.pop(new.uid, None)
+            self._requested_at.drop(new)
 
     def _follow_mode(self, old: Sandbox, new: Sandbox) -> None:
         direction = _SUSPEND if new.is_suspended else _RESUME
         if new.is_suspended != old.is_suspended:
             direction.results.labels(*_whose(new), "requested").inc()
-            self._requested_at[new.uid] = time.monotonic()
+            self._requested_at[new] = time.monotonic()
         # A status that was written for the earlier spec says nothing about this request.
-        if new.uid not in self._requested_at or not readiness(new):
+        if not (requested_at := self._requested_at.get(new)) or not new.is_reconciled:
             return
         if new.is_true(direction.done_when):
-            took = time.monotonic() - self._requested_at.pop(new.uid)
+            took = time.monotonic() - requested_at
+            self._requested_at.drop(new)
             direction.results.labels(*_whose(new), direction.done).inc()
             direction.latency.labels(*_whose(new)).observe(took * 1000)
-        elif new.ready_reason in _ERRORS and readiness(old).get("reason") not in _ERRORS:
+        elif new.ready_reason in _ERRORS and not (
+            old.is_reconciled and old.ready_reason in _ERRORS
+        ):
             direction.results.labels(*_whose(new), "error").inc()
 
 

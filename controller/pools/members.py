@@ -1,9 +1,16 @@
-"""Reads a pool's members from the cache."""
+"""The pools' members, sorted so that choosing one for a claim does not read them all."""
 
 import asyncio
+import bisect
+from collections import Counter
+from collections.abc import Hashable
 
 from sandkeeper.controller.cluster import CachedCluster
-from sandkeeper.policies.kinds import Pool
+from sandkeeper.kube.resource import Key
+from sandkeeper.policies import keys
+from sandkeeper.policies.claims import adoption
+from sandkeeper.policies.claims.adoption import Candidate
+from sandkeeper.policies.kinds import Claim, Pool, Sandbox
 from sandkeeper.policies.lifetime.limits import member_lifetime
 from sandkeeper.policies.pools.member import Member
 
@@ -11,31 +18,108 @@ from sandkeeper.policies.pools.member import Member
 _CHUNK = 500
 
 
+async def members_of(cluster: CachedCluster, pool: Pool) -> list[Member]:
+    """All of them, as a pool's plan sees them."""
+    owned = [each for each in cluster.sandboxes_by_owner[pool.uid] if each.is_member]
+    current, members, policies = cluster.revision_of(pool), [], cluster.sandbox_policies.all()
+    lifetime = (
+        member_lifetime(policies, cluster.home(pool), owned[-1]) if owned and policies else None
+    )
+    isolated = current and not cluster.isolation_obstacle(pool.template_key)
+    for count, sandbox in enumerate(owned, 1):
+        pod = cluster.pod_of(sandbox)
+        ready = bool(sandbox.is_ready and pod and pod.is_ready)
+        outdated = bool(current and current.is_outdated(sandbox))
+        # A member of the pool's former template is of no use if that template is not isolated.
+        barred = cluster.pod_obstacle(sandbox) if outdated and isolated else None
+        unusable = bool(barred and not barred.brief) or bool(
+            current and current.lacks_setup(sandbox)
+        )
+        members.append(Member(sandbox, pod, ready, outdated, lifetime, unusable))
+        if count % _CHUNK == 0:
+            await asyncio.sleep(0)
+    return members
+
+
 class Members:
-    """Those of one pool. Each is worked out again only once its Sandbox or its pod has changed."""
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster = cluster
+        # For each pool's UID, groups of members that differ only in age, each with its oldest
+        # first. A claim need only compare the first member of each group.
+        self._groups: dict[str | None, dict[Hashable, list[Candidate]]] = {}
+        self._entries: dict[Key, tuple[str | None, Hashable, Candidate]] = {}
+        self._waiting = cluster.pools.memo(dict[Key, None])  # claims, the longest waiting first
 
-    def __init__(self) -> None:
-        self._known: dict[str, Member] = {}  # by UID
-        self._known_for: object = None  # what they all depend on
+    def refresh(self, key: Key) -> None:
+        """Call when the Sandbox of this key, or its pod, has changed."""
+        cluster, sandbox = self._cluster, self._cluster.sandboxes.get(key)
+        if entry := self._entries.pop(key, None):
+            groups, group = self._groups[entry[0]], entry[1]
+            del groups[group][bisect.bisect_left(groups[group], entry[2])]
+            if not groups[group]:
+                del groups[group]
+            if not groups:
+                del self._groups[entry[0]]
+        if sandbox is None or not sandbox.is_member or key in cluster.reserved:
+            return
+        if member := adoption.candidate(sandbox, cluster.pod_of(sandbox)):
+            made = (
+                sandbox.labels.get(keys.TEMPLATE_HASH),
+                sandbox.annotations.get(keys.TEMPLATE_REF),
+            )
+            group = member[2:], made, keys.ISOLATED in sandbox.annotations
+            groups = self._groups.setdefault(sandbox.owner_uid, {})
+            bisect.insort(groups.setdefault(group, []), member)
+            self._entries[key] = sandbox.owner_uid, group, member
+            waiting = self._waiting.by_uid.get(sandbox.owner_uid or "", {})
+            while member.has_ip and waiting:
+                del waiting[first := next(iter(waiting))]
+                if (claim := cluster.claims.get(first)) and not claim.sandbox_name:
+                    cluster.queues.claims.add(first)
+                    break
 
-    async def read(self, cluster: CachedCluster, pool: Pool) -> list[Member]:
-        owned = list(cluster.sandboxes_by_owner[pool.uid])
-        home, template = cluster.namespaces.get(("", pool.namespace)), cluster.template_of(pool)
-        newest = next(filter(is_member, reversed(owned)), None)
-        lifetime = newest and home and member_lifetime(cluster.sandbox_policies.all(), home, newest)
-        current = cluster.revision(template) if template else None
-        known = self._known if self._known_for == (current, lifetime) else {}
-        members: dict[str, Member] = {}
-        for count, sandbox in enumerate(owned, 1):
-            key, pod = sandbox.uid, cluster.pod_of(sandbox)
-            if (member := known.get(key)) and member.sandbox is sandbox and member.pod is pod:
-                members[key] = member
-            elif sandbox.is_member:
-                ready = sandbox.is_ready and (pod and pod.is_ready)
-                outdated = bool(current and current.is_outdated(sandbox))
-                lacks_setup = bool(current and current.lacks_setup(sandbox))
-                members[key] = Member(sandbox, pod, ready, outdated, lifetime or None, lacks_setup)
-            if count % _CHUNK == 0:
-                await asyncio.sleep(0)
-        self._known, self._known_for = members, (current, lifetime)
-        return list(members.values())
+    def wake_for_next(self, pool: Pool, claim: Claim) -> None:
+        """Have the claim woken, in its turn, when a member gets its IP."""
+        self._waiting.ensure(pool, dict)[claim.key] = None
+
+    def best(self, pool: Pool) -> tuple[Sandbox | None, bool]:
+        """The member to adopt, and whether the pool has any, counting those without an IP yet."""
+        cluster, groups = self._cluster, self._groups.get(pool.uid, {}).values()
+        usable = [found for group in groups if (found := self._under_strategy(pool, group[0]))]
+        # An adoption counts for its node from the start, though the cache does not show it yet.
+        reserved = (cluster.sandboxes.get(key) for key in cluster.reserved)
+        under_way = Counter(each.node for each in reserved if each and each.is_member)
+
+        def node(name: str) -> adoption.Node:
+            found, claimed = cluster.nodes.get(("", name)), len(cluster.claimed_by_node[name])
+            return adoption.Node(
+                bool(found and adoption.is_healthy(found)), claimed + under_way[name]
+            )
+
+        chosen = adoption.choose(usable, node, current_first=pool.strategy == "RollingUpdate")
+        return cluster.sandboxes.get((pool.namespace, chosen.name)) if chosen else None, bool(
+            usable
+        )
+
+    def is_available(self, pool: Pool, sandbox: Sandbox) -> bool:
+        """Whether this member may be adopted, with or without an IP."""
+        entry = self._entries.get(sandbox.key)
+        return bool(entry and pool.owns(sandbox) and self._under_strategy(pool, entry[2]))
+
+    def reserve(self, sandbox: Sandbox) -> Sandbox:
+        self._cluster.reserved.add(sandbox.key)
+        self.refresh(sandbox.key)
+        return sandbox
+
+    def release(self, key: Key) -> None:
+        self._cluster.reserved.discard(key)
+        self.refresh(key)
+        self._cluster.queues.sandboxes.add(key)
+
+    def _under_strategy(self, pool: Pool, member: Candidate) -> Candidate | None:
+        cluster = self._cluster
+        sandbox = cluster.sandboxes.get((pool.namespace, member.name))
+        # The member's own template counts here: the pool may point at another by now.
+        if sandbox is None or cluster.pod_obstacle(sandbox):
+            return None
+        return adoption.under_strategy(member, sandbox, pool, cluster.revision_of(pool))

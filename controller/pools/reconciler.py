@@ -4,36 +4,34 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sandkeeper.controller.cluster import CachedCluster, hashed_name
-from sandkeeper.controller.pools.giving_way import GivingWay
-from sandkeeper.controller.pools.members import Members
-from sandkeeper.controller.pools.waiters import QuotaWaiters
+from sandkeeper.backoff import backoff
+from sandkeeper.controller.cluster import SECONDS_PER_MEMBER, CachedCluster, hashed_name
+from sandkeeper.controller.pools.members import members_of
+from sandkeeper.controller.pools.quota import Quotas
+from sandkeeper.controller.queue import Retry, earliest
 from sandkeeper.kube.errors import ApiError
-from sandkeeper.kube.queue import Queue, Retry, earliest
-from sandkeeper.kube.resource import Key
+from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import Condition
-from sandkeeper.policies.kinds import Pool, Sandbox, Template
-from sandkeeper.policies.objects import dig, owner_reference, uid
+from sandkeeper.policies.kinds import Pool, Sandbox
+from sandkeeper.policies.objects import owner_reference
 from sandkeeper.policies.pools import autoscaling, schedule, status
-from sandkeeper.policies.pools.member import Member, degraded, degraded_by_error
+from sandkeeper.policies.pools.member import degraded, degraded_by_error
 from sandkeeper.policies.pools.plan import Plan, grace_period, is_orphaned_member, plan
-from sandkeeper.policies.pools.template import new_member
-from sandkeeper.policies.setup import pool_if_just_adopted
+from sandkeeper.policies.pools.template import TemplateRevision, new_member
+from sandkeeper.policies.setup import is_just_adopted
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # those of generateName
 # Writes in one reconcile. Each one checks the spec again, so a mistyped size stops when corrected.
 _BATCH, _SMALLEST_BATCH = 16, 2
 # A plan takes time for each member, so planning each batch of a large pool would take quadratic
 # time. From this size on, a pool follows one plan for a time that is in proportion to its size.
-_LARGE, _SECONDS_PER_MEMBER = 250, 0.0005
+_LARGE = 250
 # Starting pods slows the execs on the same nodes, so a refill waits for the setups of the members
 # that it replaces. Under steady claims it waits this long at most.
 _LONGEST_WAIT_FOR_SETUPS = 4
-# In the queue, this name stands for the namespace's pools together, which share its quotas.
-_ALL_POOLS = ""
 _LONGEST_WAIT_AFTER_REFUSAL = 60
 
 
@@ -41,7 +39,7 @@ class _Refusal(NamedTuple):
     """A write of one Sandbox that was turned down. The pool goes on without it until `retry_at`."""
 
     message: str
-    delay: float
+    failures: int
     retry_at: float
 
 
@@ -49,7 +47,6 @@ class _Refusal(NamedTuple):
 class _State:
     """What is remembered of a pool between its reconciles."""
 
-    members: Members = field(default_factory=Members)
     demand: autoscaling.Demand | None = None
     scheduled: schedule.Capacity | None = None
     scheduled_for: object = None  # the windows that it follows from
@@ -72,59 +69,39 @@ class _State:
             if not error.refused:
                 raise
             last = self.refusals.get(sandbox.uid)
-            delay = min(2 * last.delay, _LONGEST_WAIT_AFTER_REFUSAL) if last else 1
-            self.refusals[sandbox.uid] = _Refusal(str(error), delay, time.time() + delay)
+            failures = last.failures + 1 if last else 1
+            retry_at = time.time() + backoff(failures, 1, _LONGEST_WAIT_AFTER_REFUSAL)
+            self.refusals[sandbox.uid] = _Refusal(str(error), failures, retry_at)
         else:
             self.refusals.pop(sandbox.uid, None)
 
 
 class PoolReconciler:
-    def __init__(self, cluster: CachedCluster) -> None:
-        self._cluster = cluster
-        self._states: dict[str, _State] = {}
-        self._without_status = cluster.sandboxes.index(_owner_if_without_status)
-        self._being_set_up = cluster.sandboxes.index(pool_if_just_adopted)
-        waiters = QuotaWaiters(cluster)
-        waiters.on_change, waiters.on_wanted = self._make_room_soon, self._wake_pools_soon
-        self._giving_way = GivingWay(cluster, waiters)
-        self.queue = Queue(
-            "pool", self._reconcile, cluster.scheduler, cluster.settings.pool_workers
+    def __init__(self, cluster: CachedCluster, quotas: Quotas) -> None:
+        self._cluster, self._quotas, self._states = cluster, quotas, cluster.pools.memo(_State)
+        self._without_status = cluster.sandboxes.index(lambda s: None if s.status else s.owner_uid)
+        self._being_set_up = cluster.sandboxes.index(
+            lambda s: (
+                (s.namespace, s.annotations.get(keys.BOUND_FROM)) if is_just_adopted(s) else None
+            )
         )
 
     def member_wanted(self, pool: Pool) -> None:
         """Call once for each claim, when nothing else keeps it from taking a member."""
         if "autoscaling" in pool.spec:
             self._demand_of(pool).record(pool, time.time())
-            self.wake_soon(pool.key)
+            self._cluster.queues.pools.add(pool.key, self._cluster.pool_delay(pool.key))
 
-    def wake_soon(self, key: Key) -> None:
-        """Ask for one reconcile for many changes. It reads every member, so a large pool waits."""
-        pool = self._cluster.pools.get(key)
-        size = len(self._cluster.sandboxes_by_owner[pool.uid]) if pool else 0
-        self.queue.gather(key, 0.02 + size * _SECONDS_PER_MEMBER)
-
-    def member_claimed(self, pool_uid: str) -> None:
-        # The delay runs from the first claim of a series, or steady claims would stop all refills.
-        if delay := self._cluster.settings.replenish_delay:
-            state = self._state(pool_uid)
+    def sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
+        """The delay runs from the first claim of a series, or steady claims would stop refills."""
+        delay = self._cluster.settings.replenish_delay
+        key = old.owner_key("SandboxWarmPool") if delay and old and new and new.claim_name else None
+        if key and (pool := self._cluster.pools.get(key)):
+            state = self._states.ensure(pool, _State)
             state.delayed_until = state.delayed_until or time.time() + delay
 
-    def forget(self, pool: Pool) -> None:
-        self._states.pop(pool.uid, None)
-
-    def _make_room_soon(self, where: str) -> None:
-        size = len(self._cluster.sandboxes_by_namespace[where])
-        self.queue.gather((where, _ALL_POOLS), 0.3 + size * _SECONDS_PER_MEMBER)
-
-    def _wake_pools_soon(self, where: str) -> None:
-        for pool in self._cluster.pools_by_namespace[where]:
-            self.wake_soon(pool.key)
-
-    def _state(self, pool_uid: str) -> _State:
-        return self._states.setdefault(pool_uid, _State())
-
     def _demand_of(self, pool: Pool) -> autoscaling.Demand:
-        state = self._state(pool.uid)
+        state = self._states.ensure(pool, _State)
         state.demand = state.demand or autoscaling.Demand(pool, time.time())
         return state.demand
 
@@ -140,29 +117,24 @@ class PoolReconciler:
             size = max(size, demanded)
         return size, earliest(shrink_at, state.scheduled.until if state.scheduled else None)
 
-    async def _reconcile(self, key: Key) -> float | None:
-        cluster, now = self._cluster, time.time()
-        if key[1] == _ALL_POOLS:
-            return await self._giving_way.reconcile(key[0])
-        pool = cluster.pools.get(key)
-        if pool is None or pool.is_deleting:
-            return None
-        template, state = cluster.template_of(pool), self._state(pool.uid)
+    async def reconcile(self, pool: Pool) -> float | None:
+        cluster, now, state = self._cluster, time.time(), self._states.ensure(pool, _State)
+        revision, template = cluster.revision_of(pool), cluster.template_of(pool)
         size, resize_at = self._size(pool, state, now)
-        yielding = self._giving_way.yielding(pool, template)
+        yielding = self._quotas.yielding(pool, template)
         barred = cluster.isolation_obstacle(pool.template_key)
 
-        inputs = pool.spec, dig(template, "metadata", "resourceVersion"), size, yielding, barred
+        inputs = pool.spec, revision, size, yielding, barred
         unfinished = state.plan.create or state.plan.delete
         resumed = unfinished and inputs == state.planned_for and now < state.planned_until
         state.planned_for = None  # after a failed write, only a new plan knows what is left
         wake_at, problem = None, None
         try:
             if not resumed:
-                await self._plan(pool, template, size, state, yielding=bool(yielding))
+                await self._plan(pool, revision, size, state, yielding=bool(yielding))
             if barred:
                 state.plan.create = 0
-            wake_at = await self._write_batch(pool, template, state)
+            wake_at = await self._write_batch(pool, revision, state)
             state.planned_for = inputs
         except ApiError as error:
             if not error.refused:
@@ -182,29 +154,28 @@ class PoolReconciler:
         return earliest(wake_at, resize_at)
 
     async def _plan(
-        self, pool: Pool, template: Template | None, size: int, state: _State, *, yielding: bool
+        self,
+        pool: Pool,
+        revision: TemplateRevision | None,
+        size: int,
+        state: _State,
+        *,
+        yielding: bool,
     ) -> None:
         cluster = self._cluster
-        orphans = await self._adopt_orphans(pool, template, state) if template else []
-        members, now = await state.members.read(cluster, pool), time.time()
-        if template and not cluster.isolation_obstacle(template.key):
-            members = [self._checked(member) for member in members]
-        grace = grace_period(pool, template, cluster.settings.stuck_after)
-        backoff = state.plan.backoff
-        state.plan = plan(pool, size, members, grace, now, backoff=backoff, yielding=yielding)
-        wanted = map(uid, (*orphans, *state.plan.delete))
+        orphans = await self._adopt_orphans(pool, revision, state) if revision else []
+        members, now = await members_of(cluster, pool), time.time()
+        grace = grace_period(pool, cluster.template_of(pool), cluster.settings.stuck_after)
+        last = state.plan.backoff
+        state.plan = plan(pool, size, members, grace, now, backoff=last, yielding=yielding)
+        wanted = (each.uid for each in (*orphans, *state.plan.delete))
         state.refusals = {key: state.refusals[key] for key in wanted if key in state.refusals}
         state.plan.delete = list(filter(state.may_write, state.plan.delete))
         large = len(members) >= _LARGE
-        state.planned_until = now + len(members) * _SECONDS_PER_MEMBER if large else 0
-
-    def _checked(self, member: Member) -> Member:
-        """A member of the pool's former template is of no use if that template is not isolated."""
-        barred = member.outdated and self._cluster.pod_obstacle(member.sandbox)
-        return replace(member, unusable=True) if barred and not barred.brief else member
+        state.planned_until = now + len(members) * SECONDS_PER_MEMBER if large else 0
 
     async def _write_batch(
-        self, pool: Pool, template: Template | None, state: _State
+        self, pool: Pool, revision: TemplateRevision | None, state: _State
     ) -> float | None:
         """Carry out the next few writes of the plan. Return when to go on."""
         cluster, planned, most = self._cluster, state.plan, self._cluster.settings.max_batch
@@ -216,16 +187,16 @@ class PoolReconciler:
             await _all(*(state.attempt(each, cluster.sandboxes.delete(each)) for each in doomed))
             planned.create = 0  # it was counted while these members still took up room
             return time.time()
-        if not template or not planned.create:
+        if not revision or not planned.create:
             state.delayed_until, state.waiting_since, planned.create = 0, 0, 0
             return planned.wake_at
-        # These members have yet to be reconciled. The pod or status that each gets wakes the pool.
+        # These members have yet to be reconciled.
         backlog = sum(not cluster.pod_of(s) for s in self._without_status[pool.uid])
         count = min(planned.create, batch, most - backlog)
-        return earliest(await self._refill(pool, template, state, count), planned.wake_at)
+        return earliest(await self._refill(pool, revision, state, count), planned.wake_at)
 
     async def _refill(
-        self, pool: Pool, template: Template, state: _State, count: int
+        self, pool: Pool, revision: TemplateRevision, state: _State, count: int
     ) -> float | None:
         now = time.time()
         if now < (start := max(state.delayed_until, state.throttled_until)):
@@ -235,26 +206,30 @@ class PoolReconciler:
             if now < state.waiting_since + _LONGEST_WAIT_FOR_SETUPS:
                 return now + 0.1
         if count <= 0:
-            return None
+            return now + 0.1
         if rate := self._cluster.settings.max_refill_rate:
             count = min(count, max(1, int(rate)))
             state.throttled_until = now + count / rate
         state.plan.create -= count
-        await _all(*(self._add_member(pool, template) for _ in range(count)))
-        return now
+        await _all(*(self._add_member(pool, revision) for _ in range(count)))
+        if state.plan.create:
+            return now
+        state.delayed_until = state.waiting_since = 0
+        return None
 
-    async def _add_member(self, pool: Pool, template: Template) -> None:
+    async def _add_member(self, pool: Pool, revision: TemplateRevision) -> None:
         cluster, suffix = self._cluster, "".join(random.choices(_SUFFIX_LETTERS, k=5))
         evictable = cluster.settings.evictable_members
-        member = new_member(pool, cluster.revision(template), suffix, evictable=evictable)
+        member = new_member(pool, revision, suffix, evictable=evictable)
         try:
             await cluster.sandboxes.create(member)
         except ApiError as error:
-            # The message goes into status. With the random name in it, each try would write a new
-            # status, and that write would wake the pool for another try.
+            # The message goes into status. With the random name, each try would write another.
             raise ApiError(error.status, str(error).replace(suffix, "*")) from None
 
-    async def _adopt_orphans(self, pool: Pool, template: Template, state: _State) -> list[Sandbox]:
+    async def _adopt_orphans(
+        self, pool: Pool, revision: TemplateRevision, state: _State
+    ) -> list[Sandbox]:
         """Take back members that lost their pool, as when it is deleted with `--cascade=orphan`."""
         cluster = self._cluster
         ownerless = cluster.orphans_by_pool_hash[hashed_name(pool)]
@@ -262,8 +237,8 @@ class PoolReconciler:
         for orphan in filter(state.may_write, orphans):
             # The cached pool may be the very one whose deletion orphaned them.
             await cluster.pools.require_unchanged(pool, "generation")
-            if cluster.revision(template).matches(orphan):
-                owners = [*orphan.metadata.get("ownerReferences", ()), owner_reference(pool)]
+            if revision.matches(orphan):
+                owners = [*orphan.owners, owner_reference(pool)]
                 patch = {"metadata": {"ownerReferences": owners}}
                 await state.attempt(orphan, cluster.sandboxes.patch(orphan, patch))
             else:
@@ -279,17 +254,13 @@ class PoolReconciler:
         yielding: Condition | None,
     ) -> None:
         cluster = self._cluster
-        members, now = await state.members.read(cluster, pool), time.time()
+        members, now = await members_of(cluster, pool), time.time()
         shown = status.pool_status(
             pool, size, members, now, problem=problem, yielding=yielding, scheduled=state.scheduled
         )
         reported = await cluster.pools.set_status(pool, shown)
         for reason, message, warning in status.events(pool, reported):
             cluster.events.record(reported, reason, message, warning=warning)
-
-
-def _owner_if_without_status(sandbox: Sandbox) -> str | None:
-    return None if "status" in sandbox else sandbox.owner_uid
 
 
 async def _all(*writes: Awaitable[None]) -> None:

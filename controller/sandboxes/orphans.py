@@ -10,119 +10,84 @@ is not watching, it takes that for an edit. For the remaining dependents, such a
 reconciler sets `blockOwnerDeletion` to false on one. The collector then looks the owner up by UID.
 """
 
-import asyncio
-from collections.abc import Iterator
-
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.kube.errors import NotFound
-from sandkeeper.kube.queue import Queue
 from sandkeeper.kube.resource import Key, is_path_segment
-from sandkeeper.kube.store import Store
-from sandkeeper.policies.kinds import Owner, View
-from sandkeeper.policies.lifetime.overdue import runs_for_user
-from sandkeeper.policies.objects import is_deleting
+from sandkeeper.kube.store import is_about
+from sandkeeper.policies.kinds import Claim, Owner, Pool, Sandbox, View
+from sandkeeper.policies.lifetime.ending import runs_for_user
 
 # The collector nearly always finishes within these times, so that no request is needed.
 _RUNNING_SECONDS, _PATIENCE_SECONDS = 5, 30
+_MISSED = "missed/"
 
 
 class OrphanReconciler:
-    """The queue's keys are a namespace and the UID of an owner that seems to be gone."""
+    """A key is a namespace and the UID of an owner, with a prefix once the longer wait is over."""
 
     def __init__(self, cluster: CachedCluster) -> None:
-        self.queue = Queue("orphan", self._reconcile, cluster.scheduler, workers=8)
-        self._cluster = cluster
-        self._missed: set[Key] = set()  # the keys whose longer wait is over
-        self._owners = {"Sandbox": cluster.sandboxes}
-        if cluster.settings.extensions:
-            self._owners |= {"SandboxClaim": cluster.claims, "SandboxWarmPool": cluster.pools}
-        self._dependents = {
-            cluster.sandboxes: cluster.sandboxes_by_owner,
-            cluster.pods: cluster.pods_by_owner,
-            cluster.services: cluster.services_by_owner,
-            cluster.volumes: cluster.volumes_by_owner,
-        }
-        for store in self._owners.values():
-            store.triggers.append(self._owner_changed)
-        for store in self._dependents:
-            store.triggers.append(self._dependent_changed)
+        self._cluster, self._queue = cluster, cluster.queues.orphans
+        extensions = ("SandboxClaim", "SandboxWarmPool") if cluster.settings.extensions else ()
+        self._owners = "Sandbox", *extensions
 
-    def _owner_changed(self, old: View | None, new: View | None) -> None:
-        if old and (new is None or new.uid != old.uid):
-            self._look_later((old.namespace, old.uid))
+    def changed(self, old: View | None, new: View | None) -> None:
+        if new is None and isinstance(old, Sandbox | Claim | Pool):
+            self._queue.remind((old.namespace, old.uid), _RUNNING_SECONDS)
+        elif (
+            new
+            and (old is None or new.controller != old.controller)
+            and (ref := self._lost_owner(new))
+        ):
+            self._queue.remind((new.namespace, ref["uid"]), _RUNNING_SECONDS)
 
-    def _dependent_changed(self, old: View | None, new: View | None) -> None:
-        if new and new.controller != (old and old.controller) and (ref := self._lost_owner(new)):
-            self._look_later((new.namespace, ref["uid"]))
-
-    def _look_later(self, key: Key) -> None:
-        def look(patient: bool) -> None:
-            if not (orphans := list(self._orphans(key))):
-                return
-            if patient:
-                loop.call_later(_PATIENCE_SECONDS - _RUNNING_SECONDS, look, False)
-            else:
-                self._missed.add(key)
-            if not patient or any(runs_for_user(dependent) for _, dependent, _ in orphans):
-                self.queue.add(key)
-
-        loop = asyncio.get_running_loop()
-        loop.call_later(_RUNNING_SECONDS, look, True)
+    async def reconcile(self, key: Key) -> None:
+        where, uid, missed = key[0], key[1].removeprefix(_MISSED), key[1].startswith(_MISSED)
+        staying = (each for each in self._cluster.dependents(uid) if not each.is_deleting)
+        orphans = [(each, ref) for each in staying if (ref := self._lost_owner(each))]
+        if orphans and not missed:
+            self._queue.remind((where, _MISSED + uid), _PATIENCE_SECONDS - _RUNNING_SECONDS)
+        if not any(missed or runs_for_user(dependent) for dependent, _ in orphans):
+            return
+        if not await self._is_gone(where, checked := orphans[0][1]):
+            return
+        for dependent, ref in orphans:
+            # Anybody's object can claim this UID under another name. Only `checked` was read.
+            if (ref["kind"], ref["name"]) == (checked["kind"], checked["name"]):
+                if runs_for_user(dependent):
+                    await self._delete(dependent)
+                elif missed:
+                    missed = False  # the collector then deletes all of that owner's dependents
+                    await self._remind_collector(dependent, ref)
 
     def _lost_owner(self, dependent: View) -> Owner | None:
         """Its reference to an owner of one of our kinds, if the cache lacks that owner."""
-        for kind, cache in self._owners.items():
-            if ref := dependent.owner(kind):
-                cached = cache.get((dependent.namespace, ref["name"]))
-                return None if cached and cached.uid == ref["uid"] else ref
-        return None
-
-    def _orphans(self, key: Key) -> Iterator[tuple[Store, View, Owner]]:
-        for store, by_owner in self._dependents.items():
-            for dependent in by_owner[key[1]]:
-                if not is_deleting(dependent) and (ref := self._lost_owner(dependent)):
-                    yield store, dependent, ref
-
-    async def _reconcile(self, key: Key) -> None:
-        orphans = list(self._orphans(key))
-        if orphans and await self._is_gone(key[0], checked := orphans[0][2]):
-            for store, dependent, ref in orphans:
-                # Anybody's object can claim this UID under another name. Only `checked` was read.
-                same = all(ref[field] == checked[field] for field in ("kind", "name"))
-                if same and runs_for_user(dependent):
-                    await self._delete(store, dependent)
-            if key in self._missed:
-                await self._remind_collector(key)
-        self._missed.discard(key)
+        if not (ref := dependent.controller) or dependent.owner_kind not in self._owners:
+            return None
+        cached = self._cluster.stores[ref["kind"]].get((dependent.namespace, ref["name"]))
+        return None if cached and cached.uid == ref["uid"] else ref
 
     async def _is_gone(self, where: str, ref: Owner) -> bool:
         """Whether the API server says that this very owner does not exist."""
-        store = self._owners[ref["kind"]]
+        store = self._cluster.stores[ref["kind"]]
         if not is_path_segment(ref["name"]):
             return False
         try:
             live = await store.client.request("GET", store.resource.path(where, ref["name"]))
         except NotFound as error:
-            # A 404 that does not name the owner is about its kind, or comes from a proxy.
-            if f'"{ref["name"]}" not found' not in str(error):
+            if not is_about(error, ref["name"]):
                 raise
             return True
-        return store.learn(live).uid != ref["uid"]
+        return bool(store.learn(live).uid != ref["uid"])
 
-    async def _delete(self, store: Store, dependent: View) -> None:
+    async def _delete(self, dependent: View) -> None:
         # The deletion is conditional on the cached version, which names that owner. A dependent
         # that was orphaned on purpose has a newer version, and so it stays.
+        store = self._cluster.store_of(dependent)
         await store.delete(dependent)
-        if store is self._cluster.sandboxes and not store.get(dependent.key):
-            self.queue.add((dependent.namespace, dependent.uid))  # its pod, with no further wait
+        if isinstance(dependent, Sandbox) and not store.get(dependent.key):
+            self._queue.add((dependent.namespace, dependent.uid))  # its pod, with no further wait
 
-    async def _remind_collector(self, key: Key) -> None:
-        # One patch is enough, because the collector then deletes all of that owner's dependents.
-        for store, dependent, ref in self._orphans(key):
-            if ref.get("blockOwnerDeletion"):
-                references = [
-                    each | {"blockOwnerDeletion": False} if each is ref else each
-                    for each in dependent.metadata["ownerReferences"]
-                ]
-                await store.patch(dependent, {"metadata": {"ownerReferences": references}})
-            return
+    async def _remind_collector(self, dependent: View, ref: object) -> None:
+        owners = [o | {"blockOwnerDeletion": False} if o is ref else o for o in dependent.owners]
+        wanted = dependent.with_metadata(ownerReferences=owners)
+        await self._cluster.store_of(dependent).update(dependent, wanted)

@@ -2,30 +2,29 @@
 
 import time
 
+from sandkeeper.api_resources import EVENTS
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.lifetime.kept_volumes import pvc_names
-from sandkeeper.kube.resource import Resource
+from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.kinds import Pod, Sandbox
 from sandkeeper.policies.pools import pod_claims
-from sandkeeper.policies.conditions import Refusal
 
-_EVENTS = Resource("v1", "Event", "events")
 # Kubernetes has nearly always made a pod's claims by then, so that few pods cost a request.
 _USUAL_SECONDS = 2
 
 
 async def check(cluster: CachedCluster, sandbox: Sandbox, pod: Pod) -> None:
-    """Raise a ChildError that names the obstacle. The reconcile is then repeated until it goes."""
-    if pod.node or pod.is_deleting or pod.is_finished:
+    """Raise a Refusal that names the obstacle. The reconcile is then repeated until it goes."""
+    if pod.node or pod.is_stopped:
         return
     where, ephemeral = pod.namespace, list(cluster.volumes_by_owner[pod.uid])
     if awaited := pod_claims.unmade(sandbox.pod_spec, pod, ephemeral):
         if time.time() - pod.created >= _USUAL_SECONDS:
             query = {"fieldSelector": f"involvedObject.uid={pod.uid}"}
-            events = await cluster.client.request("GET", _EVENTS.path(where), params=query)
+            events = await cluster.client.request("GET", EVENTS.path(where), params=query)
             if refusal := pod_claims.refusal(events["items"]):
                 raise Refusal.error(f"the {awaited} {refusal}")
-        raise Refusal.error(f"Pod waits for the {awaited}", "DependenciesNotReady")
+        raise Refusal("DependenciesNotReady", f"Pod waits for the {awaited}")
     own = (cluster.volumes.get((where, each)) for each in pvc_names(cluster, sandbox).values())
     if pod.is_unscheduled and (why := pod_claims.classless([*filter(None, own), *ephemeral])):
-        raise Refusal.error(why, "DependenciesNotReady")
+        raise Refusal("DependenciesNotReady", why)

@@ -1,13 +1,9 @@
 """A Sandbox's headless Service."""
 
 from sandkeeper.controller.cluster import CachedCluster, hashed_name
+from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.kinds import Sandbox, View
-from sandkeeper.policies.sandboxes.manifests import (
-    ChildError,
-    child_metadata,
-    owned_metadata,
-    service_spec,
-)
+from sandkeeper.policies.sandboxes.manifests import child_metadata, owned_metadata, service_spec
 
 
 async def ensure(cluster: CachedCluster, sandbox: Sandbox) -> View | None:

@@ -1,33 +1,30 @@
 """Sets pods up for their claims, apart from reconciles, so that a slow one holds nothing up."""
 
-import asyncio
 import time
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import aiohttp
 import structlog
 
-from sandkeeper.controller.cluster import SECRETS, CachedCluster
+from sandkeeper.api_resources import SECRETS
+from sandkeeper.controller.cluster import CachedCluster
+from sandkeeper.controller.jobs import Jobs
 from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.sandboxes import setup_exec
 from sandkeeper.controller.sandboxes.setup_exec import ScriptFailed, SetupError
-from sandkeeper.kube.errors import ApiError, NotFound
-from sandkeeper.kube.fair import FairSemaphore
+from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import Key
 from sandkeeper.policies import setup
 from sandkeeper.policies.claims import files
-from sandkeeper.policies.conditions import Refusal
-from sandkeeper.policies.conditions import unexpected
-from sandkeeper.policies.kinds import Claim, Pod, Sandbox
+from sandkeeper.policies.conditions import Refusal, unexpected
+from sandkeeper.policies.kinds import Claim, Pod, Sandbox, View
 from sandkeeper.policies.objects import Obj
-from sandkeeper.policies.sandboxes import setup_progress as rules
+from sandkeeper.policies.sandboxes import setup as rules
 from sandkeeper.policies.sandboxes.setup import Problem, Progress, Step
 
 log = structlog.get_logger()
-# Many claims can wait for their Secrets at once. The other requests in flight stay free.
-_READS_AT_ONCE = 8
 
 
 @dataclass
@@ -38,14 +35,11 @@ class _Work:
     record: Obj
     wanted: Obj = field(default_factory=dict)  # what the last try was to achieve
     step: Step | None = None
-    task: asyncio.Task[None] | None = None
     problem: Problem | None = None
     failures: int = 0
     wasted: float = 0  # how long those took
     since: float = 0
-    tried_at: float = 0  # when the last try got its turn
     retry_at: float | None = None
-    early: bool = False  # it ended before the Sandbox's status could say that it was under way
 
     @property
     def progress(self) -> Progress:
@@ -53,42 +47,28 @@ class _Work:
         return Progress(self.record, self.step, self.problem, self.since, self.retry_at, hopeless)
 
 
-class SetupRunner:
-    def __init__(self, cluster: CachedCluster, finished: Callable[[Key], None]) -> None:
-        self._cluster, self._finished = cluster, finished
-        self._slots = FairSemaphore(cluster.settings.setup_concurrency)
-        self._reads = FairSemaphore(_READS_AT_ONCE)
-        self._work: dict[Key, _Work] = {}
-        self.wake_claim: Callable[[Key], None] = lambda key: None
+class Setups:
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._cluster, self._work = cluster, cluster.sandboxes.memo(_Work)
+        self._jobs = Jobs[Step, None](cluster, cluster.settings.setup_concurrency)
 
-    def early_record(self, sandbox: Sandbox, claim: Claim) -> Obj | None:
-        """The record of a setup that the claim may report before the Sandbox does."""
-        work = self._work.get(sandbox.key)
-        return work.record if work and work.early and setup.is_current(work.record, claim) else None
-
-    def close(self) -> None:
-        for key in list(self._work):
-            self.forget(key)
-
-    def forget(self, key: Key) -> None:
-        work = self._work.pop(key, None)
-        if work and work.task:
-            work.task.cancel()
+    def drop(self, sandbox: Sandbox) -> None:
+        self._work.drop(sandbox)
+        self._jobs.drop(sandbox)
 
     def advance(self, sandbox: Sandbox, claim: Claim | None, pod: Pod | None) -> Progress | None:
         """Start whatever is due, and say how things stand. None if the Sandbox has no setup."""
-        key = sandbox.key
         if claim is None or not setup.applies(sandbox):
-            self.forget(key)
+            self.drop(sandbox)
             return None
-        stored = rules.stored_record(setup.with_early_record(sandbox, claim.setup))
-        if not pod or sandbox.is_suspended or pod.is_terminating or pod.is_finished:
-            self.forget(key)
+        stored, known = rules.stored_record(sandbox), self._work.get(sandbox)
+        if not pod or pod.is_terminating or pod.is_finished:
+            self.drop(sandbox)
             return Progress(stored, "Setup")
-        if key in self._work and self._work[key].pod_uid != pod.uid:
-            self.forget(key)
-        work = self._work.setdefault(key, _Work(pod.uid, stored))
-        if work.task:
+        if known and known.pod_uid != pod.uid:
+            self.drop(sandbox)
+        work = self._work.ensure(sandbox, lambda: _Work(pod.uid, stored))
+        if (job := self._jobs.get(sandbox)) and not job.task.done():
             return work.progress
 
         wanted = rules.wanted_record(sandbox, claim, pod, work.wanted or work.record)
@@ -100,12 +80,12 @@ class SetupRunner:
             step, work.record = "Setup", {} if stored.get("podUID") == pod.uid else stored
         if step is None:
             if stored == wanted:
-                self.forget(key)
+                self.drop(sandbox)
             return Progress(wanted)
         if step != work.step or rules.files_differ(work.wanted, wanted):
             # The last try was for something else, so its back-off does not apply.
             problem = work.problem if step == work.step else None
-            work = self._work[key] = _Work(pod.uid, work.record, wanted, step, problem=problem)
+            work = self._work[sandbox] = _Work(pod.uid, work.record, wanted, step, problem=problem)
         elif rules.next_step(work.wanted, wanted):
             work.retry_at = None  # a new container; the failures count, as they may have ended one
         work.wanted = wanted
@@ -113,7 +93,7 @@ class SetupRunner:
             return Progress(work.record, step)
         if (work.retry_at or 0) <= (now := time.time()):
             work.since, work.retry_at = work.since or now, None
-            work.task = asyncio.create_task(self._run(work, step, sandbox, claim, pod))
+            self._jobs.start(sandbox, step, partial(self._run, work, step, sandbox, claim, pod))
         return work.progress
 
     async def _run(self, work: _Work, step: Step, sandbox: Sandbox, claim: Claim, pod: Pod) -> None:
@@ -122,49 +102,36 @@ class SetupRunner:
             work.record = await self._attempt(work, step, sandbox, claim, pod)
         except Exception as error:
             problem = _problem(error)
-        now = time.time()
-        so_far = Progress(work.record, step, problem or work.problem, work.since)
-        unedited = setup.is_current(work.record, self._cluster.claims.get(claim.key))
-        work.early = unedited and rules.quiet_until(sandbox, so_far, now) is not None
-        work.task, work.problem = None, problem
+        now, work.problem = time.time(), problem
         if problem and problem.result != "Waiting":
-            work.failures, work.wasted = work.failures + 1, work.wasted + now - work.tried_at
+            work.failures, work.wasted = work.failures + 1, work.wasted + now - started
         if problem:
             work.retry_at = now + rules.retry_delay(problem, work.failures, now - work.since)
         result = problem.result if problem else "Success"
         metrics.setup_tried(sandbox.namespace, step, result, now - started)
-        if work.early:
-            self.wake_claim(claim.key)  # whose new status wakes the Sandbox
-        else:
-            self._finished(sandbox.key)
 
     async def _attempt(
         self, work: _Work, step: Step, sandbox: Sandbox, claim: Claim, pod: Pod
     ) -> Obj:
         """Return the pod's record afterwards."""
-        client, where = self._cluster.client, sandbox.namespace
-        async with self._slots.slot(where):
-            work.tried_at = time.time()
-            if step == "Check":
-                try:
-                    intact = await setup_exec.run_again(client, sandbox, pod)
-                except ScriptFailed:
-                    work.record = {}  # so the next try has new files, as for an expired token
-                    raise
-                return rules.after_check(work.record, work.wanted, intact=intact)
-            contents = files.Contents(claim, sandbox)
-            for secret_name in files.secret_names(claim):
-                contents.add(secret_name, await self._secret((where, secret_name)))
-            deliver = setup_exec.set_up if step == "Setup" else setup_exec.update
-            await deliver(client, sandbox, pod, contents.files, files.modes(claim))
+        client = self._cluster.client
+        if step == "Check":
+            try:
+                intact = await setup_exec.run_again(client, sandbox, pod)
+            except ScriptFailed:
+                work.record = {}  # so the next try has new files, as for an expired token
+                raise
+            return rules.after_check(work.record, work.wanted, intact=intact)
+        contents = files.Contents(claim, sandbox)
+        for secret_name in files.secret_names(claim):
+            contents.add(secret_name, await self._secret((sandbox.namespace, secret_name)))
+        deliver = setup_exec.set_up if step == "Setup" else setup_exec.update
+        await deliver(client, sandbox, pod, contents.files, files.modes(claim))
         return work.wanted
 
-    async def _secret(self, key: Key) -> Obj | None:
+    async def _secret(self, key: Key) -> View | None:
         try:
-            async with self._reads.slot(key[0]):
-                return await self._cluster.client.request("GET", SECRETS.path(*key))
-        except NotFound:
-            return None
+            return await self._cluster.fetch(SECRETS, key)
         except ApiError as error:
             if error.status != 403:
                 raise

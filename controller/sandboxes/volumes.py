@@ -5,10 +5,10 @@ from sandkeeper.controller.lifetime import kept_volumes
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import kept_volumes as kept
 from sandkeeper.policies import keys
+from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.kinds import Sandbox, View
 from sandkeeper.policies.objects import Obj, compact
 from sandkeeper.policies.sandboxes import volumes as rules
-from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.sandboxes.manifests import new_volume, owned_metadata
 
 
@@ -30,13 +30,13 @@ async def ensure(cluster: CachedCluster, sandbox: Sandbox, *, has_pod: bool) -> 
             raise Refusal.error(f'PVC "{pvc.name}" is still being deleted')
 
 
-async def _create(cluster: CachedCluster, pvc: View) -> View:
+async def _create(cluster: CachedCluster, pvc: Obj) -> View:
     try:
         return await cluster.volumes.create(pvc)
     except ApiError as error:
         if error.status != 403:
             raise
-        left = kept_volumes.left_in(cluster, pvc.namespace)
+        left = kept_volumes.left_in(cluster, pvc["metadata"]["namespace"])
         raise Refusal.error(rules.with_kept_named(str(error), left)) from None
 
 

@@ -134,11 +134,3 @@ def askable(ids: list[Any]) -> list[str]:
     if not all(isinstance(each, str) and _KERNEL_ID.fullmatch(each) for each in ids):
         raise ProbeError("api/kernels listed a kernel with no usable id")
     return ids
-
-
-def answers(message: bytes, question: str) -> bool:
-    """Whether a kernel's message is the reply to the request with this random ID.
-
-    The message is searched and not decoded, so that a flood of messages costs little.
-    """
-    return question.encode() in message and b'"kernel_info_reply"' in message

@@ -58,7 +58,7 @@ def _restarts(pod: Pod, container: str) -> int:
     return int(pod.container_status(container).get("restartCount", 0))
 
 
-def _last_written(secret: Obj, key: str) -> float:
+def _last_written(secret: View, key: str) -> float:
     """The latest time at which the key can have changed, going by the Secret's `managedFields`."""
     times = [
         read_time(entry.get("time")) or math.inf

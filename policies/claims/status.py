@@ -4,11 +4,15 @@ from collections.abc import Callable
 
 from sandkeeper.policies import kept_volumes, keys, pods, setup
 from sandkeeper.policies.conditions import FINAL_REASONS, Condition, copied, not_ready, stamped
-from sandkeeper.policies.kinds import Claim, Pod, Sandbox
+from sandkeeper.policies.kinds import Claim, Key, Pod, Sandbox
 from sandkeeper.policies.lifetime.deadline import Deadline
 from sandkeeper.policies.objects import Obj, compact
 from sandkeeper.policies.times import format_time
 
+_MIRRORED = (
+    *("podIPs", "serviceFQDN", "podReplacements", "containerRestarts", "concurrency", "setup"),
+    *("ttl", "expiryTime", "next"),
+)
 # The SDK's call looks like any other claim's creation, so nothing tells us that somebody waits.
 _HOW_TO_WAKE = (
     "a request through the gateway or `sandkeeper resume` wakes it. In the SDK use get_sandbox, "
@@ -51,10 +55,41 @@ def claim_expired(claim: Claim, end: Deadline, *, foreign: bool) -> Condition:
     return not_ready("ClaimExpired", "Claim expired. Sandbox cleanup initiated.")
 
 
-def recorded_sandbox(claim: Claim) -> str:
-    """The name of the Sandbox that the claim had. A restore from a backup can lose its status."""
+def recorded_key(claim: Claim) -> Key:
+    """The Sandbox that the claim had. A restore from a backup can lose its status."""
     stamped_name = claim.annotations.get(keys.SANDBOX_NAME)
-    return claim.sandbox_name or stamped_name or claim.name
+    return claim.namespace, claim.sandbox_name or stamped_name or claim.name
+
+
+def awaited(claim: Claim) -> Key | str | None:
+    """What its status depends on, besides its pool and its own Sandbox.
+
+    That is the Sandbox of its name, which may be there with no owner. Or it is any template of its
+    namespace, since it may need the one that a member was made from.
+    """
+    if claim.ready_reason == "SandboxMissing":
+        return recorded_key(claim)
+    return (
+        claim.namespace if claim.pod_metadata and claim.ready_reason == "TemplateNotFound" else None
+    )
+
+
+def read_by_claim(sandbox: Sandbox) -> object:
+    """All that a Ready claim's reconcile reads of its Sandbox."""
+    shown = [Condition.of(sandbox.condition(kind)) for kind in ("Ready", "Finished", "Expiring")]
+    mirrored = [
+        *map(sandbox.status.get, _MIRRORED),
+        *map(sandbox.activity.get, ("rules", "pausedBy")),
+    ]
+    marks = sandbox.labels, sandbox.annotations, sandbox.controller, sandbox.is_deleting
+    return sandbox.generation, marks, shown, mirrored
+
+
+def read_by_sandbox(claim: Claim) -> object:
+    """All that a Sandbox's reconcile reads of its claim."""
+    marks = claim.labels, claim.annotations | {keys.FIRST_READY_AT: ""}, claim.finalizers
+    state = claim.is_deleting, claim.was_ready, claim.is_ready, claim.condition("Finished")
+    return claim.generation, marks, state, claim.status.get("ttlClock")
 
 
 def observed_ready(
@@ -62,7 +97,7 @@ def observed_ready(
 ) -> Condition:
     """The Ready condition of a claim that met no problem of its own.
 
-    `recorded` is the Sandbox that has the name from `recorded_sandbox`, whoever owns it.
+    `recorded` is the Sandbox that has the name from `recorded_key`, whoever owns it.
     """
     if sandbox is None and recorded and not recorded.controller and not recorded.is_deleting:
         # The two are never joined unasked: a tenant could forge a claim for another's Sandbox.
@@ -96,7 +131,7 @@ _BEFORE_READY: tuple[tuple[Callable[[Claim, Sandbox, Pod], bool], str], ...] = (
         "Pod does not carry additionalPodMetadata yet",
     ),
     (
-        # Binding changes the Sandbox's spec. Its status for that spec follows the marks on its PVCs.
+        # Binding changes the Sandbox's spec. Its status for that spec follows the marking of PVCs.
         lambda _, sandbox, pod: (
             kept_volumes.keep_seconds(sandbox) > 0 and not sandbox.is_reconciled
         ),
@@ -125,15 +160,16 @@ def turns_final(claim: Claim, ready: Condition) -> bool:
 
 
 def claim_status(
-    claim: Claim, sandbox: Sandbox | None, wanted: list[Condition | None], now: float, *, keep: bool
+    claim: Claim, sandbox: Sandbox | None, wanted: list[Condition | None], now: float
 ) -> Obj:
     """The claim's status without its deadlines.
 
-    With `keep`, the status still names a Sandbox that is gone. That name shows that the claim was
-    bound, which stops it from getting a second, empty Sandbox.
+    Until it expires, the status still names a Sandbox that is gone. That name shows that the claim
+    was bound, which stops it from getting a second, empty Sandbox.
     """
     stored, theirs = stamped(wanted, claim, now), sandbox.status if sandbox else {}
     ready_now = format_time(now) if stored[0]["status"] == "True" else None
+    keep = stored[0]["reason"] != "ClaimExpired"
     binding = {
         "name": sandbox.name if sandbox else claim.sandbox_name if keep else None,
         "podIPs": theirs.get("podIPs"),

@@ -26,15 +26,20 @@ TIMED_OUT_CLAIM_SECONDS = 600
 _MIRROR_SECONDS = 60
 
 
+def claim_deadlines(claim: Claim, sandbox: Sandbox | None, now: float) -> list[Deadline]:
+    found, (own, _) = list(_lifecycle_deadlines(claim, sandbox)), ttl.own_timer(claim, now)
+    if own and own.at is not None:
+        found.append(
+            Deadline(own.at, "Delete", "TTL", confirmed=keys.EXTEND_BY not in claim.annotations)
+        )
+    return found
+
+
 def claim_timeline(claim: Claim, sandbox: Sandbox | None, now: float) -> Timeline:
     """The claim's own deadlines. Its status also shows those of its Sandbox."""
-    timeline = Timeline(deadlines=list(_lifecycle_deadlines(claim, sandbox)))
+    timeline = Timeline(deadlines=claim_deadlines(claim, sandbox, now))
     own, clock = ttl.own_timer(claim, now)
     timers = [own] if own else []
-    if own and own.at is not None:
-        extending = keys.EXTEND_BY in claim.annotations
-        timeline.deadlines.append(Deadline(own.at, "Delete", "TTL", confirmed=not extending))
-
     theirs = _as_mirrored(sandbox.status if sandbox else {}, claim)
     if inherited := theirs.get("ttl"):
         at, start = read_time(theirs.get("expiryTime")), read_time(inherited.get("startTime"))
@@ -82,8 +87,7 @@ def _lifecycle_deadlines(claim: Claim, sandbox: Sandbox | None) -> Iterator[Dead
         and claim.condition("Finished").get("message") != POD_LOST  # a drain must delete no files
         and (not sandbox or sandbox.is_true("Finished"))
     ):
-        finished = parse_time(claim.condition("Finished").get("lastTransitionTime"))
-        yield Deadline(finished + keep, action, "Finished")
+        yield Deadline(claim.changed_at("Finished") + keep, action, "Finished")
 
     if refused := read_time(claim.limit.get("refusedTime")):
         yield Deadline(refused, action, "ConcurrencyLimit")
@@ -99,12 +103,13 @@ def _lifecycle_deadlines(claim: Claim, sandbox: Sandbox | None) -> Iterator[Dead
             yield Deadline(at, "Delete", "ReadyTimeout")
 
 
-def should_report_expired(claim: Claim, due: Deadline) -> bool:
-    """Whether the claim's Ready condition turns, or stays, `ClaimExpired` for this deadline.
+def expiry(claim: Claim, sandbox: Sandbox | None, now: float) -> Deadline | None:
+    """The deadline for which the claim's Ready condition turns, or stays, `ClaimExpired`.
 
     A TTL deletes the claim outright, so it needs no such step, and an extension can still save it.
     """
-    return due.cause != "TTL" or claim.ready_reason == "ClaimExpired"
+    due = Timeline(deadlines=claim_deadlines(claim, sandbox, now)).due(now)
+    return due if due and (due.cause != "TTL" or claim.ready_reason == "ClaimExpired") else None
 
 
 def with_first_clocks(inputs: DeadlineInputs, now: float) -> Sandbox:

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sandkeeper.policies.kinds import Claim, Pod, Policy, Sandbox, View
-from sandkeeper.policies.lifetime.limits import PolicyLimit
 from sandkeeper.policies.lifetime.ttl import Timer
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_time, read_time
 
 # Expire keeps the object and removes what runs: `shutdownPolicy: Retain`.
@@ -26,7 +25,16 @@ class Deadline:
     graced_from: float | None = None  # when it would be, but for a policy's grace
     confirmed: bool = True  # False while it waits for a probe or an extension
     firm: bool = False  # a policy's `maxSeconds`, which no edit by a tenant can move
-    proven_until: float | None = None  # when the probe that confirmed it is too old
+
+    @property
+    def by_clock(self) -> bool:
+        """Whether it holds whatever the pod does, and so even if no status can be written."""
+        return self.cause in ("TTL", "ShutdownTime")
+
+    @property
+    def spares(self) -> bool:
+        """Whether the object that it belongs to stays."""
+        return self.action in ("Pause", "Expire")
 
     @property
     def origin(self) -> str:
@@ -60,7 +68,7 @@ class Timeline:
         due = [d for d in reached if d.confirmed]
         if any(d.action == "Pause" for d in reached):
             due = [d for d in due if (d.action, d.cause) != ("Delete", "Idle")]
-        return min(due, key=lambda d: (d.action in ("Pause", "Expire"), d.at), default=None)
+        return min(due, key=lambda d: (d.spares, d.at), default=None)
 
     def overdue_sources(self, now: float) -> set[str]:
         """Whose limits have passed, though an audit, a grace or a failing probe may hold them."""
@@ -71,12 +79,8 @@ class Timeline:
         return min((at for at in times + self.wake_times if at > now), default=None)
 
 
-def shutdown_time(holder: Obj | None) -> float | None:
-    return read_time(dig(holder, "shutdownTime"))
-
-
-def under_limit(limit: PolicyLimit, deadline: Deadline) -> Deadline:
-    return replace(deadline, source=limit.source, audit=limit.audit)
+def shutdown_time(holder: Obj) -> float | None:
+    return read_time(holder.get("shutdownTime"))
 
 
 def graced(deadline: Deadline, not_before: float) -> Deadline:
@@ -100,29 +104,3 @@ def next_status(deadlines: list[Deadline]) -> Obj | None:
         return None
     action = ("Would" if first.audit else "") + first.action
     return {"action": action, "time": format_time(first.at), "source": first.source}
-
-
-def propagation(deadline: Deadline, *going: View | None) -> str:
-    """How to delete the objects in `going`, and with them their pod.
-
-    In the background, anybody's finalizer would keep the pod running past its deadline.
-    """
-    held = any((obj and obj.finalizers) for obj in going)
-    foreground = held and deadline.cause in ("TTL", "Idle")
-    return "Foreground" if foreground or deadline.action == "DeleteForeground" else "Background"
-
-
-def looks_due(obj: View, now: float) -> bool:
-    """Whether a Sandbox or a claim shows a deadline that has passed and has not been met yet.
-
-    It is a quick guess, which only sets the order of work. The timeline decides what happens.
-    """
-    spec, upcoming = obj.spec, obj.status.get("next", {})
-    times = [] if upcoming.get("action", "").startswith("Would") else [upcoming.get("time")]
-    if obj.ready_reason not in ("SandboxExpired", "ClaimExpired") or _deletes_itself(spec):
-        times.append(spec.get("lifecycle", spec).get("shutdownTime"))
-    return not obj.is_deleting and any((read_time(at) or now + 1) <= now for at in times)
-
-
-def _deletes_itself(spec: Obj) -> bool:
-    return spec.get("lifecycle", spec).get("shutdownPolicy", "Retain") != "Retain"

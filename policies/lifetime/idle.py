@@ -69,8 +69,7 @@ def add_idle_deadlines(
             timeline.wake_times.append(heard_all)
             deadline = replace(deadline, confirmed=now >= heard_all)
         elif "runStartTime" in clock:
-            until = proven_until(clock, deadline.at)
-            deadline = replace(deadline, confirmed=now <= until, proven_until=until)
+            deadline = replace(deadline, confirmed=now <= proven_until(clock, deadline.at))
         idle.append((deadline, idle_seconds))
     found = _after_pause(idle)
     timeline.deadlines += found
@@ -108,7 +107,7 @@ def _idle_deadlines(
     """A deadline for each effect of each rule list, with its `secondsSinceActive`."""
     sandbox = inputs.sandbox
     if sandbox.is_suspended and sandbox.is_true("Suspended"):
-        since = parse_time(sandbox.condition("Suspended").get("lastTransitionTime"))
+        since = sandbox.changed_at("Suspended")
         idle_since, run_start = max(parse_time(clock["lastActivity"]), since), 0.0
         effects: tuple[str, ...] = (rules.DELETE,)
     elif "runStartTime" in clock:

@@ -1,5 +1,7 @@
 """A Sandbox's deadlines: its `shutdownTime`, its TTL, the policies' limits, and idleness."""
 
+from dataclasses import replace
+
 from sandkeeper.policies import keys
 from sandkeeper.policies.activity.clock import ProbeResult
 from sandkeeper.policies.kinds import Claim, Sandbox
@@ -12,7 +14,6 @@ from sandkeeper.policies.lifetime.deadline import (
     next_status,
     shutdown_time,
     timer_status,
-    under_limit,
 )
 from sandkeeper.policies.lifetime.idle import add_idle_deadlines
 from sandkeeper.policies.lifetime.limits import PolicyLimit, policy_limits
@@ -21,50 +22,34 @@ from sandkeeper.policies.objects import compact
 from sandkeeper.policies.times import format_time
 
 
-def has_expired(sandbox: Sandbox, now: float) -> bool:
-    at = shutdown_time(sandbox.spec)
-    return at is not None and at <= now
-
-
 def sandbox_timeline(
     inputs: DeadlineInputs, now: float, probed: ProbeResult | None = None, *, unseen: bool = False
 ) -> Timeline:
     """All of a Sandbox's deadlines. `unseen`: it had no status before this reconcile."""
-    timeline, limits = timers(inputs, now, unseen=unseen)
-    if limits is not None:
-        if not has_expired(inputs.sandbox, now):
-            add_idle_deadlines(timeline, inputs, limits, probed, now)
-        timeline.status = compact(timeline.status | {"next": next_status(timeline.deadlines)})
-    return timeline
-
-
-def timers(
-    inputs: DeadlineInputs, now: float, *, unseen: bool
-) -> tuple[Timeline, list[PolicyLimit] | None]:
-    """The deadlines that do not depend on activity, and the policies' limits if its clocks run."""
-    sandbox, claim = inputs.sandbox, inputs.claim
-    timeline = Timeline()
-    if (at := shutdown_time(sandbox.spec)) is not None:
+    sandbox, claim, timeline = inputs.sandbox, inputs.claim, Timeline()
+    if (ends := shutdown_time(sandbox.spec)) is not None:
         deletes = sandbox.spec.get("shutdownPolicy") == "Delete"
-        timeline.deadlines.append(Deadline(at, "Delete" if deletes else "Expire", "ShutdownTime"))
+        timeline.deadlines.append(Deadline(ends, "Delete" if deletes else "Expire", "ShutdownTime"))
     # A member's clocks have not started. For a claimed Sandbox whose claim we do not see, as under
     # --extensions=false, we cannot tell which timers run.
-    if sandbox.is_member or (claim is None and sandbox.owner("SandboxClaim")):
-        return timeline, None
+    if sandbox.is_member or (claim is None and sandbox.claim_name):
+        return timeline
 
-    if (claimed := ttl.claimed_time(sandbox, claim)) and not sandbox.claimed_time:
+    if not sandbox.claimed_time and (claimed := ttl.claimed_time(sandbox, claim)):
         unseen = unseen or keys.CLAIM_METADATA in sandbox.annotations
-        status = sandbox.status | {"claimedTime": format_time(min(claimed, now))}
-        sandbox = sandbox | {"status": status}
+        sandbox = sandbox | {
+            "status": sandbox.status | {"claimedTime": format_time(min(claimed, now))}
+        }
     limits = policy_limits(
         sandbox, claim, inputs.namespace, inputs.policies, first_sight=unseen, now=now
     )
-    timeline.status = {
-        "claimedTime": sandbox.claimed_time,
-        "policies": [limit.terms for limit in limits],
-    }
+    terms = [limit.terms for limit in limits]
+    timeline.status = {"claimedTime": sandbox.claimed_time, "policies": terms}
     _add_timers(timeline, sandbox, claim, limits, now)
-    return timeline, limits
+    if ends is None or now < ends:
+        add_idle_deadlines(timeline, inputs, limits, probed, now)
+    timeline.status = compact(timeline.status | {"next": next_status(timeline.deadlines)})
+    return timeline
 
 
 def _add_timers(
@@ -83,10 +68,9 @@ def _add_timers(
             ("maxSeconds", True, limit.not_before),
         ):
             if seconds := limit.terms.get(term):
-                deadline = Deadline(
-                    born + seconds, "Delete", "TTL", confirmed=confirmed, firm=term == "maxSeconds"
-                )
-                deadline = graced(under_limit(limit, deadline), not_before)
+                ends = Deadline(born + seconds, "Delete", "TTL", limit.source, audit=limit.audit)
+                ends = replace(ends, confirmed=confirmed, firm=term == "maxSeconds")
+                deadline = graced(ends, not_before)
                 timeline.deadlines.append(deadline)
                 if not limit.audit:
                     running.append(Timer(limit.source, deadline.at, born, seconds))

@@ -88,7 +88,7 @@ def own_timer(
     """
     ttl, policy = obj.ttl, start_policy(obj)
     inherited = is_from_template(obj)
-    overridden = (inherited and bool((claim and claim.ttl))) or is_outlasted(obj, claim, now)
+    overridden = (inherited and bool(claim and claim.ttl)) or is_outlasted(obj, claim, now)
     clock = None
     if "seconds" in ttl and (policy == "onEnable" or inherited):
         clock = _enabled_clock(obj, now, stopped=overridden or policy in NEVER)

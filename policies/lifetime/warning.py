@@ -3,9 +3,9 @@
 from sandkeeper.policies import keys
 from sandkeeper.policies.conditions import Condition, stamped
 from sandkeeper.policies.kept_volumes import keep_seconds
-from sandkeeper.policies.kinds import Sandbox, View
-from sandkeeper.policies.lifetime.claim import claim_timeline
-from sandkeeper.policies.lifetime.deadline import Deadline, DeadlineInputs, Timeline
+from sandkeeper.policies.kinds import Claim, Sandbox, View
+from sandkeeper.policies.lifetime.claim import claim_deadlines
+from sandkeeper.policies.lifetime.deadline import Deadline, Timeline
 from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.times import format_time
 
@@ -13,30 +13,28 @@ from sandkeeper.policies.times import format_time
 _BEFORE_USE = ("ReadyTimeout", "ConcurrencyLimit")
 
 
-def added(status: Obj, inputs: DeadlineInputs, timeline: Timeline, now: float) -> Obj:
-    """The Sandbox's status with the warning, if it is due. If not, the timeline gets its time."""
-    sandbox, claim = inputs.sandbox, inputs.claim
+def added(
+    status: Obj, sandbox: Sandbox, claim: Claim | None, timeline: Timeline, now: float
+) -> tuple[Obj, float | None]:
+    """The Sandbox's status with the warning, if it is due; and if not, when it will be."""
     seconds = sandbox.spec.get("warnBeforeSeconds")
     if not seconds or sandbox.is_member:
-        return status
-    of_claim = claim_timeline(claim, sandbox, now).deadlines if claim else []
+        return status, None
+    of_claim = claim_deadlines(claim, sandbox, now) if claim else []
     endings = [
         deadline
         for deadline in (*timeline.deadlines, *of_claim)
         if deadline.action != "Pause" and not deadline.audit and deadline.cause not in _BEFORE_USE
     ]
     first = min(endings, key=lambda deadline: (deadline.at, not deadline.firm), default=None)
-    if first is None:
-        return status
-    if first.at - seconds > now:
-        timeline.wake_times.append(first.at - seconds)
-        return status
+    if first is None or first.at - seconds > now:
+        return status, first.at - seconds if first else None
     at = format_time(first.at)
     message = f"It ends at {at}, {_cause_and_remedy(first, claim or sandbox, first in of_claim)}"
     if kept := keep_seconds(sandbox, first.cause):
         message += f". Its volumes are kept for {kept} s after it has gone"
     expiring = stamped([Condition("Expiring", "True", first.cause, message)], sandbox, now)
-    return status | {"conditions": status["conditions"] + expiring, "endsAt": at}
+    return status | {"conditions": status["conditions"] + expiring, "endsAt": at}, None
 
 
 def _cause_and_remedy(deadline: Deadline, named: View, of_claim: bool) -> str:
@@ -52,10 +50,3 @@ def _cause_and_remedy(deadline: Deadline, named: View, of_claim: bool) -> str:
     field = "ttlSecondsAfterFinished" if deadline.cause == "Finished" else "shutdownTime"
     path = f"the claim's spec.lifecycle.{field}" if of_claim else f"the Sandbox's spec.{field}"
     return f"by {path}. To put that off, edit that field"
-
-
-def event(before: Sandbox, after: Sandbox) -> str | None:
-    """The message for an Event, if the warning has just begun or the end has come closer."""
-    was, now = (sandbox.status.get("endsAt") for sandbox in (before, after))
-    is_new = now and (not was or now < was)
-    return after.condition("Expiring").get("message") if is_new else None

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.kinds import Blueprint, Sandbox, Template, View
+from sandkeeper.policies.kinds import Blueprint, Key, Sandbox, Template, View
 from sandkeeper.policies.objects import Obj
 from sandkeeper.policies.pools import network_policy
 from sandkeeper.policies.pools.references import is_name
@@ -34,10 +34,10 @@ class Obstacle(NamedTuple):
         return "InvalidConfiguration" if self.invalid else REASON
 
 
-def template_name(sandbox: Sandbox | None) -> str | None:
+def template_key(sandbox: Sandbox) -> Key | None:
     """The template that the Sandbox was made from; None for a bare one."""
-    recorded = (sandbox.annotations if sandbox else {}).get(keys.TEMPLATE_REF, "")
-    return recorded if is_name(recorded) else None
+    recorded = sandbox.annotations.get(keys.TEMPLATE_REF, "")
+    return (sandbox.namespace, recorded) if is_name(recorded) else None
 
 
 def uses_host_network(obj: Blueprint) -> bool:

@@ -2,9 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from sandkeeper.backoff import backoff
 from sandkeeper.policies import pods
 from sandkeeper.policies.conditions import Condition
 from sandkeeper.policies.kinds import Pod, Sandbox
@@ -19,8 +19,7 @@ _VOLUME_CONFLICT = re.compile(
 _FIRST_DELAY, _LONGEST_DELAY, _BACKOFF_RESET = 5, 300, 600
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(NamedTuple):
     sandbox: Sandbox
     pod: Pod | None
     ready: bool
@@ -54,7 +53,7 @@ class Backoff(NamedTuple):
     def allows_at(self, member: Member) -> float:
         if not self.rounds or not self.applies_to(member):
             return 0
-        return self.last_at + min(_FIRST_DELAY * 2 ** min(self.rounds - 1, 10), _LONGEST_DELAY)
+        return self.last_at + backoff(self.rounds, _FIRST_DELAY, _LONGEST_DELAY)
 
     def after_round(self, now: float) -> "Backoff":
         return Backoff(self.rounds + 1 if now - self.last_at < _BACKOFF_RESET else 1, now)
@@ -62,7 +61,7 @@ class Backoff(NamedTuple):
 
 def worth(member: Member) -> tuple[bool, bool, float, str]:
     """Sorts the least useful member first: unready, then without a node, then the newest."""
-    placed = bool((member.pod and member.pod.node))
+    placed = bool(member.pod and member.pod.node)
     return member.ready, placed, -member.sandbox.created, member.sandbox.name
 
 

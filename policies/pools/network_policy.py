@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from sandkeeper.policies import instances, keys
 from sandkeeper.policies.activity import rules
-from sandkeeper.policies.kinds import Blueprint, Policy, Template, View
+from sandkeeper.policies.kinds import Blueprint, Policy, Sandbox, Template, View
 from sandkeeper.policies.lifetime.limits import matching_policies
 from sandkeeper.policies.objects import Obj, compact
 from sandkeeper.policies.pools.pod_labels import claimed_pod_labels
@@ -102,6 +102,11 @@ class ProbePorts:
         matching = matching_policies(self._lenders, self._home, of_pod)
         probe = rules.chosen_probe(obj.spec, matching)[0]
         return rules.probe_port(probe) if probe else None
+
+
+def probed_by(sandbox: Sandbox) -> object:
+    """All that decides which policy's port the Sandbox needs."""
+    return sandbox.annotations.get(keys.TEMPLATE_REF), sandbox.probe, sandbox.pod_labels
 
 
 def is_ours(policy: View, home: View) -> bool:

@@ -5,12 +5,14 @@ The controller does not read quotas. The API server's refusal says all that it n
     pods "a" is forbidden: exceeded quota: team, requested: pods=1, used: pods=3, limited: pods=3
 """
 
+import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
+from sandkeeper.backoff import backoff
 from sandkeeper.policies.conditions import Condition
 from sandkeeper.policies.kinds import Claim, Pod, Sandbox, Template, View
 from sandkeeper.policies.objects import Obj, dig
@@ -60,6 +62,10 @@ def refusal(obj: Sandbox | Claim) -> QuotaRefusal | None:
         return None
     lacking = {key: wanted + used[key] - limited[key] for key, wanted in requested.items()}
     return QuotaRefusal(found[1], lacking) if all(n > 0 for n in lacking.values()) else None
+
+
+def wants(refused: QuotaRefusal | None) -> Counter[tuple[str, str]]:
+    return Counter((refused.quota, key) for key in refused.lacking) if refused else Counter()
 
 
 def _amounts(listed: str) -> defaultdict[str, Decimal]:
@@ -174,18 +180,19 @@ class Pacing:
     def __init__(self) -> None:
         self.next_at = 0.0
         self._waiters: Waiters = {}
-        self._patience = 0
+        self._failures = 0
 
     def gave_way(self, member: Member, waiters: Waiters, now: float) -> None:
-        self._waiters, self._patience = waiters, 2 * self._patience or _FIRST_PATIENCE
+        self._waiters, self._failures = waiters, self._failures + 1
+        patience = backoff(self._failures, _FIRST_PATIENCE, math.inf)
         # A pod can count against a quota until the end of its grace period.
         grace = member.sandbox.pod_spec.get("terminationGracePeriodSeconds")
-        self.next_at = now + self._patience + (grace if isinstance(grace, int) else 0)
+        self.next_at = now + patience + (grace if isinstance(grace, int) else 0)
 
     def observe(self, waiters: Waiters, now: float) -> None:
         """Call with those who wait, once the last member's pod and volumes are gone."""
         if has_eased(self._waiters, waiters):
-            self._waiters, self._patience, self.next_at = waiters, 0, now + SETTLE_SECONDS
+            self._waiters, self._failures, self.next_at = waiters, 0, now + SETTLE_SECONDS
 
 
 def first_in_line(waiters: Waiters) -> list[tuple[str, str]]:

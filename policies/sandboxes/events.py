@@ -51,16 +51,19 @@ def lifecycle(
         yield "SandboxSuspended", "Sandbox is suspended", False
 
 
-def replacement(before: Sandbox, after: Sandbox) -> str | None:
-    """The message of the `PodReplaced` Event, if this change counts a replacement."""
-    was, now = (sandbox.status.get("podReplacements") for sandbox in (before, after))
-    if not now or now == was:
-        return None
-    reason = now.get("lastReason")
-    return (
-        f"The pod {_LOSSES.get(reason, 'was lost')} ({reason}), and a new one replaces it. "
-        "Running processes, and files that were not on a volume, are gone"
-    )
+def for_claim_too(before: Sandbox, after: Sandbox) -> Iterator[tuple[str, str]]:
+    """Yield the warnings that its pod was replaced, and that its end is near or has come closer."""
+    was, now = (each.status.get("podReplacements") for each in (before, after))
+    if now and now != was:
+        reason = now.get("lastReason")
+        lost = f"The pod {_LOSSES.get(reason, 'was lost')} ({reason}), and a new one replaces it"
+        yield (
+            "PodReplaced",
+            f"{lost}. Running processes, and files that were not on a volume, are gone",
+        )
+    was, now = (each.status.get("endsAt") for each in (before, after))
+    if now and (not was or now < was):
+        yield "Expiring", after.condition("Expiring")["message"]
 
 
 def warnings(before: Sandbox, after: Sandbox, timeline: Timeline) -> Iterator[tuple[str, str]]:

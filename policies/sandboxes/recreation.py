@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from sandkeeper.backoff import backoff
 from sandkeeper.policies import pods
 from sandkeeper.policies.kinds import Pod, Sandbox
 
@@ -16,6 +17,7 @@ class Backoff(NamedTuple):
     delay: int = 0
     not_before: float = 0  # when the next pod may be created
     running_since: float | None = None
+    failures: int = 0
 
 
 def should_recreate(sandbox: Sandbox, pod: Pod | None) -> bool:
@@ -23,10 +25,10 @@ def should_recreate(sandbox: Sandbox, pod: Pod | None) -> bool:
     return applies and pod is not None and pods.outcome(pod) == "Failed"
 
 
-def after_failure(backoff: Backoff, now: float) -> Backoff:
+def after_failure(last: Backoff, now: float) -> Backoff:
     """The back-off once a failed pod has been deleted: 5 s, doubling up to 5 min."""
-    delay = min(backoff.delay * 2 or _FIRST_DELAY, _LONGEST_DELAY)
-    return Backoff(delay, now + delay)
+    delay = int(backoff(last.failures + 1, _FIRST_DELAY, _LONGEST_DELAY))
+    return Backoff(delay, now + delay, failures=last.failures + 1)
 
 
 def observed(backoff: Backoff, sandbox: Sandbox, pod: Pod | None, now: float) -> Backoff:

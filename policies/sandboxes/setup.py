@@ -8,6 +8,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from sandkeeper.backoff import backoff
 from sandkeeper.policies import setup
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.kinds import Claim, Pod, Sandbox
@@ -112,7 +113,7 @@ def retry_delay(problem: Problem, failures: int, waited: float) -> float:
     """Secrets are not watched, so a missing one is asked for again: often at first, then seldom."""
     if problem.result == "Waiting":
         return min(max(waited / 4, 0.05), _LONGEST_WAIT)
-    return min(2 ** min(failures - 1, 10), _LONGEST_BACKOFF)
+    return backoff(failures, 1, _LONGEST_BACKOFF)
 
 
 def is_hopeless(failures: int, wasted: float) -> bool:

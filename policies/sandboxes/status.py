@@ -15,6 +15,7 @@ from sandkeeper.policies.sandboxes.replacements import (
     replacement_status,
 )
 from sandkeeper.policies.sandboxes.setup import Progress, held_ready
+from sandkeeper.policies.sandboxes.setup import quiet_until as setup_quiet_until
 from sandkeeper.policies.times import format_time
 
 
@@ -196,10 +197,12 @@ _QUIET_SECONDS = 3
 
 
 def quiet_until(sandbox: Sandbox, found: Children, now: float) -> float | None:
-    """Until when a new member's first status can be put off.
+    """Until when the status of a member that is new, or is being set up, can be put off.
 
     Most pods start within seconds. Skipping the Pending status saves one write for each member.
     """
+    if found.setup:
+        return setup_quiet_until(sandbox, found.setup, now)
     pod = found.pod
     if "status" in sandbox or not sandbox.is_member or not pod or found.error:
         return None

@@ -7,7 +7,7 @@ import sys
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from sandkeeper.controller.cluster import CONFIG_MAPS
+from sandkeeper.api_resources import CONFIG_MAPS
 from sandkeeper.controller.server import serve
 from sandkeeper.controller.settings import Settings
 from sandkeeper.kube.client import Client

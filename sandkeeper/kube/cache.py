@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import structlog
@@ -11,6 +11,7 @@ from sandkeeper.kube.resource import Key, Obj, key_of, version_of
 
 log = structlog.get_logger()
 T = TypeVar("T", bound=Obj)
+V = TypeVar("V")
 Listener = Callable[[T | None, T | None], None]  # the old version, the new one
 # Longer than a write's reply or a watch event can plausibly be overtaken by a deletion.
 _TOMBSTONE_SECONDS = 300
@@ -57,6 +58,42 @@ class Index(Generic[T]):
             return None
 
 
+class Memo(Generic[V]):
+    """A table with an entry for some of a cache's objects. Each entry goes with its object."""
+
+    def __init__(self, cache: "Cache[Any]", on_drop: Callable[[V], object] | None) -> None:
+        self._cache, self._on_drop = cache, on_drop
+        self.by_uid: dict[str, V] = {}
+
+    def get(self, obj: Obj) -> V | None:
+        return self.by_uid.get(_uid(obj))
+
+    def __setitem__(self, obj: Obj, value: V) -> None:
+        self.drop(obj)
+        self.by_uid[_uid(obj)] = value
+        if not self._cache.holds(obj):  # it went while its caller waited for a reply
+            self.drop(obj)
+
+    def put(self, obj: Obj, value: V | None) -> None:
+        if value is None:
+            self.drop(obj)
+        else:
+            self[obj] = value
+
+    def ensure(self, obj: Obj, make: Callable[[], V]) -> V:
+        if (value := self.get(obj)) is None:
+            value = self[obj] = make()
+        return value
+
+    def drop(self, obj: Obj) -> None:
+        if (value := self.by_uid.pop(_uid(obj), None)) is not None and self._on_drop:
+            self._on_drop(value)
+
+    def clear(self) -> None:
+        for uid in list(self.by_uid):
+            self.drop({"metadata": {"uid": uid}})
+
+
 class Cache(Generic[T]):
     """Fed by watches, by the replies to our writes and by live reads, in any order."""
 
@@ -64,26 +101,29 @@ class Cache(Generic[T]):
         self._objects: dict[Key, T] = {}
         self._tombstones: OrderedDict[Key, tuple[int, float]] = OrderedDict()
         self._indexes: list[Index[T]] = []
+        self._memos: list[Memo[Any]] = []
+        # A listener never sees two objects as one: a namesake comes as a deletion and a creation.
         self.listeners: list[Listener[T]] = []
-        # Listeners that act on a change. They hear nothing before `start_triggers`.
-        self.triggers: list[Listener[T]] = []
 
     def index(self, group_of: Callable[[T], Hashable]) -> Index[T]:
         """Add an index, before the first object."""
         self._indexes.append(Index(group_of))
         return self._indexes[-1]
 
-    def start_triggers(self) -> Iterator[None]:
-        """Start the triggers now. Each step of the result shows them one earlier object as new."""
-        self.listeners += self.triggers
-        return map(self._show_as_new, list(self._objects))
+    def memo(self, _of: type[V], on_drop: Callable[[V], object] | None = None) -> Memo[V]:
+        self._memos.append(Memo(self, on_drop))
+        return self._memos[-1]
 
-    def _show_as_new(self, key: Key) -> None:
-        if obj := self.get(key):
-            _call(self.triggers, key, None, obj)
+    def close(self) -> None:
+        for memo in self._memos:
+            memo.clear()
 
     def get(self, key: Key) -> T | None:
         return self._objects.get(key)
+
+    def holds(self, obj: Obj) -> bool:
+        """Whether it has any version of this very object."""
+        return (cached := self._objects.get(key_of(obj))) is not None and _uid(cached) == _uid(obj)
 
     def all(self) -> Collection[T]:
         return self._objects.values()
@@ -101,6 +141,9 @@ class Cache(Generic[T]):
             held, removed_at = self._tombstones.get(key, (0, 0))
             outdated = listed_after and removed_at < listed_after.time
         if outdated or version_of(obj) > held:
+            if old and _uid(old) != _uid(obj):
+                self._changed(key, self._objects.pop(key), None)
+                old = None
             self._objects[key] = obj
             self._changed(key, old, obj)
 
@@ -114,8 +157,7 @@ class Cache(Generic[T]):
         while next(iter(self._tombstones.values()))[1] < now - _TOMBSTONE_SECONDS:
             self._tombstones.popitem(last=False)
         if old:
-            del self._objects[key]
-            self._changed(key, old, None)
+            self._changed(key, self._objects.pop(key), None)
 
     def retain(self, listed: Iterable[Key], namespace: str, version: int, before: Mark) -> None:
         """Drop what a list of this version did not have. No namespace means all."""
@@ -129,12 +171,19 @@ class Cache(Generic[T]):
     def _changed(self, key: Key, old: T | None, new: T | None) -> None:
         for index in self._indexes:
             index.update(key, old, new)
-        _call(self.listeners, key, old, new)
+        for listener in self.listeners:
+            tell(listener, old, new)
+        if old and new is None:
+            for memo in self._memos:
+                memo.drop(old)
 
 
-def _call(listeners: list[Listener[T]], key: Key, old: T | None, new: T | None) -> None:
-    for listener in listeners:
-        try:
-            listener(old, new)
-        except Exception:  # or one bad object would fail every LIST that it is in
-            log.exception("change not handled", object="/".join(key))
+def tell(listener: Listener[T], old: T | None, new: T | None) -> None:
+    try:
+        listener(old, new)
+    except Exception:  # or one bad object would fail every LIST that it is in
+        log.exception("change not handled", object="/".join(key_of(new or old or {})))
+
+
+def _uid(obj: Obj) -> Any:
+    return obj["metadata"].get("uid")

@@ -6,28 +6,34 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 
-def may_take(held: int, free: int) -> bool:
-    """Whether a namespace that holds this many slots may have one more.
+class Slots:
+    def __init__(self, count: int) -> None:
+        self.free = count
+        self.held: Counter[str] = Counter()
 
-    Alone, a namespace gets three quarters of the slots. If all its work hangs, the rest are
-    therefore still free for the others.
-    """
-    return held < 3 * free
+    def has_room(self, namespace: str) -> bool:
+        """Alone, a namespace gets three quarters, so that its hung work leaves others room."""
+        return self.held[namespace] < 3 * self.free
+
+    def count(self, namespace: str, step: int) -> None:
+        self.free -= step
+        self.held[namespace] += step
+        if not self.held[namespace]:
+            del self.held[namespace]
 
 
-class FairSemaphore:
+class FairSemaphore(Slots):
     """A freed slot goes to the waiting namespace that holds the fewest, in turns among equals."""
 
-    def __init__(self, slots: int) -> None:
-        self._free = slots
-        self._held: Counter[str] = Counter()
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
 
     @asynccontextmanager
     async def slot(self, namespace: str, *, first: bool = False) -> AsyncIterator[None]:
         """With `first`, the caller goes ahead of the others that wait in its own namespace."""
-        if namespace not in self._waiting and may_take(self._held[namespace], self._free):
-            self._take(namespace)
+        if namespace not in self._waiting and self.has_room(namespace):
+            self.count(namespace, 1)
         else:
             await self._wait(namespace, first)
         try:
@@ -46,23 +52,16 @@ class FairSemaphore:
                 self._release(namespace)
             raise
 
-    def _take(self, namespace: str) -> None:
-        self._free -= 1
-        self._held[namespace] += 1
-
     def _release(self, namespace: str) -> None:
-        self._free += 1
-        self._held[namespace] -= 1
-        if not self._held[namespace]:
-            del self._held[namespace]
+        self.count(namespace, -1)
         while self._waiting:
-            chosen = min(self._waiting, key=self._held.__getitem__)
-            if not may_take(self._held[chosen], self._free):
+            chosen = min(self._waiting, key=self.held.__getitem__)
+            if not self.has_room(chosen):
                 return
             line = self._waiting.pop(chosen)
             granted = line.popleft()
             if line:
                 self._waiting[chosen] = line  # behind the other namespaces
             if not granted.cancelled():
-                self._take(chosen)
+                self.count(chosen, 1)
                 granted.set_result(None)

@@ -22,7 +22,6 @@ class Resource:
     api_version: str
     kind: str
     plural: str
-    namespaced: bool = True
 
     def path(self, namespace: str = "", name: str = "") -> str:
         """With no name, the path of the collection. Raises ValueError for what cannot be a name."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache
 
 from sandkeeper.kube.cache import Cache, Mark, T
@@ -17,6 +18,8 @@ from sandkeeper.kube.resource import (
     version_of,
 )
 
+# A task that sets this collects the versions that differ from the last only by its own writes.
+WRITTEN: ContextVar[set[str]] = ContextVar("written")
 _LONGEST_SHARED = 100
 
 
@@ -46,6 +49,11 @@ def _share_common_strings(obj: Obj) -> None:
     _share(obj["metadata"].get("ownerReferences"), "apiVersion", "kind")
     if isinstance(status := obj.get("status"), dict):
         _share(status.get("conditions"), "type", "status", "reason", "message")
+
+
+def is_about(error: NotFound, name: str) -> bool:
+    """A 404 that does not name the object is about its kind, or comes from a proxy."""
+    return f'"{name}" not found' in str(error)
 
 
 class Store(Cache[T]):
@@ -94,7 +102,7 @@ class Store(Cache[T]):
                 self.remove(key, version_of(cached))
             return None
 
-    async def require_unchanged(self, obj: Obj, field: str = "resourceVersion") -> None:
+    async def require_unchanged(self, obj: T, field: str = "resourceVersion") -> None:
         """Raise Conflict unless a live read shows this same object, with this field unchanged."""
         live = await self.read(key_of(obj))
         if not live or any(live["metadata"][f] != obj["metadata"][f] for f in ("uid", field)):
@@ -104,7 +112,7 @@ class Store(Cache[T]):
         """Return what has this name now. The caller checks its owner: it may be another's."""
         key = key_of(obj)
         try:
-            return self.learn(await self.client.request("POST", self.resource.path(key[0]), obj))
+            return self._own(await self.client.request("POST", self.resource.path(key[0]), obj))
         except Conflict:
             if existing := await self.read(key):
                 return existing
@@ -122,12 +130,16 @@ class Store(Cache[T]):
     async def patch(self, obj: T, patch: Obj, subresource: str = "") -> T:
         guard = {"resourceVersion": obj["metadata"]["resourceVersion"]}
         body = patch | {"metadata": patch.get("metadata", {}) | guard}
-        return self.learn(await self._write("PATCH", obj, body, subresource))
+        return self._own(await self._write("PATCH", obj, body, subresource))
 
-    async def set_metadata(self, obj: T, metadata: Obj) -> T:
+    async def set_metadata(self, obj: T, part: str, pairs: Obj) -> T:
         """Patch labels or annotations on whichever version of this same object is current."""
-        body = {"metadata": metadata | {"uid": obj["metadata"]["uid"]}}
-        return self.learn(await self._write("PATCH", obj, body))
+        body = {"metadata": {part: pairs, "uid": obj["metadata"]["uid"]}}
+        written = self.learn(await self._write("PATCH", obj, body))
+        news = merge_patch(obj, written)  # with no guard, the reply may bring others' edits too
+        changed = {*news, *(metadata := news.get("metadata", {})), *(metadata.get(part) or ())}
+        ours = {"metadata", "resourceVersion", part, *pairs}
+        return self._own(written) if changed <= ours else written
 
     async def delete(
         self, obj: Obj, propagation: str = "Background", *, any_version: bool = False
@@ -143,12 +155,20 @@ class Store(Cache[T]):
             else:
                 self.remove(key_of(obj), version_of(obj))
 
+    def _own(self, reply: Obj) -> T:
+        WRITTEN.get(set()).add(reply["metadata"]["resourceVersion"])
+        return self.learn(reply)
+
     async def _write(self, method: str, obj: Obj, body: Obj, subresource: str = "") -> Obj:
         key, first = key_of(obj), self._status_first and subresource == "/status"
         path = self.resource.path(*key) + subresource
         try:
             return await self.client.request(method, path, body, first=first)
-        except (Conflict, NotFound):
+        except NotFound as error:
+            if is_about(error, key[1]):
+                self.remove(key, version_of(obj))
+            raise
+        except Conflict:
             # Our copy is stale, and the watch may lag. The next reconcile needs a current one.
             with suppress(ApiError):
                 await self.read(key)

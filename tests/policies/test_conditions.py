@@ -4,7 +4,7 @@ import pytest
 
 from sandkeeper.controller.trim import trim_pod
 from sandkeeper.policies import conditions
-from sandkeeper.policies.claims.status import claim_ready, observed_ready, recorded_sandbox
+from sandkeeper.policies.claims.status import claim_ready, observed_ready, recorded_key
 from sandkeeper.policies.conditions import Refusal, not_ready
 from sandkeeper.policies.kinds import Pod, Sandbox, View, view
 from sandkeeper.policies.objects import owner_reference
@@ -215,7 +215,7 @@ def test_a_claims_ready(theirs, its_pod, expected):
 
 def test_a_restored_claim_says_that_its_sandbox_is_there_with_no_owner():
     restored = view(claim(annotations={"agents.x-k8s.io/sandbox-name": "pool-abcde"}))
-    unowned = view(sandbox(recorded_sandbox(restored)))
+    unowned = view(sandbox(recorded_key(restored)[1]))
     taken = sandbox("pool-abcde")
     taken["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "X", "controller": True}]
 

@@ -211,7 +211,9 @@ def test_restored_files_are_where_they_were_or_the_restore_says_so(now, placed, 
 def test_only_a_near_deadline_that_deletes_is_warned_of(deadlines, says):
     inputs = DeadlineInputs(box(warnBeforeSeconds=60), None, None, View({}), [])
 
-    status = warning.added({"conditions": []}, inputs, Timeline(deadlines=deadlines), 100)
+    status, _ = warning.added(
+        {"conditions": []}, inputs.sandbox, inputs.claim, Timeline(deadlines=deadlines), 100
+    )
 
     expiring = condition({"status": status}, "Expiring")
     assert says in expiring["message"] if says else status == {"conditions": []}

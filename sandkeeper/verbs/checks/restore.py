@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sandkeeper.policies import keys
-from sandkeeper.policies.claims.status import recorded_sandbox
+from sandkeeper.policies.claims.status import recorded_key
 from sandkeeper.policies.kinds import Claim, Sandbox
 from sandkeeper.policies.objects import Obj, owner_reference
 from sandkeeper.takeover.checks import Finding
@@ -23,7 +23,7 @@ def parted_claims(cluster: Cluster, everywhere: bool) -> Iterator[Finding]:
     claims: list[Claim] = cluster.visible(CLAIM, everywhere)
     for claim in claims:
         if claim.uid not in owners and not claim.is_over:
-            wanting[claim.namespace, recorded_sandbox(claim)].append(claim)
+            wanting[claim.namespace, recorded_key(claim)[1]].append(claim)
     for sandbox in filter(_lost_its_claim, sandboxes):
         claims = wanting[sandbox.key]
         if recorded := sandbox.annotations.get(keys.CLAIM_NAME):

@@ -4,13 +4,11 @@ Besides the template, the policy has its namespace as an owner. That keeps the g
 off it when the template goes, and we delete it when the last Sandbox made from it has gone too.
 """
 
-from collections.abc import Callable
-
-from sandkeeper.controller.cluster import CachedCluster, hashed_name, origin_key
+from sandkeeper.controller.cluster import CachedCluster, hashed_name
+from sandkeeper.controller.queue import Retry
 from sandkeeper.kube.errors import ApiError, Conflict, NotFound
-from sandkeeper.kube.queue import Queue, Retry
 from sandkeeper.kube.resource import Key
-from sandkeeper.policies import keys
+from sandkeeper.policies import concurrency, keys
 from sandkeeper.policies.conditions import blames_object
 from sandkeeper.policies.kinds import Sandbox, Template, View
 from sandkeeper.policies.objects import Obj, dig, owner_reference
@@ -30,57 +28,66 @@ class TemplateReconciler:
         self._cluster = cluster
         self._addressed = cluster.nodes, cluster.service_ranges, cluster.api_endpoints
         self._ranges: tuple[str, ...] | None = None
-        # Called with a template's key whenever its sandboxes may have become free to start, or not.
-        self.on_checked: Callable[[Key], None] = lambda key: None
-        workers = cluster.settings.template_workers
-        self.queue = Queue("template", self._reconcile, cluster.scheduler, workers)
-        for store in self._addressed:
-            store.listeners.append(self._addresses_changed)
 
-    def sandbox_changed(self, old: Sandbox | None, new: Sandbox | None) -> None:
+    def needed_by(self, sandbox: Sandbox) -> list[Key | None]:
         """A Sandbox may need a port opened, or be the last to need a port or the whole policy."""
-        cluster = self._cluster
-        # A new leader begins by reconciling every template and policy.
-        if not cluster.scheduler.active or _probed_by(old) == _probed_by(new):
-            return
-        for key in filter(None, {origin_key(old), origin_key(new)}):
-            template, home = cluster.templates.get(key), cluster.namespaces.get(("", key[0]))
-            size = len(cluster.sandboxes_by_template[key])
-            if template and home and not template.is_deleting:
-                ports = network_policy.ProbePorts(home, cluster.sandbox_policies.all())
-                used = {ports.of(sandbox) for sandbox in (old, new) if sandbox}
-                if used - {None, ports.of(template)}:
-                    self.queue.gather(key, _PORTS_SECONDS + size * _SECONDS_PER_SANDBOX)
-            elif not size:
-                self.queue.add(key)
+        cluster, key = self._cluster, isolation.template_key(sandbox)
+        template, home = (
+            key and cluster.templates.get(key),
+            cluster.namespaces.get(("", sandbox.namespace)),
+        )
+        if template and home and not template.is_deleting:
+            ports = network_policy.ProbePorts(home, cluster.sandbox_policies.all())
+            return [key] if (port := ports.of(sandbox)) and port != ports.of(template) else []
+        return [] if cluster.sandboxes_by_template[key] else [key]
 
-    def _addresses_changed(self, old: View | None, new: View | None) -> None:
-        if self._ranges is not None and ranges.public_ranges(old) != ranges.public_ranges(new):
-            size = len(self._cluster.templates.all())
-            self.queue.gather(_RANGES, _RANGES_SECONDS + size * _SECONDS_PER_TEMPLATE)
+    def with_ranges_of(self, obj: View) -> list[Key]:
+        return [_RANGES] if self._ranges is not None and ranges.public_ranges(obj) else []
+
+    def delay(self, key: Key) -> float:
+        if key == _RANGES:
+            return _RANGES_SECONDS + len(self._cluster.templates.all()) * _SECONDS_PER_TEMPLATE
+        return _PORTS_SECONDS + len(self._cluster.sandboxes_by_template[key]) * _SECONDS_PER_SANDBOX
 
     def _own_ranges(self) -> tuple[str, ...]:
         if self._ranges is None:
             self._ranges = ranges.cluster_ranges(o for s in self._addressed for o in s.all())
         return self._ranges
 
-    async def _reconcile(self, key: Key) -> None:
+    async def reconcile(self, key: Key) -> None:
         if key == _RANGES:
             before, self._ranges = self._ranges, None
-            for template in self._cluster.templates.all() if self._own_ranges() != before else ():
-                if template.is_managed and "networkPolicy" not in template.spec:
-                    self.queue.add(template.key)
+            for each in self._cluster.templates.all() if self._own_ranges() != before else ():
+                if each.is_managed and "networkPolicy" not in each.spec:
+                    self._cluster.queues.templates.add(each.key)
             return
         try:
             await self._reconcile_template(key)
+        except Exception as error:
+            if not isinstance(error, Retry) and (template := self._cluster.templates.get(key)):
+                self._cluster.report_failure(template, error)
+            raise
         finally:
-            self.on_checked(key)
+            self._wake_those_who_wait(key)
+
+    def _wake_those_who_wait(self, key: Key) -> None:
+        """The template's sandboxes may have become free to start, or ceased to be."""
+        cluster, queues = self._cluster, self._cluster.queues
+        pools = {pool.key for pool in cluster.pools_by_template[key]}
+        for claim in [each for pool in pools for each in cluster.unbound_claims_by_pool[pool]]:
+            if claim.ready_reason != concurrency.REASON:
+                queues.claims.add(claim.key)
+        for sandbox in cluster.sandboxes_by_template[key]:
+            if sandbox.ready_reason in (None, isolation.REASON):
+                queues.sandboxes.add(sandbox.key)
+            # A member's pool may point at another template by now.
+            pools.update(filter(None, [sandbox.owner_key("SandboxWarmPool")]))
+        for pool in pools:
+            queues.pools.add(pool, cluster.pool_delay(pool))
 
     async def _reconcile_template(self, key: Key) -> None:
         cluster = self._cluster
         template, home = cluster.templates.get(key), cluster.namespaces.get(("", key[0]))
-        if template is None or template.is_deleting or not template.is_managed:
-            cluster.policy_writes.pop(key, None)
         if home is None or home.is_deleting:
             return
         if template is None or template.is_deleting:
@@ -93,12 +100,13 @@ class TemplateReconciler:
         if template.is_managed:
             await self._isolate(template, home)
         else:
+            cluster.policy_writes.drop(template)
             policy = await self._find(key)
             if policy and not _is_foreign(policy, template, home):
                 await cluster.templates.require_unchanged(template)
                 await cluster.network_policies.delete(policy)
         if not _label(key).items() <= template.labels.items():
-            await cluster.templates.set_metadata(template, {"labels": _label(key)})
+            await cluster.templates.set_metadata(template, "labels", _label(key))
 
     async def _find(self, key: Key) -> View | None:
         policies = self._cluster.network_policies
@@ -107,11 +115,11 @@ class TemplateReconciler:
     async def _isolate(self, template: Template, home: View) -> None:
         """Store the policy, and record how that went: no pod of the template starts until it is."""
         cluster, key = self._cluster, template.key
-        write = isolation.write_of(template, cluster.policy_writes.get(key))
+        write = isolation.write_of(template, cluster.policy_writes.get(template))
         try:
             policy = await self._find(key)
             if policy and _is_foreign(policy, template, home) and not _is_restored(policy, key):
-                cluster.policy_writes[key] = isolation.Write(write.rules, error=_NAME_IS_TAKEN)
+                cluster.policy_writes[template] = isolation.Write(write.rules, error=_NAME_IS_TAKEN)
                 message = f'NetworkPolicy "{_policy_key(key)[1]}" is not this template\'s'
                 cluster.events.record(
                     template,
@@ -122,21 +130,23 @@ class TemplateReconciler:
                 raise Retry(None)  # we watch only policies with our label, so would miss its end
             wanted = self._wanted(template, home, policy)
             # The watch can bring the new version before the reply does.
-            cluster.policy_writes[key] = write._replace(specs=(*write.specs, wanted["spec"]))
+            cluster.policy_writes[template] = write._replace(specs=(*write.specs, wanted["spec"]))
             stored = await self._store(template, policy, wanted)
         except (Conflict, NotFound):
-            cluster.policy_writes[key] = write
+            cluster.policy_writes[template] = write
             raise
         except ApiError as error:
             # After an outage, the policy that stood before is as good as it was.
             specs = () if error.refused else write.specs
             invalid = blames_object(error.status, str(error))
-            cluster.policy_writes[key] = isolation.Write(write.rules, specs, str(error), invalid)
+            cluster.policy_writes[template] = isolation.Write(
+                write.rules, specs, str(error), invalid
+            )
             if error.refused:
                 cluster.events.record(template, "NetworkPolicyRefused", str(error), warning=True)
             raise
         error_text = "a finalizer holds up its deletion" if stored.is_deleting else ""
-        cluster.policy_writes[key] = isolation.Write(write.rules, (stored.spec,), error_text)
+        cluster.policy_writes[template] = isolation.Write(write.rules, (stored.spec,), error_text)
 
     def _wanted(self, template: Template, home: View, policy: View | None) -> Obj:
         cluster, key = self._cluster, template.key
@@ -195,10 +205,3 @@ def _is_foreign(policy: View, template: Template, home: View) -> bool:
 def _is_restored(policy: View, key: Key) -> bool:
     """Whether it is ours from a backup, which keeps its label and drops its owners."""
     return policy.controller is None and _label(key).items() <= policy.labels.items()
-
-
-def _probed_by(sandbox: Sandbox | None) -> object:
-    """All that decides which policy's port the Sandbox needs."""
-    if sandbox is None:
-        return None
-    return origin_key(sandbox), sandbox.spec.get("activityProbe"), sandbox.pod_labels
