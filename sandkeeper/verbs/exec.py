@@ -11,7 +11,7 @@ from contextlib import suppress
 from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies import keys, setup
 from sandkeeper.policies.kinds import Pod, Timed, View
-from sandkeeper.policies.objects import dig, labels, name, namespace, uid
+from sandkeeper.policies.objects import Obj, dig, labels, name, namespace, uid
 from sandkeeper.policies.resources import lasting_containers
 from sandkeeper.policies.times import read_time
 from sandkeeper.verbs import resume, target, text

@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from sandkeeper.policies.states import ready_reason
 from structlog.testing import capture_logs
 
 from sandkeeper.cli.controller import settings_from
@@ -14,6 +13,7 @@ from sandkeeper.dev.waiting import wait_for
 from sandkeeper.kube.watch import Watch
 from sandkeeper.policies.claims import binding
 from tests.support.builders import claim, sandbox
+from tests.support.objects import ready_reason
 
 
 def serve_in_process(api, controller, cluster, steps):

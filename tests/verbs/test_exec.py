@@ -14,8 +14,8 @@ import pytest
 from sandkeeper.dev.operator import SANDKEEPER
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys, setup
-from sandkeeper.policies.objects import annotations, dig, name, uid
 from sandkeeper.policies.kinds import view
+from sandkeeper.policies.objects import annotations, dig, name, uid
 from sandkeeper.policies.sandboxes.manifests import new_pod
 from sandkeeper.policies.times import parse_time
 from sandkeeper.verbs.exec import arguments
