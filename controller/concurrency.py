@@ -294,7 +294,7 @@ class Concurrency:
         cluster = self._cluster
         if isinstance(obj, Sandbox):
             claim = cluster.claim_of(obj)
-            return self._limits_on(obj, obj.pod_labels, {**obj.labels, **(claim or obj).labels})
+            return self._limits_on(obj, obj.pod_labels, concurrency.groups(claim, obj.labels))
         # A claim must ask under the labels that its Sandbox will be counted under.
         template = template_hash = None
         if pool := cluster.pools.get(obj.pool_key):
@@ -302,7 +302,9 @@ class Concurrency:
             template = cluster.template_of(pool) or next(remembered, None)
             template_hash = keys.name_hash(pool.template_name)
         of_pod = claimed_pod_labels(template, obj, template_hash)
-        return self._limits_on(obj, of_pod, claim_marks(obj, template_hash) | obj.labels)
+        return self._limits_on(
+            obj, of_pod, concurrency.groups(obj, claim_marks(obj, template_hash))
+        )
 
     def _limits_on(
         self, obj: View, of_pod: dict[str, str], groups: Mapping[str, str | None]

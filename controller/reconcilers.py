@@ -62,7 +62,7 @@ class Reconcilers:
         forget: Callable[[Key], None] | None = None,
     ) -> Reconcile:
         """Load the object, leave terminating namespaces alone, and report failures on it."""
-        cluster, turns = self._cluster, WeakValueDictionary[str, asyncio.Lock]()
+        cluster = self._cluster
 
         async def run(key: Key) -> float | None:
             obj = store.get(key)
@@ -75,15 +75,21 @@ class Reconcilers:
                     cluster.report_failure(store.get(key) or obj, error)
                 raise
 
-        async def run_in_turn(key: Key) -> float | None:
-            """A namespace's wide objects go one at a time, and get at most half of the thread."""
-            if not ((obj := store.get(key)) and is_wide(obj)):
-                return await run(key)
-            async with turns.setdefault(key[0], asyncio.Lock()):
-                started = time.thread_time()
-                try:
-                    return await run(key)
-                finally:
-                    await asyncio.sleep(min(time.thread_time() - started, _LONGEST_REST))
+        return in_turns(run, lambda key: bool((obj := store.get(key)) and is_wide(obj)))
 
-        return run_in_turn
+
+def in_turns(reconcile: Reconcile, is_costly: Callable[[Key], bool]) -> Reconcile:
+    """A namespace's costly objects go one at a time, and get at most half of the thread."""
+    turns = WeakValueDictionary[str, asyncio.Lock]()
+
+    async def run(key: Key) -> float | None:
+        if not is_costly(key):
+            return await reconcile(key)
+        async with turns.setdefault(key[0], asyncio.Lock()):
+            started = time.thread_time()
+            try:
+                return await reconcile(key)
+            finally:
+                await asyncio.sleep(min(time.thread_time() - started, _LONGEST_REST))
+
+    return run

@@ -54,7 +54,7 @@ class Scheduler:
         self._slots = Slots(slots), Slots(slots), Slots(max(1, slots // 2))
         # Each claim leaves more background work than it takes urgent work. So a namespace under a
         # lasting load uses these slots for it, or its claims would outrun its refills.
-        self._catching_up = Slots(slots * 2)
+        self._catching_up, self._most = Slots(slots * 2), slots * 3 // 2
         self._lanes: list[dict[Lane, None]] = [{} for _ in Priority]  # with queued keys, in turn
         self._bursts: dict[str, _Burst] = {}  # by namespace
         self._recheck: asyncio.TimerHandle | None = None
@@ -133,7 +133,8 @@ class Scheduler:
             slots = self._catching_up if lasts else own
             if lane.running[priority] < lane.workers and slots.has_room(where):
                 waited = time.monotonic() - next(iter(lane.queued[priority].values()))
-                if not background or slots.held[where] < self.allowance(where, waited):
+                running = own.held[where] + self._catching_up.held[where]
+                if not background or running < min(self.allowance(where, waited), self._most):
                     return lane, slots
         return None
 

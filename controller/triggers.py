@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sandkeeper.controller.cluster import CachedCluster, hashed_name, orphaned_from
 from sandkeeper.controller.lifetime import kept_volumes
@@ -13,7 +13,7 @@ from sandkeeper.controller.lifetime.ending import claim_key
 from sandkeeper.controller.queue import Queue
 from sandkeeper.controller.reconcilers import Reconcilers
 from sandkeeper.controller.sandboxes.children import note_loss
-from sandkeeper.kube.cache import Listener, tell
+from sandkeeper.kube.cache import Index, Listener, tell
 from sandkeeper.kube.resource import Key
 from sandkeeper.kube.store import Store
 from sandkeeper.policies import keys
@@ -24,231 +24,178 @@ from sandkeeper.policies.pools import network_policy, ranges
 from sandkeeper.policies.sandboxes.status import Children, quiet_until
 from sandkeeper.policies.selectors import covers
 
-T = TypeVar("T", bound=View)
 # After this many of the objects that a new leader finds, other work gets a turn on the event loop.
 _CHUNK = 50
 # What a reconcile reads of an object. It is woken when that changes, or the object comes or goes.
-ALL, SPEC, LABELS, PRESENCE = (
-    None,
-    attrgetter("generation"),
-    attrgetter("labels"),
-    attrgetter("uid"),
-)
+Reads = Callable[[Any], object] | None
+ALL, SPEC, PRESENCE = None, attrgetter("generation"), attrgetter("uid")
+# Whose reconcile that is. It is asked of the old version and of the new one.
+Whom = Callable[[Any], Iterable[View | Key | None]]
 
 
-class Trigger(NamedTuple, Generic[T]):
-    store: Store[T]
-    reads: Callable[[T], object] | None
+class Target(NamedTuple):
     queue: Queue
-    whom: Callable[[T], Iterable[View | Key | None]]  # asked of the old version and of the new
-    after: Callable[[Key], float] | None = None  # to serve many changes with one reconcile
-
-    def fire(self, old: T | None, new: T | None) -> None:
-        if old and new and self.reads and self.reads(old) == self.reads(new):
-            return
-        cause = new.metadata["resourceVersion"] if new and not new.is_deleting else ""
-        woken = (each for obj in (old, new) if obj for each in self.whom(obj) if each)
-        for key in dict.fromkeys(each.key if isinstance(each, View) else each for each in woken):
-            self.queue.add(key, self.after(key) if self.after else 0, cause=cause)
+    after: Callable[[Key], float] = lambda key: 0  # to serve many changes with one reconcile
 
 
-def _triggers(c: CachedCluster, r: Reconcilers) -> list[Trigger[Any]]:
-    q, pools_soon, deadlines_soon = c.queues, c.pool_delay, r.endings.delay
+def _table(c: CachedCluster, r: Reconcilers) -> dict[Store[Any], list[tuple[Reads, Target, Whom]]]:
+    q, its = c.queues, _Relations(c)
+    claims, sandboxes = Target(q.claims), Target(q.sandboxes)
+    pools, pools_soon = Target(q.pools), Target(q.pools, c.pool_delay)
+    templates, templates_soon = Target(q.templates), Target(q.templates, r.templates.delay)
+    policies, volumes = Target(q.policies, lambda _: 0.5), Target(q.volumes, lambda _: 0.1)
+    deadlines, timed = Target(q.deadlines, r.endings.delay), r.endings.keys_of
 
-    def if_claim_waits(sandbox: Sandbox | None) -> list[Claim | None]:
+    def all_that_it_covers(reads: Reads) -> list[tuple[Reads, Target, Whom]]:
+        covered = partial(its.covered, c.sandboxes_by_namespace)
+        return [
+            (reads, sandboxes, covered),
+            (reads, deadlines, lambda obj: [key for each in covered(obj) for key in timed(each)]),
+            (reads, templates, partial(its.covered, c.templates_by_namespace)),
+            (reads, pools, partial(its.covered, c.pools_by_namespace)),
+        ]
+
+    # A new leader goes through them in this order. A pool wakes the claims that wait for it, so
+    # those are served ahead of the many others.
+    return {
+        c.templates: [
+            (ALL, templates, _itself),
+            (PRESENCE, templates, lambda template: c.templates_by_hash[hashed_name(template)]),
+            (SPEC, pools, lambda template: c.pools_by_template[template.key]),
+            (SPEC, claims, its.claims_of_template),
+        ],
+        c.network_policies: [(ALL, templates, network_policy.template_of)],
+        c.pools: [
+            (SPEC, pools, _itself),
+            (ALL, pools_soon, _itself),
+            (SPEC, claims, lambda pool: c.unbound_claims_by_pool[pool.key]),
+        ],
+        c.claims: [
+            (ALL, claims, its.claim_unless_done),
+            (status.read_by_sandbox, sandboxes, its.sandboxes),
+            (ALL, deadlines, timed),
+        ],
+        c.sandboxes: [
+            (ALL, sandboxes, _itself),
+            (PRESENCE, sandboxes, lambda sandbox: c.sandboxes_by_hash[hashed_name(sandbox)]),
+            (status.read_by_claim, claims, lambda sandbox: [c.claim_of(sandbox)]),
+            (ALL, claims, its.waiting_claims),
+            (PRESENCE, claims, lambda sandbox: [c.claims.get(sandbox.key)]),  # for its name
+            (ALL, pools_soon, its.pools),
+            (network_policy.probed_by, templates_soon, r.templates.needed_by),
+            (ALL, deadlines, timed),
+            (attrgetter("policy_names"), policies, lambda s: [("", n) for n in s.policy_names]),
+            (PRESENCE, volumes, partial(kept_volumes.left_by, c)),
+        ],
+        c.volumes: [
+            (ALL, sandboxes, its.sandbox),
+            (ALL, volumes, partial(kept_volumes.left_by, c)),
+        ],
+        c.pods: [
+            (ALL, sandboxes, its.sandbox_unless_starting),
+            (ALL, claims, lambda pod: its.waiting_claims(s) if (s := c.sandbox_of(pod)) else ()),
+            (PRESENCE, deadlines, lambda pod: timed(s) if (s := c.sandbox_of(pod)) else ()),
+        ],
+        c.services: [(ALL, sandboxes, its.sandbox)],
+        c.sandbox_policies: [(ALL, policies, _itself), *all_that_it_covers(SPEC)],
+        c.namespaces: all_that_it_covers(attrgetter("labels")),
+        **{
+            store: [(ranges.public_ranges, templates_soon, r.templates.with_ranges_of)]
+            for store in (c.nodes, c.service_ranges, c.api_endpoints)
+        },
+    }
+
+
+def _fire(reads: Reads, target: Target, whom: Whom, old: View | None, new: View | None) -> None:
+    if old and new and reads and reads(old) == reads(new):
+        return
+    cause = new.metadata["resourceVersion"] if new and not new.is_deleting else ""
+    woken = [each for obj in (old, new) if obj for each in whom(obj) if each]
+    for key in dict.fromkeys([each.key if isinstance(each, View) else each for each in woken]):
+        target.queue.add(key, target.after(key), cause=cause)
+
+
+def _itself(obj: View) -> list[View]:
+    return [obj]
+
+
+class _Relations:
+    def __init__(self, cluster: CachedCluster) -> None:
+        self._c = cluster
+
+    def claim_unless_done(self, claim: Claim) -> list[Claim | None]:
+        """One that is gone and was never bound may still hold a member or a place."""
+        return [self._c.claims.get(claim.key) if claim.sandbox_name else claim]
+
+    def sandboxes(self, claim: Claim) -> Iterable[Sandbox]:
+        return self._c.sandboxes_by_owner[claim.uid] if self._c.claims.holds(claim) else ()
+
+    def waiting_claims(self, sandbox: Sandbox) -> list[Claim | None]:
         """A claim that is not Ready, or has an extension to pass on, reads all of its Sandbox."""
-        claim = c.claim_of(sandbox) if sandbox else None
-        return (
-            [claim] if claim and (not claim.is_ready or keys.EXTEND_BY in claim.annotations) else []
-        )
+        claim = self._c.claim_of(sandbox)
+        waits = claim and (not claim.is_ready or keys.EXTEND_BY in claim.annotations)
+        return [claim if waits else None, *self._c.claims_by_awaited[sandbox.key]]
 
-    def sandbox_of(child: View) -> list[Key]:
-        """Its owner, or else the Sandbox whose name it has."""
-        return [child.owner_key("Sandbox") or child.key]
+    def claims_of_template(self, template: Template) -> Iterator[Claim]:
+        yield from self._c.claims_by_awaited[template.namespace]
+        for pool in self._c.pools_by_template[template.key]:
+            yield from self._c.unbound_claims_by_pool[pool.key]
 
-    def unless_starting(pod: Pod) -> list[Key]:
-        sandbox = c.sandbox_of(pod)
-        return (
-            [] if sandbox and quiet_until(sandbox, Children(pod), time.time()) else sandbox_of(pod)
-        )
+    def pools(self, member: Sandbox) -> list[View | Key | None]:
+        return [member.owner_key("SandboxWarmPool"), *self._c.pools_by_hash[orphaned_from(member)]]
 
-    def claims_of(template: Template) -> list[Claim]:
-        waiting = (c.unbound_claims_by_pool[pool.key] for pool in c.pools_by_template[template.key])
-        return [
-            *c.claims_by_awaited[template.namespace],
-            *(each for pool in waiting for each in pool),
-        ]
+    def sandbox(self, child: View) -> list[Key]:
+        """Its owner, the Sandbox that it is kept for, or else the one whose name it has."""
+        unowned = kept_volumes.holder_key(child) if is_left(child) else child.key
+        return [child.owner_key("Sandbox") or unowned]
 
-    def homes(obj: Policy | View) -> list[str]:
-        if isinstance(obj, Policy):
-            return [home.name for home in c.namespaces.all() if covers(obj, home)]
-        return [obj.name]
+    def sandbox_unless_starting(self, pod: Pod) -> list[Key]:
+        sandbox = self._c.sandbox_of(pod)
+        is_quiet = sandbox and quiet_until(sandbox, Children(pod), time.time())
+        return [] if is_quiet else self.sandbox(pod)
 
-    def in_homes(index: Any, obj: View) -> list[Any]:
-        return [each for where in homes(obj) for each in index[where]]
-
-    def deadlines_in_homes(obj: View) -> list[Key]:
-        return [
-            key for s in in_homes(c.sandboxes_by_namespace, obj) for key in r.endings.keys_of(s)
-        ]
-
-    table: list[Trigger[Any]] = [
-        # A claim that is gone and was never bound may still hold a member or a place.
-        Trigger(c.claims, ALL, q.claims, lambda o: [c.claims.get(o.key) if o.sandbox_name else o]),
-        Trigger(
-            c.claims,
-            status.read_by_sandbox,
-            q.sandboxes,
-            lambda o: c.sandboxes_by_owner[o.uid] if c.claims.holds(o) else (),
-        ),
-        Trigger(c.claims, ALL, q.deadlines, r.endings.keys_of, deadlines_soon),
-        Trigger(c.sandboxes, ALL, q.sandboxes, lambda o: [o]),
-        Trigger(c.sandboxes, PRESENCE, q.sandboxes, lambda o: c.sandboxes_by_hash[hashed_name(o)]),
-        Trigger(c.sandboxes, status.read_by_claim, q.claims, lambda o: [c.claim_of(o)]),
-        Trigger(
-            c.sandboxes, ALL, q.claims, lambda o: [*if_claim_waits(o), *c.claims_by_awaited[o.key]]
-        ),
-        # Its name is taken, or free again.
-        Trigger(c.sandboxes, PRESENCE, q.claims, lambda o: [c.claims.get(o.key)]),
-        Trigger(
-            c.sandboxes,
-            ALL,
-            q.pools,
-            lambda o: [o.owner_key("SandboxWarmPool"), *c.pools_by_hash[orphaned_from(o)]],
-            pools_soon,
-        ),
-        Trigger(
-            c.sandboxes,
-            network_policy.probed_by,
-            q.templates,
-            r.templates.needed_by,
-            r.templates.delay,
-        ),
-        Trigger(c.sandboxes, ALL, q.deadlines, r.endings.keys_of, deadlines_soon),
-        Trigger(
-            c.sandboxes,
-            attrgetter("policy_names"),
-            q.policies,
-            lambda o: [("", name) for name in o.policy_names],
-            lambda _: 1,
-        ),
-        Trigger(c.sandboxes, PRESENCE, q.volumes, partial(kept_volumes.left_by, c), lambda _: 0.1),
-        Trigger(c.pods, ALL, q.sandboxes, unless_starting),
-        Trigger(c.pods, ALL, q.claims, lambda o: if_claim_waits(c.sandbox_of(o))),
-        Trigger(
-            c.pods,
-            PRESENCE,
-            q.deadlines,
-            lambda o: r.endings.keys_of(s) if (s := c.sandbox_of(o)) else (),
-            deadlines_soon,
-        ),
-        Trigger(c.services, ALL, q.sandboxes, sandbox_of),
-        Trigger(
-            c.volumes,
-            ALL,
-            q.sandboxes,
-            lambda o: [kept_volumes.holder_key(o)] if is_left(o) else sandbox_of(o),
-        ),
-        Trigger(c.volumes, ALL, q.volumes, partial(kept_volumes.left_by, c), lambda _: 0.1),
-        Trigger(c.pools, SPEC, q.pools, lambda o: [o]),
-        Trigger(c.pools, ALL, q.pools, lambda o: [o], pools_soon),
-        Trigger(c.pools, SPEC, q.claims, lambda o: c.unbound_claims_by_pool[o.key]),
-        Trigger(c.templates, ALL, q.templates, lambda o: [o]),
-        Trigger(c.templates, PRESENCE, q.templates, lambda o: c.templates_by_hash[hashed_name(o)]),
-        Trigger(c.templates, SPEC, q.pools, lambda o: c.pools_by_template[o.key]),
-        Trigger(c.templates, SPEC, q.claims, claims_of),
-        Trigger(
-            c.network_policies,
-            ALL,
-            q.templates,
-            lambda o: [(o.namespace, o.name.removesuffix(network_policy.SUFFIX))],
-        ),
-        Trigger(c.sandbox_policies, ALL, q.policies, lambda o: [o], lambda _: 0.2),
-    ]
-    addressed: list[Store[View]] = [c.nodes, c.service_ranges, c.api_endpoints]
-    for store in addressed:
-        table.append(
-            Trigger(
-                store,
-                ranges.public_ranges,
-                q.templates,
-                r.templates.with_ranges_of,
-                r.templates.delay,
-            )
-        )
-    selecting: list[tuple[Store[Any], Any]] = [(c.sandbox_policies, SPEC), (c.namespaces, LABELS)]
-    for store, reads in selecting:
-        table += [
-            Trigger(store, reads, q.sandboxes, partial(in_homes, c.sandboxes_by_namespace)),
-            Trigger(store, reads, q.templates, partial(in_homes, c.templates_by_namespace)),
-            Trigger(store, reads, q.pools, partial(in_homes, c.pools_by_namespace)),
-            Trigger(store, reads, q.deadlines, deadlines_in_homes, deadlines_soon),
-        ]
-    return table
+    def covered(self, by_namespace: Index[Any], obj: View) -> list[Any]:
+        """What is in a namespace, or in those that a policy matches."""
+        every = self._c.namespaces.all()
+        homes = [home for home in every if covers(obj, home)] if isinstance(obj, Policy) else [obj]
+        return [each for home in homes for each in by_namespace[home.name]]
 
 
 def keep_tables(c: CachedCluster, r: Reconcilers) -> None:
     """A standby keeps these tables too, so that it can lead at once."""
-
-    def refresh_member(old: View | None, new: View | None) -> None:
-        versions = filter(None, (old, new))
-        for key in {
-            each.key if isinstance(each, Sandbox) else each.owner_key("Sandbox")
-            for each in versions
-        }:
-            if key:
-                r.members.refresh(key)
-
-    c.sandboxes.listeners += [refresh_member, r.concurrency.sandbox_changed, r.quotas.changed]
-    c.pods.listeners += [refresh_member, r.concurrency.pod_changed, r.quotas.changed]
-    c.pods.listeners.append(partial(note_loss, c))
+    limits, quotas = r.concurrency, r.quotas.changed
+    c.sandboxes.listeners += [r.members.changed, limits.sandbox_changed, quotas]
+    c.pods.listeners += [r.members.changed, limits.pod_changed, quotas, partial(note_loss, c)]
     for store in (c.claims, c.volumes, c.services):
-        store.listeners.append(r.quotas.changed)
-    c.sandbox_policies.listeners.append(r.concurrency.policy_changed)
-    c.namespaces.listeners.append(r.concurrency.namespace_changed)
+        store.listeners.append(quotas)
+    c.sandbox_policies.listeners.append(limits.policy_changed)
+    c.namespaces.listeners.append(limits.namespace_changed)
 
 
 async def start(c: CachedCluster, r: Reconcilers) -> None:
     """Act on every change from now on, and on all that is in the caches."""
 
-    def drop_timers(queue: Queue, old: View | None, new: View | None) -> None:
+    def drop_timers(old: View | None, new: View | None) -> None:
         if old and not new:
-            queue.forget(old.key)
-            c.queues.deadlines.forget(claim_key(old) if isinstance(old, Claim) else old.key)
+            is_claim = isinstance(old, Claim)
+            (c.queues.claims if is_claim else c.queues.sandboxes).forget(old.key)
+            c.queues.deadlines.forget(claim_key(old) if is_claim else old.key)
 
-    # In the order in which a new leader goes through them. A pool wakes the claims that wait for
-    # it, so those are served ahead of the many others.
-    heard: dict[Store[Any], list[Listener[Any]]] = {
-        c.templates: [],
-        c.network_policies: [],
-        c.pools: [r.orphans.changed],
-        c.claims: [
-            partial(drop_timers, c.queues.claims),
-            r.orphans.changed,
-            r.binder.claim_changed,
-        ],
-        c.sandboxes: [
-            partial(drop_timers, c.queues.sandboxes),
-            r.orphans.changed,
-            r.pools.sandbox_changed,
-        ],
-        c.volumes: [r.orphans.changed],
-        c.pods: [r.orphans.changed, r.metrics.meter.pod_changed],
-        c.services: [r.orphans.changed],
-    }
-    heard[c.claims].append(r.metrics.endings.claim_changed)
-    heard[c.sandboxes] += r.metrics.of_sandboxes
-    # Shown as new, each policy and each namespace would wake all of the above once more.
-    found = [(store, obj.key) for store in heard if store is not c.pods for obj in store.all()]
-    found += [(c.pods, pod.key) for pod in c.pods.all()]
-    for trigger in _triggers(c, r):
-        heard.setdefault(trigger.store, []).append(trigger.fire)
-    for store, listeners in heard.items():
-        store.listeners += listeners
+    heard: dict[Store[Any], list[Listener[Any]]] = {store: [] for store in _table(c, r)}
+    heard[c.claims] += [drop_timers, r.binder.claim_changed, r.metrics.endings.claim_changed]
+    heard[c.sandboxes] += [drop_timers, r.pools.sandbox_changed, *r.metrics.of_sandboxes]
+    heard[c.pods].append(r.metrics.meter.pod_changed)
+    for store in (c.pools, c.claims, c.sandboxes, c.volumes, c.pods, c.services):
+        heard[store].append(r.orphans.changed)
+    for store, rows in _table(c, r).items():
+        heard[store] += [partial(_fire, *row) for row in rows]
+        store.listeners += heard[store]
     c.scheduler.start()
-    for count, (store, key) in enumerate(found, 1):
-        for listener in heard[store] if (obj := store.get(key)) else ():
-            tell(listener, None, obj)
+    # Shown as new, each policy and each namespace would wake all the others once more.
+    shown = (store for store in heard if store not in (c.sandbox_policies, c.namespaces))
+    for count, (store, obj) in enumerate([(s, obj) for s in shown for obj in s.all()], 1):
+        for listener in heard[store] if (newest := store.get(obj.key)) else ():
+            tell(listener, None, newest)
         if count % _CHUNK == 0:
             await asyncio.sleep(0)
     for policy in c.sandbox_policies.all():

@@ -52,7 +52,7 @@ def limit_faults(policy: Policy) -> Iterator[Violation]:
 def limits(
     policies: Iterable[Policy], home: View, of_pod: dict[str, str], groups: Mapping[str, str | None]
 ) -> tuple[Limit, ...]:
-    """The limits on a pod with these labels. `groups` has its Sandbox's and its claim's labels."""
+    """The limits on a pod with these labels. `perLabel` reads `groups`."""
     found = []
     for policy in policies:
         if matches(policy.match, home.labels, of_pod):
@@ -61,6 +61,11 @@ def limits(
                 terms = entry["maxRunning"], key, groups.get(key or ""), refuses, policy.is_audit
                 found.append(Limit(policy.name, position, *terms))
     return tuple(found)
+
+
+def groups(claim: Claim | None, of_sandbox: dict[str, str]) -> dict[str, str]:
+    """The labels that `perLabel` reads: the claim's, or else its Sandbox's."""
+    return of_sandbox | claim.labels if claim else of_sandbox
 
 
 def runs_until(pod: Pod) -> float:

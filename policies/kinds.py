@@ -38,7 +38,7 @@ def field(path: str, default: Any = None) -> Any:
     part, first, *rest = path.split(".")
 
     def read(view: "View") -> Any:
-        value = view.get(part, _NOTHING).get(first)
+        value = getattr(view, part).get(first)
         return dig(value, *rest, default=default) if rest else default if value is None else value
 
     return property(read, doc=path)
@@ -66,9 +66,13 @@ class View(dict[str, Any]):
         self.labels: dict[str, str] = metadata.get("labels") or _NOTHING
         self.annotations: dict[str, str] = metadata.get("annotations") or _NOTHING
         self.is_deleting = "deletionTimestamp" in metadata
-        self.spec: Obj = obj.get("spec", _NOTHING)
-        self.status: Obj = obj.get("status", _NOTHING)
-        self.ready = self.condition("Ready")
+        # An older CRD may have let anything in, and one odd object must not fail a whole list.
+        self.spec: Obj = spec if isinstance(spec := obj.get("spec"), dict) else _NOTHING
+        self.status: Obj = status if isinstance(status := obj.get("status"), dict) else _NOTHING
+        try:
+            self.ready = self.condition("Ready")
+        except (KeyError, TypeError):
+            self.ready = _NOTHING
         self.controller: Owner | None = None
         self.owner_kind = ""  # of its controller, if that is of one of our kinds
         for ref in metadata.get("ownerReferences") or ():

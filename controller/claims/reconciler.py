@@ -26,7 +26,7 @@ from sandkeeper.policies.times import format_precise, format_time, read_time
 log = structlog.get_logger()
 # The time of the first Ready is copied to an annotation, which outlives a restore from a backup.
 # That waits this long, so that it holds no client up and a claim that is soon released saves it.
-_STAMP_SECONDS = 2
+_STAMP_SECONDS = 0.5
 
 
 class ClaimReconciler:
@@ -38,7 +38,7 @@ class ClaimReconciler:
         if end := await self._expiry(claim, sandbox):
             self._binder.forget(claim.key)
             claim = await self._report_expired(claim, sandbox, end)
-            return await self._next(claim, sandbox)
+            return await self._extend(claim, sandbox)
 
         problem, keeps_place = None, False
         try:
@@ -46,7 +46,7 @@ class ClaimReconciler:
         except Wait as wait:
             if wait.limit is None:
                 return wait.until
-            return await self._next(await self._report_queued(claim, wait.limit), None)
+            return await self._extend(await self._report_queued(claim, wait.limit), None)
         except (Conflict, NotFound):
             raise
         except Exception as error:
@@ -63,7 +63,7 @@ class ClaimReconciler:
         finally:
             if sandbox:
                 self._binder.forget(claim.key)
-        wake_at = await self._next(claim, sandbox)
+        wake_at = await self._extend(claim, sandbox)
         if problem and problem.reason == "ReconcilerError":
             raise Retry(wake_at)
         return wake_at
@@ -127,10 +127,11 @@ class ClaimReconciler:
             await cluster.sandboxes.require_unchanged(sandbox)
         wanted = [ready, *status.copied_conditions(claim, sandbox)]
         if not sandbox or claim.was_ready or not status.turns_ready(claim, ready):
-            return await self._write(claim, sandbox, wanted)
+            return await self._stamp(await self._write(claim, sandbox, wanted))
         warm = sandbox.name != claim.name
         claim = await self._binder.annotate(claim, sandbox.name if warm else None)
         claim = await self._write(claim, sandbox, wanted)
+        cluster.queues.claims.add(claim.key, _STAMP_SECONDS)
         metrics.claim_ready(claim, sandbox, self._binder.seen_at(claim))
         return claim
 
@@ -175,20 +176,17 @@ class ClaimReconciler:
         timeline = claim_timeline(claim | {"status": claim.status | shown}, sandbox, now)
         return await cluster.claims.set_status(claim, shown | timeline.status)
 
-    async def _next(self, claim: Claim, sandbox: Sandbox | None) -> float | None:
-        """Make the writes that follow from its status. Return when to reconcile it again."""
-        cluster, now = self._cluster, time.time()
-        if await extend_claim(cluster, claim, sandbox) is not claim:
-            return now
-        if not claim.is_ready or keys.FIRST_READY_AT in claim.annotations:
-            return None
-        first = read_time(claim.first_ready_time) or 0
-        if first <= now < first + _STAMP_SECONDS:
-            return first + _STAMP_SECONDS
-        with unless_refused():
-            stamp = {keys.FIRST_READY_AT: format_precise(first)}
-            await cluster.claims.set_metadata(claim, "annotations", stamp)
-        return None
+    async def _extend(self, claim: Claim, sandbox: Sandbox | None) -> float | None:
+        """An extension counts from the expiry in its status, and then changes that."""
+        extended = await extend_claim(self._cluster, claim, sandbox)
+        return None if extended is claim else time.time()
+
+    async def _stamp(self, claim: Claim) -> Claim:
+        if claim.is_ready and keys.FIRST_READY_AT not in claim.annotations:
+            stamp = {keys.FIRST_READY_AT: format_precise(read_time(claim.first_ready_time) or 0)}
+            with unless_refused():
+                return await self._cluster.claims.set_metadata(claim, "annotations", stamp)
+        return claim
 
 
 def _problem(claim: Claim, error: Exception) -> Condition:

@@ -169,12 +169,14 @@ class EndingReconciler:
     async def _confirm(self, key: Key, plan: Plan, *, overdue: bool) -> tuple[Subject, Plan]:
         """Plan again on what the API server says, whose clock has passed the deadline by now."""
         cluster, claim = self._cluster, self._holder(key)
-        reads = [cluster.store_of(obj).read(obj.key) for obj in plan.confirm]
+        # What users edit is read last, so that little time passes between that and the write.
+        for users in (False, True):
+            objects = (obj for obj in plan.confirm if isinstance(obj, Sandbox | Claim) == users)
+            await asyncio.gather(*(cluster.store_of(obj).read(obj.key) for obj in objects))
         # A Sandbox that the cache lacks may have volumes to keep.
         unseen = isinstance(claim, Claim) and not cluster.sandboxes_by_owner[claim.uid]
         if unseen and claim and claim.sandbox_name and claim.ready_reason != "SandboxMissing":
-            reads.append(cluster.sandboxes.read((claim.namespace, claim.sandbox_name)))
-        await asyncio.gather(*reads)
+            await cluster.sandboxes.read((claim.namespace, claim.sandbox_name))
         subject = self._subject(key, now := time.time())
         again = ending.plan(subject, now, overdue=overdue)
         if not again or again.deadline != plan.deadline or not (overdue or again.is_shown):

@@ -10,7 +10,7 @@ from sandkeeper.kube.resource import Key
 from sandkeeper.policies import keys
 from sandkeeper.policies.claims import adoption
 from sandkeeper.policies.claims.adoption import Candidate
-from sandkeeper.policies.kinds import Claim, Pool, Sandbox
+from sandkeeper.policies.kinds import Claim, Pool, Sandbox, View
 from sandkeeper.policies.lifetime.limits import member_lifetime
 from sandkeeper.policies.pools.member import Member
 
@@ -50,8 +50,13 @@ class Members:
         self._entries: dict[Key, tuple[str | None, Hashable, Candidate]] = {}
         self._waiting = cluster.pools.memo(dict[Key, None])  # claims, the longest waiting first
 
-    def refresh(self, key: Key) -> None:
-        """Call when the Sandbox of this key, or its pod, has changed."""
+    def changed(self, old: View | None, new: View | None) -> None:
+        versions = filter(None, (old, new))
+        for key in {o.key if isinstance(o, Sandbox) else o.owner_key("Sandbox") for o in versions}:
+            if key:
+                self._refresh(key)
+
+    def _refresh(self, key: Key) -> None:
         cluster, sandbox = self._cluster, self._cluster.sandboxes.get(key)
         if entry := self._entries.pop(key, None):
             groups, group = self._groups[entry[0]], entry[1]
@@ -108,12 +113,12 @@ class Members:
 
     def reserve(self, sandbox: Sandbox) -> Sandbox:
         self._cluster.reserved.add(sandbox.key)
-        self.refresh(sandbox.key)
+        self._refresh(sandbox.key)
         return sandbox
 
     def release(self, key: Key) -> None:
         self._cluster.reserved.discard(key)
-        self.refresh(key)
+        self._refresh(key)
         self._cluster.queues.sandboxes.add(key)
 
     def _under_strategy(self, pool: Pool, member: Candidate) -> Candidate | None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.controller.lifetime.kept_volumes import pvc_names
-from sandkeeper.controller.sandboxes import pod_claims, service, volumes
+from sandkeeper.controller.sandboxes import pod_events, service, volumes
 from sandkeeper.kube.errors import ApiError, unless_refused
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.activity.clock import new_heartbeats
@@ -25,6 +25,7 @@ from sandkeeper.policies.sandboxes.status import Children, has_started
 async def reconcile(cluster: CachedCluster, sandbox: Sandbox, concurrency: Concurrency) -> Children:
     owned = cluster.pods_by_owner[sandbox.uid]
     found = Children(pod_count=len(owned), pod=cluster.pod_of(sandbox) if len(owned) == 1 else None)
+    found.pod = await pod_events.with_eviction(cluster, sandbox, found.pod)
     if backoff := cluster.backoffs.get(sandbox):
         cluster.backoffs[sandbox] = recreation.observed(backoff, sandbox, found.pod, time.time())
     done = lasting_end(sandbox, None, cluster.losses.get(sandbox))
@@ -53,7 +54,7 @@ async def reconcile(cluster: CachedCluster, sandbox: Sandbox, concurrency: Concu
                 await _run_pod(cluster, sandbox, found)
     if found.pod and not sandbox.is_suspended:
         with _reported(found):
-            await pod_claims.check(cluster, sandbox, found.pod)
+            await pod_events.check_claims(cluster, sandbox, found.pod)
     with _reported(found):
         found.service = await service.ensure(cluster, sandbox)
     found.loss = cluster.losses.get(sandbox)
@@ -146,7 +147,8 @@ async def _run_pod(cluster: CachedCluster, sandbox: Sandbox, found: Children) ->
     else:
         found.foreign_pod = True
     metadata = propagated(sandbox, owned_metadata(sandbox, pod, "pod"))
-    found.pod = await cluster.pods.update(pod, pod | {"metadata": metadata})
+    written = await cluster.pods.update(pod, pod | {"metadata": metadata})
+    found.pod = written if written is pod else written | {"status": pod.status}
 
 
 async def _find_pod(cluster: CachedCluster, sandbox: Sandbox, *, live: bool) -> Pod | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from sandkeeper.policies import instances, keys
 from sandkeeper.policies.activity import rules
-from sandkeeper.policies.kinds import Blueprint, Policy, Sandbox, Template, View
+from sandkeeper.policies.kinds import Blueprint, Key, Policy, Sandbox, Template, View
 from sandkeeper.policies.lifetime.limits import matching_policies
 from sandkeeper.policies.objects import Obj, compact
 from sandkeeper.policies.pools.pod_labels import claimed_pod_labels
@@ -17,6 +17,10 @@ _BOTH_WAYS = ["Ingress", "Egress"]
 
 def name_for(template_name: str) -> str:
     return template_name + SUFFIX
+
+
+def template_of(policy: View) -> list[Key]:
+    return [(policy.namespace, policy.name.removesuffix(SUFFIX))]
 
 
 def _selector(template_name: str, *, collides: bool) -> Obj:

@@ -99,6 +99,29 @@ def test_the_time_after_finishing_runs_on_when_the_pod_is_deleted(api):
 
 
 @together
+def test_a_job_that_is_evicted_and_exits_with_0_has_failed(api):
+    """An eviction for storage leaves the status of a pod that succeeded, and an Event."""
+    api.warm_pool(replicas=0, podTemplate=pod_template(restartPolicy="Never"))
+    api.claim()
+    about = {"kind": "Pod", "name": "claim", "namespace": api.namespace}
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "evicted"}}
+    about["uid"] = uid(api.get("Pod", "claim"))
+    api.create(event | {"reason": "Evicted", "involvedObject": about})
+
+    api.play_pod("claim", "Succeeded")
+    failed = api.wait("SandboxClaim", "claim", lambda found: condition(found, "Finished"))
+
+    assert said(failed)[1] == "PodFailed"
+    assert said(failed)[2].startswith("Pod failed: Evicted: ")
+    api.delete("Event", "evicted")
+    edited = api.patch("Sandbox", "claim", {"spec": {"service": False}})["metadata"]["generation"]
+    later = api.wait(
+        "Sandbox", "claim", lambda s: condition(s, "Ready")["observedGeneration"] == edited
+    )
+    assert said(later) == said(failed)
+
+
+@together
 def test_an_evicted_pod_stays_with_its_cause_until_it_is_deleted(api):
     api.warm_pool(replicas=0)
     api.claim()

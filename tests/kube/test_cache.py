@@ -140,3 +140,42 @@ def test_any_order_of_news_gives_the_same_cache_and_index(seed):
 )
 def test_a_merge_patch_holds_only_the_difference(old, new, patch):
     assert merge_patch(old, new) == patch
+
+
+def owned(version, uid):
+    made = obj(version)
+    return made | {"metadata": made["metadata"] | {"uid": uid}}
+
+
+def test_a_namesake_comes_as_a_deletion_and_a_creation():
+    cache, heard = Cache(), []
+    cache.put(first := owned(1, "first"))
+    cache.listeners.append(lambda old, new: heard.append((old, new, cache.get(KEY))))
+
+    cache.put(second := owned(2, "second"))
+
+    assert heard == [(first, None, None), (None, second, second)]
+
+
+@pytest.mark.parametrize(
+    "end", [lambda c: c.remove(KEY, 2), lambda c: c.put(owned(3, "second")), Cache.close]
+)
+def test_a_memo_goes_with_its_object_and_not_with_a_version(end):
+    cache, dropped = Cache(), []
+    memo = cache.memo(str, dropped.append)
+    cache.put(first := owned(1, "first"))
+    memo[first] = "noted"
+    cache.put(owned(2, "first"))
+    assert memo.get(first) == "noted"
+
+    end(cache)
+
+    assert (memo.by_uid, dropped) == ({}, ["noted"])
+
+
+def test_a_memo_keeps_nothing_for_an_object_that_went_meanwhile():
+    memo = Cache().memo(str)
+
+    memo[owned(1, "gone")] = "late"
+
+    assert memo.by_uid == {}

@@ -13,21 +13,28 @@ from sandkeeper.controller.metrics import counters as metrics
 from sandkeeper.controller.metrics.collector import FAMILIES, MetricsCollector
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.kube.cache import Cache
+from sandkeeper.policies.kinds import view
 from sandkeeper.policies.lifetime.deadline import Deadline
-from sandkeeper.policies.objects import dig, namespace, owner
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import policy, pool, sandbox, template
 
 HOME = "series"
+OURS = {
+    "sandboxes": "Sandbox",
+    "claims": "SandboxClaim",
+    "pools": "SandboxWarmPool",
+    "templates": "SandboxTemplate",
+    "sandbox_policies": "SandboxPolicy",
+}
 
 
 def empty_caches():
     kinds = "sandboxes", "claims", "pools", "templates", "sandbox_policies", "namespaces"
     caches = SimpleNamespace(**{kind: Cache() for kind in kinds})
     caches.settings = SimpleNamespace(instance="")
-    caches.sandboxes_by_namespace = caches.sandboxes.index(namespace)
-    caches.sandboxes_by_owner = caches.sandboxes.index(lambda each: dig(owner(each), "uid"))
-    caches.pools_by_namespace = caches.pools.index(namespace)
+    caches.sandboxes_by_namespace = caches.sandboxes.index(lambda each: each.namespace)
+    caches.sandboxes_by_owner = caches.sandboxes.index(lambda each: each.owner_uid)
+    caches.pools_by_namespace = caches.pools.index(lambda each: each.namespace)
     return caches
 
 
@@ -41,7 +48,7 @@ def cached():
         (caches.templates, template(namespace=HOME)),
         (caches.sandbox_policies, policy()),
     ):
-        cache.put(obj | {"metadata": obj["metadata"] | {"resourceVersion": "1"}})
+        cache.put(view(obj).with_metadata(resourceVersion="1"))
     yield caches
     for family in FAMILIES:
         family.clear()
@@ -145,8 +152,9 @@ def test_no_object_breaks_an_index_a_scrape_or_a_sweep(spec, statuses):
 
     for version, status in enumerate(statuses, 1):
         stored = metadata | {"resourceVersion": str(version)}
-        for kind in ("sandboxes", "claims", "pools", "templates", "sandbox_policies"):
-            getattr(caches, kind).put({"metadata": stored, "spec": spec, "status": status})
+        for cache, kind in OURS.items():
+            odd = {"metadata": stored, "spec": spec, "status": status}
+            getattr(caches, cache).put(view(odd, kind))
         assert b'sandkeeper_claims_waiting{namespace="series"}' in generate_latest(registry)
         collector.sweep()
 

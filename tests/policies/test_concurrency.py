@@ -40,7 +40,7 @@ def test_the_label_is_the_claims_or_else_the_sandboxs(of_claim, of_sandbox, grou
     )
 
     (found,) = concurrency.limits(
-        [view(limited)], NAMESPACE, {}, its_sandbox.labels | its_claim.labels
+        [view(limited)], NAMESPACE, {}, concurrency.groups(its_claim, its_sandbox.labels)
     )
 
     assert found.group == group

@@ -27,6 +27,7 @@ exec dd if=/dev/zero of=/dev/null bs=256M
 WORKLOADS = {
     "retain": (FLOODS_ONCE % 143, {"ephemeral-storage": "1Mi"}, "Retain"),
     "recreate": (FLOODS_ONCE % 0, {"ephemeral-storage": "1Mi"}, "Recreate"),
+    "job": (FLOODS_ONCE % 0, {"ephemeral-storage": "1Mi"}, "Retain"),
     "hog": (HOGS_ON_REQUEST, {"memory": "48Mi"}, "Retain"),
 }
 
@@ -38,6 +39,8 @@ def api(site):
     inside = site.namespace("disruptions")
     for workload, (script, limits, policy) in WORKLOADS.items():
         fields = with_volume(command=["sh", "-c", script], resources={"limits": limits})
+        if workload == "job":
+            fields["podTemplate"]["spec"]["restartPolicy"] = "Never"
         inside.create(builders.template(workload, failedPodPolicy=policy, **fields))
         inside.create(builders.pool(workload, template=workload, replicas=0))
         inside.create(builders.claim(workload, pool=workload))
@@ -125,6 +128,12 @@ def test_an_evicted_pod_stays_failed_with_its_cause_until_it_is_resumed(site, ap
     site.sandkeeper("resume", "-n", api.namespace, "retain")
     api.wait_ready("SandboxClaim", "retain")
     assert site.exec(api, "retain", "cat", "/data/work") == "thesis\n"
+
+
+def test_an_evicted_job_that_exits_with_0_has_failed(api):
+    finished = api.wait("SandboxClaim", "job", lambda claim: is_true(claim, "Finished"))
+
+    assert said(finished, "Finished")[1] == "PodFailed"
 
 
 def test_an_evicted_pod_comes_back_with_its_volume_under_recreate(site, api):

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandkeeper.kube import scheduler as module
+from sandkeeper.controller import scheduler as module
+from sandkeeper.controller.scheduler import Lane, Priority, Scheduler
 from sandkeeper.kube.fair import FairSemaphore
-from sandkeeper.kube.scheduler import Lane, Priority, Scheduler
 
 
 class Bench:
@@ -17,20 +17,23 @@ class Bench:
 
     def __init__(self):
         self.now, self.running, self._lanes, self._count = 0, [], {}, 0
+        self._priorities, self._done = {}, []
         self.scheduler = Scheduler(8)
 
     def add(self, namespace, priority, count=1):
         lane = self._lanes.setdefault(namespace, Lane(namespace, self._start, workers=100))
         for _ in range(count):
             self._count += 1
+            self._priorities[namespace, str(self._count)] = priority
             self.scheduler.add(lane, (namespace, str(self._count)), priority)
 
-    def _start(self, key, priority):
-        self.running.append((key[0], priority))
+    def _start(self, key, done):
+        self.running.append((key[0], self._priorities[key]))
+        self._done.append(done)
 
     def finish(self, position=0):
         namespace, priority = self.running.pop(position)
-        self.scheduler.done(self._lanes[namespace], priority)
+        self._done.pop(position)()
         return namespace, priority
 
     def wait(self, seconds):
@@ -75,9 +78,9 @@ def test_namespaces_that_all_flood_get_equal_turns(bench):
 
 
 @pytest.mark.parametrize(
-    ("waited", "running"), [(0, 0), (0.09, 0), (0.1, 1), (4.9, 1), (5, 2), (60, 3)]
+    ("waited", "running"), [(0, 0), (0.09, 0), (0.1, 1), (3.9, 1), (4.1, 3), (60, 3)]
 )
-def test_background_work_yields_to_a_claim_less_the_longer_it_waits(bench, waited, running):
+def test_background_work_yields_to_a_claim_but_is_not_starved(bench, waited, running):
     bench.add("home", Priority.WAITING)
     bench.add("home", Priority.BACKGROUND, 10)
 
@@ -86,7 +89,7 @@ def test_background_work_yields_to_a_claim_less_the_longer_it_waits(bench, waite
     assert bench.running.count(("home", Priority.BACKGROUND)) == running
 
 
-@pytest.mark.parametrize(("waited", "running"), [(0.2, 0), (3.9, 0), (4.1, 1), (5.1, 2)])
+@pytest.mark.parametrize(("waited", "running"), [(0.2, 0), (3.9, 0), (4.1, 10)])
 def test_background_work_stays_out_of_a_burst_but_is_not_starved(bench, waited, running):
     bench.add("home", Priority.WAITING, 5)
     bench.add("home", Priority.BACKGROUND, 10)
@@ -117,9 +120,6 @@ def test_lasting_loads_leave_other_namespaces_their_turns_at_background_work(ben
         bench.add(namespace, Priority.BACKGROUND, 400)
     bench.add("other", Priority.BACKGROUND)
     bench.wait(1)
-
-    for _ in range(3):
-        bench.finish(bench.running.index(("a", Priority.BACKGROUND)))
 
     assert ("other", Priority.BACKGROUND) in bench.running
 

@@ -6,9 +6,11 @@ import time
 
 import pytest
 
+from sandkeeper.controller.queue import Queue, Retry
+from sandkeeper.controller.reconcilers import in_turns
+from sandkeeper.controller.scheduler import Priority, Scheduler
 from sandkeeper.kube.errors import ApiError, Conflict
-from sandkeeper.kube.queue import Queue, Retry
-from sandkeeper.kube.scheduler import Priority, Scheduler
+from sandkeeper.kube.store import WRITTEN
 
 A, B = ("n", "a"), ("n", "b")
 
@@ -25,8 +27,8 @@ def reconciles(count, handle, prepare, priority_of=lambda key: Priority.BACKGROU
                 done.set()
             return await handle(queue, key, len(seen))
 
-        queue = Queue("test", noting, scheduler, workers=4)
-        queue.priority_of = priority_of
+        queue = Queue("test", scheduler, 4, priority_of)
+        queue.serve(noting)
         prepare(queue)
         scheduler.start()
         await asyncio.wait_for(done.wait(), 60)
@@ -87,18 +89,16 @@ def test_a_timer_never_fires_early_and_is_urgent_only_if_asked(asked):
 def test_costly_objects_of_one_namespace_go_one_at_a_time():
     running, seen_with = set(), {}
 
-    async def handle(_queue, key, _number):
+    async def handle(key):
         running.add(key)
         seen_with[key] = set(running)
         await asyncio.sleep(0.01)
         running.remove(key)
 
-    def prepare(queue):
-        queue.is_costly = lambda key: True
-        for key in (A, B, ("other", "c")):
-            queue.add(key)
+    async def run():
+        await asyncio.gather(*map(in_turns(handle, lambda key: True), (A, B, ("other", "c"))))
 
-    reconciles(3, handle, prepare)
+    asyncio.run(run())
 
     assert A in seen_with["other", "c"]
     assert A not in seen_with[B]
@@ -121,14 +121,37 @@ def test_the_priority_of_a_retry(error, priority, urgent):
     assert seen == [(A, True), (A, urgent)]
 
 
-def test_a_queued_key_can_be_hurried_and_one_that_is_not_queued_gets_no_reconcile():
-    async def handle(queue, key, number):
-        return None
+async def nothing(_queue, _key, _number):
+    return None
 
+
+def test_the_highest_priority_wins_and_a_key_with_nothing_to_do_gets_no_reconcile():
     def prepare(queue):
-        queue.hurry(("n", "absent"))
+        queue.add(("n", "absent"))
         queue.add(A)
         queue.add(B)
-        queue.hurry(B)
+        queue.add(B, due=True)
+        queue.add(B)
 
-    assert [key for key, _ in reconciles(2, handle, prepare)] == [B, A]
+    seen = reconciles(2, nothing, prepare, {A: Priority.BACKGROUND, B: Priority.BACKGROUND}.get)
+
+    assert [key for key, _ in seen] == [B, A]
+
+
+@pytest.mark.parametrize("delays", [(3600, 0.01), (0.01, 3600)])
+def test_the_earliest_time_wins(delays):
+    seen = reconciles(1, nothing, lambda queue: [queue.add(A, after) for after in delays])
+
+    assert seen == [(A, False)]
+
+
+@pytest.mark.parametrize(("causes", "second"), [(["7"], B), (["7", "8"], A), (["7", ""], A)])
+def test_a_reconcile_is_repeated_for_any_change_but_its_own_write(causes, second):
+    async def handle(queue, key, number):
+        if number == 1:
+            for cause in causes:  # the watch can bring a write before its reply does
+                queue.add(A, cause=cause)
+            WRITTEN.get().add("7")
+            queue.add(B, 0.05)
+
+    assert reconciles(2, handle, lambda queue: queue.add(A))[1][0] == second

@@ -1,10 +1,11 @@
-"""The deadline that holds when no status can be written, and the times shown for idle rules."""
+"""What a deadline reads and writes, and the times shown for idle rules."""
 
 import pytest
 
 from sandkeeper.policies import keys
+from sandkeeper.policies.kinds import Pod, view
+from sandkeeper.policies.lifetime import ending
 from sandkeeper.policies.lifetime.deadline import DeadlineInputs
-from sandkeeper.policies.lifetime.overdue import final_deadline
 from sandkeeper.policies.times import format_time, parse_time
 from tests.support.stories import START, Story
 from tests.support.workloads import rule
@@ -13,10 +14,21 @@ EXTENDING = {"annotations": {keys.EXTEND_BY: "50"}}
 AT_100 = format_time(START + 100)
 
 
+def subject(story, at, unstored=()):
+    claim, pod = story.claim and view(story.claim), Pod(story.pod | {"kind": "Pod"})
+    home, policies = view(story.namespace | {"kind": "Namespace"}), list(map(view, story.policies))
+    inputs = DeadlineInputs(view(story.sandbox), pod, claim, home, policies)
+    timeline, terms = ending.stored_timeline(inputs, unstored, START + at)
+    return ending.Subject(claim, inputs, timeline, [pod]), terms
+
+
 def final(story, at, unstored=()):
-    inputs = DeadlineInputs(story.sandbox, None, story.claim, story.namespace, story.policies)
-    found, terms = final_deadline(inputs, list(unstored), START + at)
-    return found and (found.deadline.at - START, found.deletes_claim, found.deadline.firm), terms
+    """When the first deadline is, whether it deletes the claim once overdue, and if it is firm."""
+    found, terms = subject(story, at, unstored)
+    first = min((each.at for each, _ in ending.deadlines(found, START + at)), default=None)
+    plan = first and ending.plan(found, max(first, START + at), overdue=True)
+    takes_claim = plan and any(each is found.claim for each in plan.writes)
+    return plan and (plan.deadline.at - START, takes_claim, plan.deadline.firm), terms
 
 
 @pytest.mark.parametrize(
@@ -50,6 +62,49 @@ def test_the_final_deadline_of_a_sandbox_with_no_status(claim, policy, expected)
     assert final(story, 1)[0] == expected
 
 
+def kinds(objects):
+    return [each["kind"].removeprefix("Sandbox") or "Sandbox" for each in objects]
+
+
+TTL, MAXIMUM = {"ttl": {"seconds": 100}}, {"ttl": {"maxSeconds": 100}}
+RETAINED = {"lifecycle": {"shutdownTime": AT_100}}
+GROUNDS = ["Policy", "Namespace"]
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "claim", "policy", "overdue", "confirm", "writes"),
+    [
+        ({}, TTL, None, False, [], ["Claim"]),
+        ({}, TTL, None, True, ["Claim", "Sandbox"], ["Claim", "Sandbox", "Pod"]),
+        (TTL, {}, None, False, ["Sandbox"], ["Claim"]),
+        ({}, RETAINED, None, False, ["Claim"], ["Sandbox"]),
+        ({}, RETAINED, None, True, ["Claim", "Sandbox"], ["Sandbox", "Pod"]),
+        ({"shutdownTime": AT_100}, {}, None, False, ["Sandbox", "Claim"], ["Pod"]),
+        ({}, {}, MAXIMUM, False, [*GROUNDS, "Sandbox"], ["Claim"]),
+        ({}, {}, MAXIMUM, True, [*GROUNDS, "Sandbox", "Claim"], ["Pod", "Claim", "Sandbox"]),
+    ],
+)
+def test_what_a_deadline_reads_and_deletes(sandbox, claim, policy, overdue, confirm, writes):
+    story = Story(**sandbox)
+    if policy:
+        story.add_policy(-10, **policy)
+    story.bind(0, **claim)
+    story.judge(0)
+
+    assert ending.plan(subject(story, 99)[0], START + 99, overdue=overdue) is None
+    plan = ending.plan(subject(story, 100)[0], START + 100, overdue=overdue)
+    assert (kinds(plan.confirm), kinds(plan.writes)) == (confirm, writes)
+
+
+@pytest.mark.parametrize(("shown", "is_shown"), [(None, False), (100, True), (101, False)])
+def test_nothing_goes_before_the_time_that_its_status_shows(shown, is_shown):
+    story = Story()
+    story.bind(0, **TTL)
+    story.claim["status"]["expiryTime"] = shown and format_time(START + shown)
+
+    assert ending.plan(subject(story, 100)[0], START + 100, overdue=False).is_shown == is_shown
+
+
 def test_a_claims_extension_counts_from_its_own_timer_and_takes_its_sandbox_along():
     story = Story(ttl={"shutdownAt": AT_100})
     story.bind(0, ttl={"seconds": 4000}, **EXTENDING)
@@ -63,7 +118,8 @@ def test_a_deleted_sandbox_keeps_its_maximum_once_its_claim_is_gone():
     story.bind(0)
     story.claim, story.sandbox["metadata"]["deletionTimestamp"] = None, format_time(START + 1)
 
-    assert final(story, 2)[0] == (100, True, True)
+    assert final(story, 2)[0] == (100, False, True)
+    assert kinds(ending.plan(subject(story, 100)[0], START + 100, overdue=True).writes) == ["Pod"]
 
 
 def test_a_passed_maximum_comes_before_a_ttl_that_its_tenant_can_keep_editing():
