@@ -40,6 +40,7 @@ _ANY_CLUSTER = _PORTABLE | {"burst-ttl": claims.burst_with_ttl, "expiry": bulk.e
 _ANY_CLUSTER |= {"churn": churn.churn} | floods.ANY_CLUSTER
 _SCENARIOS = _ANY_CLUSTER | {
     "cost": cost.cost,
+    "cost-in-floods": cost.cost_in_floods,
     "stock-limits": stock_limits.stock_limits,
     **floods.LOCAL_ONLY,
     "review-floods": reviews.review_floods,
@@ -54,7 +55,9 @@ _SCENARIOS = _ANY_CLUSTER | {
     "autoscaling": autoscaling.autoscaling,
     "gateway": gateway.gateway,
     "setup": setup.setup,  # starts real nodes of its own
-    "scale": scale.scale,  # last: it leaves its sandboxes behind
+    # These two come last, since they leave their sandboxes behind.
+    "scale": scale.scale,
+    "cost-in-memory": cost.cost_in_memory,
 }
 
 
@@ -70,7 +73,10 @@ def main(
     size: Annotated[float, typer.Option(min=0.001, max=10, help="Multiplies every count.")] = 1,
     image: Annotated[str, typer.Option(help="Of the sandboxes.")] = "registry.k8s.io/pause:3.10",
     against: Annotated[
-        str, typer.Option(metavar="COMMIT", help="What `cost` and `requests` compare with.")
+        str,
+        typer.Option(
+            metavar="COMMIT", help="What the `cost` scenarios and `requests` compare with."
+        ),
     ] = "HEAD",
 ) -> None:
     """Measure the controller against the baseline, on a local cluster or on a kubeconfig."""

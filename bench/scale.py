@@ -30,11 +30,11 @@ async def scale(run: Run) -> list[Row]:
         product = await Product.start(place)
         await product.add_pool(SMALL_POOL)
         await product.add_pool(0, "cold")
-        await _grow(product, handful := run.count(100))
+        await grow(product, handful := run.count(100))
         quick = await _handovers(product)
-        await _grow(product, few)
+        await grow(product, few)
         small = await _measure(product)
-        await _grow(product, many)
+        await grow(product, many)
         at_rest = await _at_rest(product, many)
         large = await _measure(product)
         slow = await _handovers(product)
@@ -48,7 +48,7 @@ async def scale(run: Run) -> list[Row]:
     ]
 
 
-async def _grow(product: Product, total: int) -> None:
+async def grow(product: Product, total: int) -> None:
     while (missing := total - len(product.claims.all())) > 0:
         names = claim_names(min(missing, _BATCH))
         await asyncio.gather(*(product.claim(each, "cold") for each in names))

@@ -3,6 +3,7 @@
 import pytest
 
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies.kinds import Sandbox
 from sandkeeper.policies.objects import dig, name, uid
 from sandkeeper.policies.times import parse_time
 from tests.core.steps import edit, wait_message
@@ -229,6 +230,9 @@ def test_a_member_gives_way_whatever_it_holds_the_resource_through(api, resource
     def is_full(quota):
         return quota["status"]["used"] == quota["status"]["hard"]
 
+    def is_member_over_quota(found):
+        return Sandbox(found).is_member and "exceeded quota" in Sandbox(found).ready_message
+
     limit(api, {resource: most})
     pod = holder(api)
     api.create(template(podTemplate=pod))
@@ -240,7 +244,9 @@ def test_a_member_gives_way_whatever_it_holds_the_resource_through(api, resource
     api.wait_event("pool", "MemberGaveWay")
     if holder is with_devices:
         api.wait("Pod", "sandbox", lambda found: dig(found, "status", "resourceClaimStatuses"))
+        # `Degraded` tells of the older member, which has no node. The new one has no devices.
+        api.wait_list("Sandbox", lambda found: any(map(is_member_over_quota, found)))
     else:
         api.wait_ready("Sandbox", "sandbox")
-    wait_degraded(api, "QuotaExceeded")
+        wait_degraded(api, "QuotaExceeded")
     assert len(api.events("pool", "MemberGaveWay")) == 1

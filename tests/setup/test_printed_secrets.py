@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from sandkeeper.policies.claims.files import is_offered
+from sandkeeper.policies.kinds import Claim, Sandbox, View
 from sandkeeper.policies.objects import name
 from tests.docs.pages import ROOT, yaml_blocks
 from tests.scenarios.steps import CLAIM, run_printed
@@ -21,7 +22,10 @@ def test_the_secret_is_for_one_claim_and_not_for_the_next_of_its_name(api, kubec
 
     [claim], [secret] = api.list(CLAIM), api.list("Secret")
     namesake = {"metadata": {"name": name(claim), "uid": "another"}}
-    assert [is_offered(secret, each, {"metadata": {}}) for each in (claim, namesake)] == [
+    assert [
+        is_offered(View(secret), Claim(each), Sandbox({"metadata": {}}))
+        for each in (claim, namesake)
+    ] == [
         True,
         False,
     ]

@@ -5,6 +5,7 @@ import time
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies import keys
 from sandkeeper.policies.concurrency import REASON, order
+from sandkeeper.policies.kinds import Claim
 from sandkeeper.policies.objects import annotations, labels, name, uid
 from sandkeeper.policies.times import parse_time
 from tests.support.builders import claim, sandbox, volume
@@ -38,7 +39,11 @@ def test_200_claims_against_a_limit_of_20_with_the_leader_killed_midway(api, con
         controller.crash()  # in the middle of the burst
         controller.start()
         found = api.wait_list(CLAIM, settled)
-        queue = [name(each) for each in sorted(found, key=order) if not is_true(each, "Ready")]
+        queue = [
+            name(each)
+            for each in sorted(map(Claim, found), key=order)
+            if not is_true(each, "Ready")
+        ]
         for turn in range(9):
             for each in found:
                 if is_true(each, "Ready"):
