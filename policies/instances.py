@@ -43,4 +43,5 @@ def own_count(policy: Policy, instance: str, count: str) -> int:
     """The part of one count in a policy's status that is of one operator's namespaces."""
     shared = instance or policy.status.get("operators")
     part = ("operators", prefix(instance)) if shared else ()
-    return int(dig(policy.status, *part, count, default=0))
+    found: int = dig(policy.status, *part, count, default=0)
+    return found

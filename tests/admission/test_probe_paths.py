@@ -8,6 +8,7 @@ import uvloop
 
 from sandkeeper.controller.activity import web
 from sandkeeper.policies.activity.replies import ProbeError
+from sandkeeper.policies.kinds import Pod, Sandbox
 
 
 def requested(kind, **probe):
@@ -27,7 +28,7 @@ def requested(kind, **probe):
         with closing(await asyncio.start_server(serve, "127.0.0.1")) as server:
             port = server.sockets[0].getsockname()[1]
             with suppress(ProbeError):
-                await web.ask(None, {kind: probe | {"port": port}}, {}, pod)
+                await web.ask(None, {kind: probe | {"port": port}}, Sandbox({}), Pod(pod))
 
     uvloop.run(main())
     return seen[0]

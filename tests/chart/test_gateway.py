@@ -9,6 +9,7 @@ from sandkeeper.dev.waiting import wait_for
 from sandkeeper.paths import CHART
 from sandkeeper.policies import keys
 from sandkeeper.policies.gateway import tokens
+from sandkeeper.policies.kinds import Template
 from sandkeeper.policies.objects import annotations, labels, name, namespace, uid
 from sandkeeper.policies.pools import network_policy, reachability
 from tests.chart.rendering import (
@@ -88,7 +89,7 @@ def test_it_runs_where_the_sdks_look_and_default_network_policies_admit_it(home)
     template = builders.template()
     template["metadata"]["namespace"] = "agents"
     homes = {"own_namespace": NAMESPACE, "router_namespace": home}
-    spec = network_policy.spec(template, (), **homes, collides=False)
+    spec = network_policy.spec(Template(template), (), **homes, collides=False)
     default = {"metadata": template["metadata"], "spec": spec}
 
     def shut_out(pod_labels):

@@ -161,7 +161,7 @@ def test_a_hold_that_ends_on_a_failed_setup_names_the_cause():
     found = sandbox("SetupFailed")
     found["status"]["conditions"][0]["message"] = "Setup failed: the script exited with 128"
 
-    assert "the script exited with 128" in routing.waits_for(found)
+    assert "the script exited with 128" in routing.waits_for(view(found))
 
 
 def set_up(pod_uid):

@@ -27,7 +27,7 @@ def test_the_imports_in_its_manual_work(release):
     imports = offers.promised(release, "imports")
 
     assert imports
-    assert all(map(pkgutil.resolve_name, imports))
+    assert all(pkgutil.resolve_name(each.replace(" ", "")) for each in imports)
 
 
 @pytest.mark.parametrize("file", VALUES_FILES, ids=lambda f: f"{f.parents[1].name}-{f.stem}")

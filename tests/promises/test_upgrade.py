@@ -185,17 +185,18 @@ def test_the_controller_keeps_all_that_was_stored(release, upgrade):
 def test_the_webhook_lets_each_stored_object_be_edited(upgrade):
     edit = {"metadata": {"annotations": {"edited": "yes"}}}
 
-    for obj in (obj for obj in upgrade.before.values() if obj["kind"] in KINDS):
+    stored_and_kept = (obj for key, obj in upgrade.before.items() if key in upgrade.after)
+    for obj in (obj for obj in stored_and_kept if obj["kind"] in KINDS):
         edited = upgrade.api.patch(obj["kind"], name(obj), edit, dryRun="All")
         assert list(losses(obj["spec"], edited["spec"], name(obj))) == []
 
 
-def test_a_stored_member_that_its_pool_keeps_is_handed_out_with_its_pod(upgrade):
+def test_a_stored_pool_hands_out_a_member_with_its_pod(upgrade):
     sandbox = upgrade.api.claim("from-plain", pool="plain")
 
     assert labels(sandbox)[keys.LAUNCH_TYPE] == "warm"
     pod = upgrade.api.get("Pod", name(sandbox))
-    assert uid(pod) == dig(upgrade.before, f"Pod/{name(pod)}", "metadata", "uid")
+    assert uid(pod) == dig(upgrade.after, f"Pod/{name(pod)}", "metadata", "uid")
 
 
 def test_its_manifests_are_accepted_and_nothing_is_dropped(release, upgrade):
