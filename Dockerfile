@@ -22,11 +22,18 @@ COPY . /source
 ARG SANDKEEPER_COMMIT
 RUN ["python3", "-m", "pip", "--python=/opt/venv", "install", "--no-cache-dir", "--no-deps", "/source"]
 
+# The runtime, with a Python and a libc of its own. An init container copies it into sandboxes.
+FROM dependencies AS runtime
+COPY sandkeeper/runtime /source/runtime
+COPY sandkeeper/dev/bundle_runtime.py /source/
+RUN ["/opt/venv/bin/python", "-I", "/source/bundle_runtime.py", "/source/runtime", "/opt/runtime"]
+
 FROM dependencies
+COPY --from=runtime /opt/runtime /opt/runtime
 COPY --from=proxy /opt/nginx /opt/nginx
 COPY --from=application /opt/venv /opt/venv
 # The licence's text is in /opt/venv, in the package's dist-info folder. Those of nginx and its
-# libraries are in /opt/nginx/licenses.
+# libraries are in /opt/nginx/licenses, and those of what the runtime brings in /opt/runtime/licenses.
 LABEL org.opencontainers.image.licenses=Apache-2.0
 ENV PATH=/opt/venv/bin:/opt/nginx/sbin:/usr/local/bin:/usr/bin:/bin \
     PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1

@@ -36,6 +36,9 @@ def up(
     audit: Annotated[bool, typer.Option(help="Write audit.log in the folder.")] = True,
     gateway: Annotated[bool, typer.Option(help="Run the gateway, open to this machine.")] = True,
     real: Real = False,
+    runtime: Annotated[
+        bool, typer.Option("--runtime", help="Run sandboxes' commands as you, with no isolation.")
+    ] = False,
 ) -> None:
     """Start a cluster, and return once it is usable."""
     from sandkeeper.dev.cluster import Cluster, Settings
@@ -43,7 +46,7 @@ def up(
 
     with _explained():
         cluster = Cluster(folder or _default_folder())
-        cluster.up(Settings(nodes, operator, audit, real, gateway))
+        cluster.up(Settings(nodes, operator, audit, real, gateway, runtime))
     option = f" --dir {shlex.quote(str(cluster.folder))}" if folder else ""
     _say(f'Ready. For kubectl and helm: eval "$({command()} dev env{option})"')
 
@@ -56,6 +59,21 @@ def env(folder: Folder = None) -> None:
     with _explained():
         cluster = Cluster(folder or _default_folder())
         print("export", *(f"{key}={shlex.quote(value)}" for key, value in cluster.env().items()))
+
+
+@app.command()
+def load(
+    archive: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="A file that `docker save` wrote.")
+    ],
+    folder: Folder = None,
+) -> None:
+    """Put the images of an archive on every real node."""
+    from sandkeeper.dev.cluster import Cluster
+
+    with _explained():
+        Cluster(folder or _default_folder()).load(archive)
+    _say(f"Every node has the images of {archive}")
 
 
 @app.command()

@@ -38,6 +38,7 @@ class Settings:
     audit: bool = True
     real: bool = False
     gateway: bool = False  # with simulated nodes; real ones get it from the chart
+    runtime: bool = False  # simulated nodes start a pod's runtime as a local process
 
 
 class Cluster:
@@ -105,6 +106,12 @@ class Cluster:
         elif self.settings and self.settings.real and self.settings.operator:
             found["SANDKEEPER_GATEWAY"] = real.gateway_url(self.folder)
         return found
+
+    def load(self, archive: Path) -> None:
+        if not real.running(self.folder):
+            fix = "start them with `sandkeeper dev up --real`"
+            raise DevError(f"only real nodes have images, and none run in {self.folder}; {fix}")
+        real.load(self.folder, archive.resolve())
 
     def metrics(self, process: str = "controller") -> list[Sample]:
         url = self.processes.program(process).metrics_url

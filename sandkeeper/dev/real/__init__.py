@@ -5,10 +5,10 @@ from pathlib import Path
 from sandkeeper.dev.errors import DevError
 from sandkeeper.dev.progress import say
 from sandkeeper.dev.real import cluster, images, release
-from sandkeeper.dev.real.cluster import down, enforce, gateway_url, running
+from sandkeeper.dev.real.cluster import down, enforce, gateway_url, load, running
 from sandkeeper.dev.real.machine import unavailable
 
-__all__ = ["down", "enforce", "gateway_url", "running", "unavailable", "up"]
+__all__ = ["down", "enforce", "gateway_url", "load", "running", "unavailable", "up"]
 
 
 def up(folder: Path, nodes: int = 2, operator: bool = True) -> Path:
@@ -23,6 +23,7 @@ def up(folder: Path, nodes: int = 2, operator: bool = True) -> Path:
         if operator:
             say("Building the image (a minute or two at first; then only what changed)")
             images.load_operator(folder, images.build_operator())
+            images.load_python(folder, images.build_python())
             say("Installing the chart with helm")
             release.install(kubeconfig)
     except BaseException:

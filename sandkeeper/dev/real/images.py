@@ -1,5 +1,6 @@
 """The images on the nodes, all made on this machine, so that no registry is needed."""
 
+import os
 import shutil
 import ssl
 import tempfile
@@ -12,7 +13,7 @@ from sandkeeper.dev.real import cluster
 from sandkeeper.dev.real.machine import run
 
 OPERATOR_REPOSITORY, OPERATOR_TAG = "sandkeeper", "dev"
-RUNTIME = "sandkeeper-runtime:dev"
+PYTHON = "python:3-slim"
 BUSYBOX = "busybox:1.36"
 PAUSE = "registry.k8s.io/pause:3.10"
 # Like the real pause program, this one exits at once when given -v. The init containers of balloons
@@ -20,6 +21,16 @@ PAUSE = "registry.k8s.io/pause:3.10"
 PAUSE_PROGRAM = '#!/bin/sh\n[ "$1" = -v ] || exec sleep 2147483647\n'
 BASE_RELEASE = "bookworm"
 BASE_PACKAGES = ("python3", "python3-pip", "python3-venv", "libstdc++6")
+PYTHON_PACKAGES = (
+    *("python3", "python-is-python3", "base-files", "bash", "coreutils", "dash"),
+    *("findutils", "grep", "gzip", "sed", "tar"),
+)
+# Packages are only unpacked, so nothing has made these.
+PYTHON_FILES = {
+    "etc/passwd": "root:x:0:0::/root:/bin/bash\nuser:x:1000:1000::/home/user:/bin/bash\n",
+    "etc/group": "root:x:0:\nuser:x:1000:\n",
+    "home/user/.profile": "# A login shell reads this file.\n",
+}
 TRUSTED_CAS = "/etc/ssl/certs/ca-certificates.crt"
 
 
@@ -38,19 +49,32 @@ def load_operator(folder: Path, image_id: str) -> None:
     _load(folder, image_id, f"{OPERATOR_REPOSITORY}:{OPERATOR_TAG}")
 
 
-def load_runtime(folder: Path) -> None:
-    """Put examples/runtime on the nodes, with busybox for its commands."""
+def load_python(folder: Path, image_id: str) -> None:
+    _load(folder, image_id, PYTHON)
+
+
+def build_python() -> str:
+    """Debian's Python, bash and coreutils, and a user `user`, in place of the real image."""
     with tempfile.TemporaryDirectory() as scratch:
-        _lay_out_busybox(Path(scratch))
-        base = _from_files(Path(scratch), onto=_base())
-    _load(folder, _build(paths.EXAMPLES / "runtime", base), RUNTIME)
+        root = Path(scratch)
+        root.chmod(0o755)
+        for path, text in PYTHON_FILES.items():
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / path).write_text(text)
+        for path in ("home/user", "home/user/.profile"):
+            os.chown(root / path, 1000, 1000)
+        return _from_files(root, "--cmd=python3", onto=_debian(PYTHON_PACKAGES))
 
 
 def build_operator() -> str:
     source = paths.CHART.parent
     if not (source / "Dockerfile").exists():
         raise DevError("the image is built from a clone; run `make demo REAL=1` in one")
-    return _build(source, _base(), f"--build-arg=SANDKEEPER_COMMIT={version.build_info().commit}")
+    return _build(
+        source,
+        _debian(BASE_PACKAGES),
+        f"--build-arg=SANDKEEPER_COMMIT={version.build_info().commit}",
+    )
 
 
 def _build(source: Path, base: str, *options: str) -> str:
@@ -80,16 +104,16 @@ def buildah(*arguments: str | Path) -> str:
     )
 
 
-def _base() -> str:
-    """Return a base image of Debian's Python, which stands in for python:slim.
+def _debian(wanted: tuple[str, ...]) -> str:
+    """Return an image that has these packages of Debian's, and what they need.
 
     The image's name lists its packages, so a change to the list builds a new image.
     """
-    name = f"localhost/{BASE_RELEASE}:" + "_".join(BASE_PACKAGES).replace("+", "x")
+    name = f"localhost/{BASE_RELEASE}:" + "_".join(wanted).replace("+", "x")
     if name not in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
         with tempfile.TemporaryDirectory() as scratch:
             root = Path(scratch) / "root.tar"
-            packages = ",".join(BASE_PACKAGES)
+            packages = ",".join(wanted)
             run("mmdebstrap", "--variant=extract", f"--include={packages}", BASE_RELEASE, root)
             buildah("tag", _from_files(root), name)
     return name

@@ -1,0 +1,1 @@
+"""What the image's own Python runs."""

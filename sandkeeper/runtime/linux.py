@@ -1,0 +1,35 @@
+"""The few system calls that Python does not wrap."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Keep every descendant below this process, as a container's first process does anyway."""
+    _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+def use_files_as(uid: int, gid: int) -> bool:
+    """Change who the calling thread alone is to the file system. Return whether that worked."""
+    _libc.setfsgid(gid)
+    _libc.setfsuid(uid)
+    # Neither call reports a failure, but each returns the value that was in force.
+    return (_libc.setfsuid(uid), _libc.setfsgid(gid)) == (uid, gid)
+
+
+def new_inotify() -> int:
+    return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def add_watch(inotify: int, path: str, mask: int) -> int:
+    return _checked(_libc.inotify_add_watch(inotify, os.fsencode(path), mask), path)
+
+
+def _checked(result: int, path: str | None = None) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number), path)
+    return result
