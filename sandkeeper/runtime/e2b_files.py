@@ -42,7 +42,8 @@ async def _upload(core: Core, request: web.BaseRequest) -> web.StreamResponse:
         places = iter([query.get("path")])
 
         def place(filename: str) -> Path:
-            return _path(core, {"path": next(places, None) or filename}, user)
+            unescaped = filename.replace("\\\\", "\\")  # the Python SDK doubles a backslash
+            return _path(core, {"path": next(places, None) or unescaped}, user)
 
         stored = await transfers.receive_form(core, request, place, user, metadata)
     return web.json_response(

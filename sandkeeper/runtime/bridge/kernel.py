@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Iterator  # noqa: UP035
 
 _START_SECONDS = 120
+_LONGEST_SOCKET_FOLDER = 95
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FORMATS = {
     "text/plain": "text",
@@ -50,7 +51,8 @@ class Bridge:
         self._is_python, self._is_abandoned = language == "python", False
         folder.mkdir(mode=0o700, exist_ok=True)
         # Not every language's kernel can use files as sockets, which keep other users out.
-        where = {"transport": "ipc", "ip": str(folder / "socket")} if self._is_python else {}
+        by_file = self._is_python and len(bytes(folder)) < _LONGEST_SOCKET_FOLDER
+        where = {"transport": "ipc", "ip": str(folder / "socket")} if by_file else {}
         self._kernel = KernelManager(
             kernel_name=_kernel_name(language), connection_file=str(folder / "kernel.json"), **where
         )
