@@ -32,8 +32,10 @@ def site(tmp_path_factory):
     settings = Settings(nodes=2, operator=False, real=True)
     with ThreadPoolExecutor() as threads:
         building = threads.submit(images.build_operator)  # while the nodes boot
+        python = threads.submit(images.build_python)
         with temporary_cluster(settings, tmp_path_factory.mktemp("real")) as cluster:
             images.load_operator(cluster.folder, building.result())
+            images.load_python(cluster.folder, python.result())
             yield Site(cluster)
 
 
