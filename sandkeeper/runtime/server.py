@@ -24,7 +24,7 @@ from sandkeeper.runtime.core import Core, Route, Routes
 from sandkeeper.runtime.errors import Failure, as_failure, invalid, quoted
 
 _MAX_CONNECTIONS = 512
-_MAX_STRANGERS_HEAD = 64 * 1024
+_MAX_STRANGERS_HEAD = 48 * 1024
 # E2B's SDKs send the calls for both of its ports to one URL, if they are given one.
 _E2B_ROUTES = e2b_processes.ROUTES | e2b_files.ROUTES | e2b_code.ROUTES | control.ROUTES
 
@@ -41,7 +41,7 @@ class _Connection(web.RequestHandler):
             max_field_size=16 * 1024,
             read_bufsize=128 * 1024,
         )
-        self._others, self._head_size = others, 0
+        self._others, self._head = others, b""
         self.has_asked = self.is_admitted = False
         self.is_port_forward: bool | None = None
 
@@ -57,9 +57,9 @@ class _Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         if not self.has_asked:
-            self._head_size += len(data)
-            self.has_asked = b"\r\n\r\n" in data
-            if not self.has_asked and self._head_size > _MAX_STRANGERS_HEAD:
+            self.has_asked = b"\r\n\r\n" in self._head[-3:] + data
+            self._head = b"" if self.has_asked else self._head + data
+            if len(self._head) > _MAX_STRANGERS_HEAD:
                 return self.drop()
         return super().data_received(data)
 

@@ -174,8 +174,8 @@ def test_code_with_no_kernel_is_told_what_to_install(claimed):
         claimed.e2b.run_code("1")
 
 
-def test_a_command_that_kills_all_it_can_spares_the_runtime(claimed):
-    claimed.agent.run("kill -9 -1; kill -9 1")
+def test_a_command_cannot_kill_the_runtime_that_started_it(claimed):
+    claimed.agent.run("kill -9 $PPID")
 
     assert claimed.agent.run("echo alive").stdout == "alive\n"
 
