@@ -23,6 +23,7 @@ from bench import (
     report,
     requests,
     reviews,
+    runtime,
     scale,
     setup,
     sizes,
@@ -55,6 +56,7 @@ _SCENARIOS = _ANY_CLUSTER | {
     "autoscaling": autoscaling.autoscaling,
     "gateway": gateway.gateway,
     "setup": setup.setup,  # starts real nodes of its own
+    "runtime": runtime.runtime,  # so does this
     # These two come last, since they leave their sandboxes behind.
     "scale": scale.scale,
     "cost-in-memory": cost.cost_in_memory,

@@ -16,7 +16,8 @@ from bench.product import Product, fresh_name, pod_template
 from bench.rig import IN_FLIGHT, Rig, Run, rig
 from bench.rows import Row
 from bench.runtime_client import MIB, Caller, enter_network_of
-from sandkeeper.controller.cluster import CLAIMS, PODS, POOLS, SANDBOXES, SERVICES, TEMPLATES
+from sandkeeper.api_resources import CLAIMS, PODS, POOLS, SANDBOXES, SERVICES, TEMPLATES
+from sandkeeper.controller import shell
 from sandkeeper.dev import real
 from sandkeeper.dev.cluster import Cluster, Settings, temporary_cluster
 from sandkeeper.dev.progress import say
@@ -91,7 +92,8 @@ async def _claims(place: Rig) -> list[Row]:
                 for each in seconds:
                     await product.wait_full(1, each)
                 await asyncio.sleep(_SETTLE_SECONDS)
-                times.append(await product.claim(*(names := claim_names(1)), pool=pool))
+                names = claim_names(1)
+                times.append(await product.claim(names[0], pool))
                 await place.delete(CLAIMS, names)
         row.values.append(statistics.median(seconds["runtime"]) * 1000)
         row.baseline.append(statistics.median(seconds["plain"]) * 1000)
@@ -111,8 +113,9 @@ async def _in_one_sandbox(place: Rig, nodes: Cluster, local: Cluster) -> list[Ro
     caller = Caller(address, place.namespace, name)
 
     async def bare_exec(*command: str) -> str:
-        pod = PODS.path(place.namespace, name)
-        output, status = await run.client.execute(pod, "main", list(command), limit=MIB)
+        pod = place.namespace, name
+        async with shell.start(run.client, pod, "main", list(command), MIB) as process:
+            output, status = await process.finish()
         assert status["status"] == "Success", status
         return output.decode()
 

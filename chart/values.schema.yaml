@@ -126,6 +126,16 @@ properties:
   image:
     description: The operator's image. With no tag and no digest, the tag is the chart's `appVersion`.
     <<: *image
+  runtime:
+    description: The [runtime](runtime.md) that a template with the field `runtime` gets.
+    type: object
+    x-optional: true
+    properties:
+      image:
+        description: >-
+          A copy of the operator's image, with its tag, that every sandbox's namespace can pull. When empty,
+          sandboxes pull `image`.
+        type: string
   imagePullSecrets:
     description: For the operator, balloons and pre-puller. A pool's go in its pod spec.
     type: array

@@ -65,6 +65,11 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+runtime:
+  # Sandboxes with `runtime` pull the operator's image. If they cannot, name a copy here, and change
+  # it at each upgrade.
+  image: ""
+
 # Set to true where the cluster assigns each pod its user and group, as OpenShift does.
 omitUserIDs: false
 

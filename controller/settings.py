@@ -25,6 +25,7 @@ class Settings:
     health_address: Address | None
     cluster_domain: str
     router_namespace: str
+    runtime_image: str
     extensions: bool
     max_in_flight: int
     qps: float

@@ -1,16 +1,13 @@
-# This Sandbox is paused after 16 s with no request or heartbeat, which is the shortest idle time allowed.
-# Either of these keeps it running, or resumes it. On simulated nodes, only the second has an answer.
-#   curl -H 'X-Sandbox-ID: sleepy' "$SANDKEEPER_GATEWAY"
-#   kubectl annotate --overwrite sandbox sleepy sandkeeper.io/last-activity="$(date -u +%FT%TZ)"
+# This Sandbox is paused after 16 s with no call and no running command, which is the shortest idle time
+# allowed. A command through the gateway resumes it. On simulated nodes, this needs `dev up --runtime`.
+#   curl "$SANDKEEPER_GATEWAY/execute" -H "Authorization: Bearer $SANDKEEPER_TOKEN" \
+#     -H 'X-Sandbox-ID: sleepy' --json '{"command": "uname"}'
 apiVersion: agents.x-k8s.io/v1beta1
 kind: Sandbox
 metadata:
   name: sleepy
 spec:
-  activityProbe:
-    heartbeat: {}
-    probeIntervalSeconds: 4
-    minProbeIntervalSeconds: 1
+  runtime: {}
   activityRules:
     - config: {secondsSinceActive: 16}
       effect: {pauseSandbox: true}
@@ -24,9 +21,8 @@ spec:
       containers:
         - name: main
           image: busybox:1.36
-          command: [sh, -c, 'echo "Hello from $HOSTNAME" >/tmp/index.html && exec httpd -f -p 8888 -h /tmp']
           resources:
-            requests: {cpu: 10m, memory: 16Mi}
+            requests: {cpu: 10m, memory: 48Mi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -25,6 +25,10 @@ def config_map(instance: str) -> str:
     return f"{prefix(instance)}-config" if instance else "agent-sandbox-config"
 
 
+def runtime_key(instance: str) -> str:
+    return f"{prefix(instance)}-runtime-key"
+
+
 def policy_counts(policy: Policy, instance: str, own: dict[str, int]) -> Obj:
     """The counts in a policy's status, given those of one operator's namespaces.
 

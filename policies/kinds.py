@@ -220,9 +220,21 @@ class Blueprint(Timed):
     pod_spec: Obj = field("spec.podTemplate.spec", _NOTHING)
     pod_labels: dict[str, str] = field("spec.podTemplate.metadata.labels", _NOTHING)
     pod_annotations: dict[str, str] = field("spec.podTemplate.metadata.annotations", _NOTHING)
-    claim_setup: Obj | None = field("spec.claimSetup")
-    takes_env_as_file: bool = field("spec.claimSetup.envAsFile", False)
     probe: Obj | None = field("spec.activityProbe")
+    runtime: Obj | None = field("spec.runtime")
+
+    @property
+    def claim_setup(self) -> Obj | None:
+        """A runtime reads a claim's variables from the file `env`, so it implies a setup."""
+        own: Obj | None = self.spec.get("claimSetup")
+        if self.runtime is None:
+            return own
+        where = {"container": name} if (name := self.runtime.get("container")) else {}
+        return where | (own or {}) | {"envAsFile": True}
+
+    @property
+    def takes_env_as_file(self) -> bool:
+        return bool(dig(self.claim_setup, "envAsFile"))
 
     @property
     def recreates(self) -> bool:

@@ -2,18 +2,23 @@
 
 import base64
 import hmac
+import itertools
 import secrets
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from sandkeeper.policies.objects import Obj, dig
+from sandkeeper.policies.kinds import Blueprint
+from sandkeeper.policies.objects import Obj, dig, listed
 from sandkeeper.runtime import contract
 
 DEFAULT_DIRECTORY = "/home/user"
-KEY_SECRET = "sandkeeper-runtime-key"
+# Each is the name of an init container, and of the volume that it fills.
+INSTALLER, SEEDER = "sandkeeper-runtime", "sandkeeper-directory"
+# Running pods have these, so a newer gateway must go on reading them.
 HASH_FLAG, NO_AGENT_SANDBOX_FLAG = "--secret-hash=", "--agent-sandbox-port=0"
+_LOADER = contract.launcher(contract.COPY, "")[0]
 _KEY_FIELD, _KEY_BYTES = "key", 32
 WEAK_KEY = f'needs {_KEY_BYTES} bytes or more in "{_KEY_FIELD}"; restore it from a backup'
-_E2B_PORTS = contract.PORT, contract.CODE_PORT
 
 
 class Wish(NamedTuple):
@@ -23,10 +28,6 @@ class Wish(NamedTuple):
     directory: str
     serves_agent_sandbox: bool
 
-    @property
-    def ports(self) -> tuple[int, ...]:
-        return _ports(self.serves_agent_sandbox)
-
 
 class Running(NamedTuple):
     """The runtime that a pod was started with, whatever its Sandbox says now."""
@@ -35,13 +36,10 @@ class Running(NamedTuple):
     ports: tuple[int, ...]
 
 
-def wish(obj: Obj) -> Wish | None:
-    """Of a template or a Sandbox."""
-    given = obj["spec"].get("runtime")
-    if given is None:
+def wish(obj: Blueprint) -> Wish | None:
+    if (given := obj.runtime) is None:
         return None
-    containers = dig(obj, "spec", "podTemplate", "spec", "containers")
-    first = dig(containers[0], "name") if isinstance(containers, list) and containers else None
+    first = next(iter(listed(obj.pod_spec, "containers")), {}).get("name")
     return Wish(
         given.get("container") or str(first),
         given.get("directory") or DEFAULT_DIRECTORY,
@@ -49,19 +47,37 @@ def wish(obj: Obj) -> Wish | None:
     )
 
 
-def running_in(pod_spec: Obj) -> Running | None:
+def mount_over(container: Obj, directory: str) -> Obj | None:
+    """The container's own mount that the directory is on, if any."""
+    mounts = {str(each.get("mountPath")): each for each in listed(container, "volumeMounts")}
+    over = filter(PurePosixPath(directory).is_relative_to, mounts)
+    return mounts.get(max(over, key=len, default=""))
+
+
+def probe(sandbox_uid: str) -> Obj:
+    """The activity probe that asks a runtime. An answer costs little, so no rule waits for one."""
+    path = contract.ACTIVITY_PATH + sandbox_uid
+    http = {"port": contract.PORT, "path": path, "idleSeconds": "/idleSeconds", "busy": "/busy"}
+    return {"http": http, "minProbeIntervalSeconds": 10}
+
+
+def marks_of(pod_spec: Obj) -> Obj:
+    """As little of a pod spec as `running_in` needs, for a cache. It is empty with no runtime."""
     for container in pod_spec.get("containers", ()):
         # A mutating webhook may have moved the command into the arguments of its own wrapper.
         words = [*container.get("command", ()), *container.get("args", ())]
-        if contract.launcher(contract.COPY, "")[0] in words:
-            hashes = [word.removeprefix(HASH_FLAG) for word in words if word.startswith(HASH_FLAG)]
-            if hashes:
-                return Running(hashes[0], _ports(NO_AGENT_SANDBOX_FLAG not in words))
-    return None
+        if _LOADER in words:
+            own = itertools.takewhile("--".__ne__, words[words.index(_LOADER) :])
+            kept = [w for w in own if w.startswith((_LOADER, HASH_FLAG, NO_AGENT_SANDBOX_FLAG))]
+            return {"containers": [{"command": kept}]}
+    return {}
 
 
-def _ports(serves_agent_sandbox: bool) -> tuple[int, ...]:
-    return (*_E2B_PORTS, contract.AGENT_SANDBOX_PORT) if serves_agent_sandbox else _E2B_PORTS
+def running_in(pod_spec: Obj) -> Running | None:
+    words = [word for each in marks_of(pod_spec).get("containers", ()) for word in each["command"]]
+    hashes = [word.removeprefix(HASH_FLAG) for word in words if word.startswith(HASH_FLAG)]
+    more = () if NO_AGENT_SANDBOX_FLAG in words else (contract.AGENT_SANDBOX_PORT,)
+    return Running(hashes[0], (contract.PORT, contract.CODE_PORT, *more)) if hashes else None
 
 
 def secret(key: bytes, sandbox_uid: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, runtime
 from sandkeeper.policies.conditions import Condition, not_ready
 from sandkeeper.policies.kinds import Blueprint, Claim, Sandbox, Template
 from sandkeeper.policies.objects import Obj
@@ -11,6 +11,7 @@ from sandkeeper.policies.resources import lasting_containers
 VOLUME = "sandkeeper-claim"
 DEFAULT_DIRECTORY = "/run/claim"
 DEFAULT_TIMEOUT = 60
+ENV_FILE = "env"
 DIRECTORY_VARIABLE = "SANDKEEPER_CLAIM_DIR"
 POD_UID_VARIABLE = "SANDKEEPER_POD_UID"
 # How the Ready condition's message starts.
@@ -86,8 +87,14 @@ def mount(obj: Blueprint, pod_of: Blueprint | None = None) -> Mount | None:
 
 
 def fits(template: Template, sandbox: Sandbox) -> bool:
-    """Whether the Sandbox's pod has the volume that the template's `claimSetup` needs, if any."""
-    return mount(template, sandbox) in (None, mount(sandbox))
+    """Whether the Sandbox's pod has the template's runtime, and the volume for its `claimSetup`."""
+    has_runtime = template.runtime is None or runtime.wish(template) == runtime.wish(sandbox)
+    return has_runtime and mount(template, sandbox) in (None, mount(sandbox))
+
+
+def for_claim(source: Blueprint, claim: Claim) -> Obj | None:
+    """The `claimSetup` of a claim's Sandbox. A runtime alone costs a plain claim no exec."""
+    return source.claim_setup if "claimSetup" in source.spec or claim.env or claim.files else None
 
 
 def volume() -> Obj:

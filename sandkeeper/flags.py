@@ -186,6 +186,7 @@ _COMMAND_LINE_ONLY = {
     "router-namespace": Flag(
         "router_namespace", str, "agent-sandbox-system", "where sandbox-router runs"
     ),
+    "runtime-image": Flag("runtime_image", str, "", "the image that `runtime` is copied from"),
     "extensions": Flag("extensions", boolean, "true", "also serve claims, pools and templates"),
     "blocked-cidrs": Flag(
         "blocked_cidrs", _networks, "", "more ranges that sandboxes may not reach"

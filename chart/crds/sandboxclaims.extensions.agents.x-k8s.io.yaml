@@ -176,7 +176,7 @@ spec:
                 description: Added to the pod. Label keys need an allowed domain, by default sandbox.users.io.
               env:
                 description: Variables for the pod, if the template allows them. They force a cold start,
-                  unless the template has `claimSetup.envAsFile`.
+                  unless the template has `runtime` or `claimSetup.envAsFile`.
                 type: array
                 x-kubernetes-list-type: atomic
                 items:

@@ -554,6 +554,27 @@ spec:
                   however it ended, and a claim's `restoreFrom` brings them back. When absent, they stay
                   for a day if a TTL, an idle rule or a policy ended it, and otherwise go with it. With
                   0, they always go with it.
+              runtime:
+                description: Adds a server for the SDKs' commands, files and code to a container, in place
+                  of its image's entrypoint. With no `activityProbe`, it is also the probe. A change reaches
+                  only new pods.
+                type: object
+                properties:
+                  container:
+                    description: The container in which commands run. When absent, the first.
+                    type: string
+                    maxLength: 63
+                  directory:
+                    description: Where commands start, and what relative paths are under. Unless it is
+                      on one of the container's volumes, it gets an `emptyDir` with a copy of what the
+                      image has there. Defaults to /home/user.
+                    type: string
+                    maxLength: 255
+                    pattern: ^(/[.]?[A-Za-z0-9_-][A-Za-z0-9_.-]*)+$
+                  agentSandboxApi:
+                    description: Whether port 8888 serves agent-sandbox's SDKs. False leaves it to your
+                      own server, such as Jupyter. Defaults to true.
+                    type: boolean
               claimSetup:
                 description: The template's, as it was at binding. It acts only while a claim owns the
                   Sandbox.

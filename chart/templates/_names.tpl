@@ -9,6 +9,7 @@ The operator's names depend only on operator.instance, and not on the release's 
 {{- define "sandkeeper.webhook.secret" }}{{ include "sandkeeper.prefix" . }}-webhook-certs{{ end }}
 {{- define "sandkeeper.gateway.name" }}{{ include "sandkeeper.prefix" . }}-gateway{{ end }}
 {{- define "sandkeeper.gateway.secret" }}sandkeeper-gateway-key{{ end }}
+{{- define "sandkeeper.runtime.secret" }}{{ include "sandkeeper.prefix" . }}-runtime-key{{ end }}
 {{- define "sandkeeper.crdHook.name" }}{{ include "sandkeeper.prefix" . }}-crds{{ end }}
 {{- define "sandkeeper.test.name" }}{{ include "sandkeeper.prefix" . }}-test{{ end }}
 {{- define "sandkeeper.instanceLabel" }}sandkeeper.io/instance{{ end }}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from sandkeeper.controller.cluster import CachedCluster
 from sandkeeper.controller.concurrency import Concurrency
 from sandkeeper.controller.lifetime.kept_volumes import pvc_names
-from sandkeeper.controller.sandboxes import pod_events, service, volumes
+from sandkeeper.controller.sandboxes import pod_events, runtime_key, service, volumes
 from sandkeeper.kube.errors import ApiError, unless_refused
 from sandkeeper.policies import keys, pods
 from sandkeeper.policies.activity.clock import new_heartbeats
@@ -168,7 +168,8 @@ async def _find_pod(cluster: CachedCluster, sandbox: Sandbox, *, live: bool) -> 
 async def _create_pod(cluster: CachedCluster, sandbox: Sandbox, found: Children) -> Pod:
     """Return the pod that has the Sandbox's name afterwards, which may be somebody else's."""
     found.pod_refused = True
-    pod = await cluster.pods.create(new_pod(sandbox, pvc_names(cluster, sandbox)))
+    installation = None if sandbox.runtime is None else await runtime_key.installation(cluster)
+    pod = await cluster.pods.create(new_pod(sandbox, pvc_names(cluster, sandbox), installation))
     found.pod_refused = False
     is_new = sandbox.owns(pod) and keys.NAME_HASH in pod.labels
     if is_new and cluster.settings.sandbox_events and not sandbox.is_member:

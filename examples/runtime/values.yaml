@@ -13,13 +13,10 @@ pools:
     updateStrategy:
       type: RollingUpdate
     template:
-      # A claim's variables go into /run/claim/env, so that the claim still starts warm.
+      # Sandkeeper adds the server that the SDK calls. It also tells the rule below what still runs.
+      runtime:
+        directory: /workspace
       envVarsInjectionPolicy: Allowed
-      claimSetup:
-        envAsFile: true
-      # The gateway reports each request as activity, and the next request ends a pause.
-      activityProbe:
-        heartbeat: {}
       activityRules:
         - config: {secondsSinceActive: 600}
           effect: {pauseSandbox: true}
@@ -35,18 +32,12 @@ pools:
         spec:
           securityContext:
             runAsNonRoot: true
+            runAsUser: 1000
             fsGroup: 1000
             seccompProfile: {type: RuntimeDefault}
           containers:
-            - name: runtime
-              image: registry.example.com/you/runtime:1
-              # Without this, a member would count as warm before its server had started.
-              readinessProbe:
-                httpGet: {path: /, port: 8888}
-                periodSeconds: 1
-                timeoutSeconds: 5
-                # A busy command must not make the sandbox unreachable.
-                failureThreshold: 30
+            - name: main
+              image: python:3-slim
               volumeMounts:
                 - {name: workspace, mountPath: /workspace}
               resources:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from sandkeeper.policies.kinds import Policy
+from sandkeeper.policies import runtime
+from sandkeeper.policies.kinds import Blueprint, Policy
 from sandkeeper.policies.objects import Obj, dig
 from sandkeeper.policies.selectors import MAX_FAULTS, is_catch_all, match_faults, valid_match_holds
 from sandkeeper.policies.violation import Violation
@@ -117,9 +118,16 @@ def _http_faults(http: Obj, field: str) -> Iterator[Violation]:
             yield Violation(f"{field}.{key}", problem, "start it with /, as in /status/idle")
 
 
-def chosen_probe(spec: Obj, policies: list[Policy]) -> tuple[Obj | None, bool]:
+def own_probe(obj: Blueprint) -> Obj | None:
+    """Only the runtime knows of a command with no client, so it outranks a policy's probe."""
+    return runtime.probe(obj.uid) if obj.probe is None and obj.runtime is not None else obj.probe
+
+
+def chosen_probe(obj: Blueprint, policies: list[Policy]) -> tuple[Obj | None, bool]:
     """A Sandbox's own probe or else a policy's, and whether it comes from an Audit policy."""
-    offers = [spec, *(policy.spec for policy in policies)]
+    if (own := own_probe(obj)) is not None:
+        return own, False
+    offers = [policy.spec for policy in policies]
     # An Audit policy must change nothing, so its probe never displaces an enforced one.
     for offer in sorted(offers, key=lambda offer: offer.get("mode") == "Audit"):
         if "activityProbe" in offer:

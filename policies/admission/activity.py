@@ -77,7 +77,7 @@ def rule_list(request: Request[View]) -> Findings:
 
 def rules_need_probe(request: Request[View]) -> Findings:
     acting = any(map(rules.acts, request.spec.get("activityRules", ())))
-    if not acting or "activityProbe" in request.spec:
+    if not acting or request.spec.keys() & {"activityProbe", "runtime"}:
         return
     fix = f"add one of {', '.join(rules.PROBE_KINDS)}"
     if request.kind == "SandboxPolicy":

@@ -19,6 +19,7 @@ _SCRIPT = ("activityProbe", "podExec")
 # What the script runs in. The last two let claims change the pod.
 _SURROUNDINGS = (
     ("podTemplate", "spec"),
+    ("runtime",),
     ("volumeClaimTemplates",),
     ("envVarsInjectionPolicy",),
     ("volumeClaimTemplatesPolicy",),

@@ -64,7 +64,9 @@ def dry_run(request: Request[Blueprint]) -> Findings:
     if not edited and not request.changes("spec", "volumeClaimTemplates"):
         return
     pod, entry_at = _with_volumes(request.obj)
-    if "claimSetup" in request.spec and isinstance(volumes := pod.get("volumes") or [], list):
+    if request.obj.claim_setup is not None and isinstance(
+        volumes := pod.get("volumes") or [], list
+    ):
         pod = pod | {"volumes": [*volumes, setup.volume()]}  # any container may mount it
     if any(_bad_quantities(pod)):
         return  # `basics` has named the field; Kubernetes would refuse it without naming it

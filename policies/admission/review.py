@@ -17,6 +17,7 @@ from sandkeeper.policies.admission import (
     pods,
     pools,
     restore,
+    runtime,
     setup,
 )
 from sandkeeper.policies.admission.defaults import default_patch
@@ -68,7 +69,7 @@ _POD = (
 )
 _ACTIVITY = (activity.probe, activity.rule_list, activity.rules_need_probe)
 _CLAIM = (names.references, pools.claim_metadata, pools.claim_fits_template, lifetime.finish_timer)
-_SETUP = (setup.claim_setup, setup.room_in_pod)
+_SETUP = (setup.claim_setup, setup.room_in_pod, runtime.fits_pod)
 _FILES = (setup.claim_files, setup.claim_fits_setup)
 _TEMPLATE = (pools.spread, network.rules)
 _POOL = (names.service_name, names.references, pools.size, pools.readiness_grace)

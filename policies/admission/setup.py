@@ -17,7 +17,7 @@ _LATE_SHEBANG = re.compile(r"(?:[\s\ufeff]|#(?!!).*\n)+#!")
 
 
 def claim_setup(request: Request[Blueprint]) -> Findings:
-    given = request.obj.claim_setup or {}
+    given = request.spec.get("claimSetup", {})
     if given.get("script", "").partition("\n")[0].endswith("\r"):
         yield Violation(f"{_SETUP}.script", "has Windows line endings", "end them with LF alone")
     if _LATE_SHEBANG.match(given.get("script", "")):
@@ -34,6 +34,8 @@ def room_in_pod(request: Request[Blueprint]) -> Findings:
     if where is None or not (lasting := lasting_containers(pod)):
         return
     container = next((each for each in lasting if str(each.get("name")) == where.container), None)
+    if container is None and "container" not in request.spec.get("claimSetup", {}):
+        return  # it is the runtime's, which has a check of its own
     if container is None:
         problem = f"{show(where.container)} is not a container or a sidecar of the pod"
         yield Violation(f"{_SETUP}.container", problem, "correct it, or omit it for the first")

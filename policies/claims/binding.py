@@ -53,7 +53,7 @@ def bound(sandbox: Sandbox, claim: Claim, template: Template, now: float) -> San
         keys.TTL_ENABLED_AT: seconds and format_time(now),
     }
     # A member that was made before its template's `claimSetup` has no volume for that.
-    claim_setup = (template if setup.fits(template, sandbox) else sandbox).spec.get("claimSetup")
+    claim_setup = setup.for_claim(template if setup.fits(template, sandbox) else sandbox, claim)
     if claim_setup is not None:
         pool = sandbox.owner("SandboxWarmPool") or claim.spec["warmPoolRef"]
         stamps[keys.BOUND_FROM] = pool["name"]

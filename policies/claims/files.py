@@ -12,11 +12,12 @@ from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.kinds import Blueprint, Claim, Sandbox, Template, View
 from sandkeeper.policies.objects import dig
 from sandkeeper.policies.pools.references import name_faults
+from sandkeeper.policies.setup import ENV_FILE
 from sandkeeper.policies.size import size_faults
 from sandkeeper.policies.violation import Violation
+from sandkeeper.runtime.contract import MAX_STRING_BYTES
 
 MAX_BYTES = 1 << 20
-ENV_FILE = "env"
 _MAX_FILES = 64
 _RESERVED = (ENV_FILE, ".ready")
 _MAX_PATH, _MAX_PART = 1024, 255  # bytes
@@ -109,7 +110,8 @@ def check(claim: Claim, template: Template) -> dict[str, bytes]:
 
 def check_has_setup(claim: Claim, source: Blueprint) -> None:
     """`source` is the template, or the Sandbox once the claim is bound."""
-    if claim.files and "claimSetup" not in source.spec:
+    given = source.claim_setup if isinstance(source, Template) else source.spec.get("claimSetup")
+    if claim.files and given is None:
         problem = f'{source["kind"]} "{source.name}" has no claimSetup'
         fix = "remove the files, or claim from a pool whose template has one"
         raise Refusal.invalid(f"spec.files: {problem}; {fix}")
@@ -152,6 +154,10 @@ def env_faults(claim: Claim, template: Template) -> Iterator[Violation]:
             yield Violation(f"{here}.name", problem, "use letters, '_' and, after those, digits")
         if "\0" in variable["value"]:
             yield Violation(f"{here}.value", "has a NUL character", "put it in spec.files")
+        size = len(_encoded(f"{variable['name']}={variable['value']}"))
+        if template.runtime is not None and size > MAX_STRING_BYTES:
+            problem = f"has {size} bytes with its name, and a process may get {MAX_STRING_BYTES}"
+            yield Violation(f"{here}.value", problem, "put it in spec.files")
         if variable.get("containerName", "") not in ("", container):
             problem = f"only container {_quoted(container)} gets the env file"
             yield Violation(f"{here}.containerName", problem, "leave it out")

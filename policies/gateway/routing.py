@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from sandkeeper.policies import keys, setup
+from sandkeeper.policies import keys, runtime, setup
 from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.wake import wakes_on_use
 from sandkeeper.policies.kinds import Pod, Sandbox
@@ -29,6 +29,10 @@ class Endpoint:
     pod_uid: str
     ip: str
     ready_since: float
+    running: runtime.Running | None = None
+
+    def runtime_at(self, port: int) -> runtime.Running | None:
+        return self.running if self.running and port in self.running.ports else None
 
 
 def is_gone(sandbox: Sandbox, now: float) -> bool:
@@ -74,7 +78,7 @@ def endpoint(
     # A pod on a lost node keeps its status. If another has its IP, one of the two is wrong.
     if ip not in sandbox.ips or len(pods_at(ip)) > 1:
         return None
-    return Endpoint(pod.uid, ip, pod.changed_at("Ready"))
+    return Endpoint(pod.uid, ip, pod.changed_at("Ready"), runtime.running_in(pod.spec))
 
 
 def on_host_network(owned: Collection[Pod]) -> bool:

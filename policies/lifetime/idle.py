@@ -41,7 +41,7 @@ def add_idle_deadlines(
     now: float,
 ) -> None:
     sandbox, spec = inputs.sandbox, inputs.sandbox.spec
-    probe, audit = chosen_probe(spec, [limit.policy for limit in limits])
+    probe, audit = chosen_probe(sandbox, [limit.policy for limit in limits])
     own_rules = spec.get("activityRules", [])
     faults = [str(fault) for fault in rules.rule_faults(own_rules)]
     if probe is None or (broken := list(rules.probe_faults(probe))):

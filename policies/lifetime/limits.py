@@ -144,7 +144,7 @@ def _terms(policy: Policy, sandbox: Sandbox, namespace: View, takes_default: boo
             "uid": policy.uid,
             "defaultSeconds": policy.default_seconds if takes_default else None,
             "maxSeconds": policy.max_seconds,
-            "lendsProbe": ("activityProbe" in spec and "activityProbe" not in sandbox.spec) or None,
+            "lendsProbe": ("activityProbe" in spec and rules.own_probe(sandbox) is None) or None,
             "secondsSinceActive": rule and rule.idle_seconds,
             "minRunningSeconds": rule and rule.min_running_seconds,
         }

@@ -104,13 +104,13 @@ class ProbePorts:
         """A Sandbox's port, or for a template that of a claim which adds no label."""
         of_pod = claimed_pod_labels(obj) if isinstance(obj, Template) else obj.pod_labels
         matching = matching_policies(self._lenders, self._home, of_pod)
-        probe = rules.chosen_probe(obj.spec, matching)[0]
+        probe = rules.chosen_probe(obj, matching)[0]
         return rules.probe_port(probe) if probe else None
 
 
 def probed_by(sandbox: Sandbox) -> object:
     """All that decides which policy's port the Sandbox needs."""
-    return sandbox.annotations.get(keys.TEMPLATE_REF), sandbox.probe, sandbox.pod_labels
+    return sandbox.annotations.get(keys.TEMPLATE_REF), rules.own_probe(sandbox), sandbox.pod_labels
 
 
 def is_ours(policy: View, home: View) -> bool:

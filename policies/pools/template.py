@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 from typing import Any
 
-from sandkeeper.policies import keys, setup
+from sandkeeper.policies import keys, runtime, setup
 from sandkeeper.policies.kinds import Blueprint, Pool, Sandbox, Template
 from sandkeeper.policies.objects import Obj, compact, dig, owner_reference
 from sandkeeper.policies.resources import amount
@@ -22,6 +22,7 @@ _COPIED = (
     "activityProbe",
     "activityRules",
     "claimSetup",
+    "runtime",
 )
 
 
@@ -96,7 +97,7 @@ class TemplateRevision:
 
     def lacks_setup(self, sandbox: Sandbox) -> bool:
         """Whether no claim may have this member, since it would not get the template's setup."""
-        if "claimSetup" not in self.template.spec:
+        if self.template.claim_setup is None:
             return False
         # A claim gets the `claimSetup` of its member's own template.
         origin = sandbox.annotations.get(keys.TEMPLATE_REF, self.template.name)
@@ -157,6 +158,7 @@ def _content(obj: Blueprint, pod: Obj) -> Any:
             "pod": pod,
             "service": obj.spec.get("service"),
             "recreates": obj.recreates,
+            "runtime": list(runtime.wish(obj) or ()),
             "setup": list(setup.mount(obj) or ()),
             "volumes": [[dig(volume, "metadata", "name"), volume["spec"]] for volume in volumes],
         }

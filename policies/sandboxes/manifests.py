@@ -13,6 +13,7 @@ from sandkeeper.policies.kinds import Sandbox, View
 from sandkeeper.policies.objects import Obj, annotations, compact, dig, labels, owner_reference
 from sandkeeper.policies.resources import lasting_containers
 from sandkeeper.policies.sandboxes.pod_metadata import propagated
+from sandkeeper.policies.sandboxes.runtime_pod import Installation, with_runtime
 
 
 @contextmanager
@@ -68,7 +69,9 @@ def new_volume(sandbox: Sandbox, entry: Obj, pvc_name: str) -> Obj:
 
 
 @_reading_pod_spec()
-def new_pod(sandbox: Sandbox, claims: dict[str, str] | None = None) -> Obj:
+def new_pod(
+    sandbox: Sandbox, claims: dict[str, str] | None = None, installation: Installation | None = None
+) -> Obj:
     """`claims` has the PVC for each of its `volumeClaimTemplates`."""
     spec = dict(sandbox.pod_spec)
     if claims:
@@ -76,6 +79,8 @@ def new_pod(sandbox: Sandbox, claims: dict[str, str] | None = None) -> Obj:
             {"name": volume, "persistentVolumeClaim": {"claimName": pvc}}
             for volume, pvc in claims.items()
         ]
+    if installation:
+        spec = with_runtime(spec, sandbox, installation)
     if where := setup.mount(sandbox):
         if where.container not in [each.get("name") for each in lasting_containers(spec)]:
             problem = f"the pod has no container or sidecar {json.dumps(where.container)}"

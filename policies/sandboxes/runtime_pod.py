@@ -1,14 +1,15 @@
 """What `runtime` adds to a pod."""
 
-from pathlib import PurePosixPath
+import json
 from typing import NamedTuple
 
-from sandkeeper.policies import runtime
+from sandkeeper.policies import runtime, setup
+from sandkeeper.policies.conditions import Refusal
+from sandkeeper.policies.kinds import Sandbox
 from sandkeeper.policies.objects import Obj, compact, dig
+from sandkeeper.policies.runtime import INSTALLER, SEEDER
 from sandkeeper.runtime import contract
 
-INSTALLER = VOLUME = "sandkeeper-runtime"
-SEEDER = DIRECTORY_VOLUME = "sandkeeper-directory"
 _SEEDED = "/.sandkeeper-directory"
 _SUBPATH = "directory"
 _PREPARE = "sandkeeper.runtime.prepare"
@@ -20,22 +21,31 @@ class Installation(NamedTuple):
     key: bytes
 
 
-def with_runtime(
-    pod: Obj, wish: runtime.Wish, sandbox_uid: str, env_file: str, installation: Installation
-) -> Obj:
-    main = next(each for each in pod["containers"] if each["name"] == wish.container)
-    mounts: list[Obj] = [{"name": VOLUME, "mountPath": contract.COPY, "readOnly": True}]
-    first, volumes = [_installer(pod, main, installation.image)], [VOLUME]
-    if mount_over(main, wish.directory) is None:
+def with_runtime(pod: Obj, sandbox: Sandbox, installation: Installation) -> Obj:
+    """Raises Refusal for what the webhook refuses, since that may not have seen the Sandbox."""
+    wish, files = runtime.wish(sandbox), setup.mount(sandbox)
+    assert wish and files
+    if pod.get("hostNetwork"):
+        raise Refusal.invalid("spec.runtime: a pod with hostNetwork cannot have one")
+    pod = setup.with_volume(pod, files._replace(container=wish.container))
+    main = next((each for each in pod["containers"] if each["name"] == wish.container), None)
+    if main is None:
+        problem = f"the pod has no container {json.dumps(wish.container)}"
+        raise Refusal.invalid(f"spec.runtime.container: {problem}")
+    if main.get("args") and not main.get("command"):
+        raise Refusal.invalid("spec.runtime: its container has args, and so needs a command")
+    mounts: list[Obj] = [{"name": INSTALLER, "mountPath": contract.COPY, "readOnly": True}]
+    first, volumes = [_installer(pod, main, installation.image)], [INSTALLER]
+    if runtime.mount_over(main, wish.directory) is None:
         first.append(_seeder(main, wish.directory, mounts[0]))
-        volumes.append(DIRECTORY_VOLUME)
+        volumes.append(SEEDER)
         # A volume's own top belongs to root and is open to all, which git and ssh object to.
-        mounts.append({"name": DIRECTORY_VOLUME, "mountPath": wish.directory, "subPath": _SUBPATH})
-    secret = runtime.secret(installation.key, sandbox_uid)
+        mounts.append({"name": SEEDER, "mountPath": wish.directory, "subPath": _SUBPATH})
+    secret = runtime.secret(installation.key, sandbox.uid)
     flags = [
         f"--directory={wish.directory}",
-        f"--env-file={env_file}",
-        f"--sandbox-uid={sandbox_uid}",
+        f"--env-file={files.directory}/{setup.ENV_FILE}",
+        f"--sandbox-uid={sandbox.uid}",
         runtime.HASH_FLAG + contract.secret_hash(secret),
         *([] if wish.serves_agent_sandbox else [runtime.NO_AGENT_SANDBOX_FLAG]),
     ]
@@ -53,13 +63,6 @@ def with_runtime(
     }
 
 
-def mount_over(container: Obj, directory: str) -> Obj | None:
-    """The container's own mount that the directory is on, if any."""
-    mounts = container.get("volumeMounts") or ()
-    over = (each for each in mounts if PurePosixPath(directory).is_relative_to(each["mountPath"]))
-    return max(over, key=lambda each: len(each["mountPath"]), default=None)
-
-
 def _installer(pod: Obj, main: Obj, image: str) -> Obj:
     """It meets `restricted`, as whichever user the pod or our image names."""
     security = {
@@ -73,19 +76,24 @@ def _installer(pod: Obj, main: Obj, image: str) -> Obj:
         "image": image,
         "command": [*contract.launcher(contract.BUNDLE, _PREPARE), "install", contract.COPY],
         "securityContext": security,
-        "volumeMounts": [{"name": VOLUME, "mountPath": contract.COPY}],
+        "volumeMounts": [{"name": INSTALLER, "mountPath": contract.COPY}],
     }
 
 
 def _seeder(main: Obj, directory: str, runtime_mount: Obj) -> Obj:
     """Only a container with no volume over the directory can see what the image has there."""
-    same = {key: main[key] for key in ("image", "imagePullPolicy", "securityContext") if key in main}
-    words = ["seed", directory, f"{_SEEDED}/{_SUBPATH}"]
-    return _step(main, SEEDER) | {
-        **same,
-        "command": [*contract.launcher(contract.COPY, _PREPARE), *words],
-        "volumeMounts": [runtime_mount, {"name": DIRECTORY_VOLUME, "mountPath": _SEEDED}],
+    same = {
+        key: main[key] for key in ("image", "imagePullPolicy", "securityContext") if key in main
     }
+    words = ["seed", directory, f"{_SEEDED}/{_SUBPATH}"]
+    return (
+        _step(main, SEEDER)
+        | same
+        | {
+            "command": [*contract.launcher(contract.COPY, _PREPARE), *words],
+            "volumeMounts": [runtime_mount, {"name": SEEDER, "mountPath": _SEEDED}],
+        }
+    )
 
 
 def _step(main: Obj, name: str) -> Obj:

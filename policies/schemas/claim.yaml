@@ -67,7 +67,7 @@ spec:
     env:
       description: >-
         Variables for the pod, if the template allows them. They force a cold start, unless the
-        template has `claimSetup.envAsFile`.
+        template has `runtime` or `claimSetup.envAsFile`.
       type: array
       x-kubernetes-list-type: atomic
       items:

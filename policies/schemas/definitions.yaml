@@ -342,6 +342,31 @@ claimSetup:
       description: How long one run of the script may take before it is killed.
       x-implied: 60
 
+runtime:
+  title: Runtime
+  description: >-
+    Adds a server for the SDKs' commands, files and code to a container, in place of its image's
+    entrypoint. With no `activityProbe`, it is also the probe. A change reaches only new pods.
+  type: object
+  properties:
+    container:
+      description: The container in which commands run. When absent, the first.
+      type: string
+      maxLength: 63
+    directory:
+      description: >-
+        Where commands start, and what relative paths are under. Unless it is on one of the container's
+        volumes, it gets an `emptyDir` with a copy of what the image has there.
+      type: string
+      maxLength: 255
+      pattern: '^(/[.]?[A-Za-z0-9_-][A-Za-z0-9_.-]*)+$'
+      x-fix: write an absolute path of letters, digits, '.', '_' and '-', such as /workspace
+      x-implied: /home/user
+    agentSandboxApi:
+      description: Whether port 8888 serves agent-sandbox's SDKs. False leaves it to your own server, such as Jupyter.
+      type: boolean
+      x-implied: "true"
+
 # Status
 
 setupStatus:

@@ -62,6 +62,7 @@ spec:
     activityRules: {$ref: activityRules}
     warnBeforeSeconds: {$ref: warnBeforeSeconds}
     keepVolumesSeconds: {$ref: keepVolumesSeconds}
+    runtime: {$ref: runtime}
     claimSetup: {$ref: claimSetup, description: "The template's, as it was at binding. It acts only while a claim owns the Sandbox."}
 
 status:

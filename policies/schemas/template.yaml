@@ -73,3 +73,4 @@ spec:
     warnBeforeSeconds: {$ref: warnBeforeSeconds}
     keepVolumesSeconds: {$ref: keepVolumesSeconds}
     claimSetup: {$ref: claimSetup}
+    runtime: {$ref: runtime}

@@ -50,6 +50,9 @@ def gateway(
     watch_namespaces: Annotated[
         str, typer.Option(help="The namespaces to serve, with commas.", show_default="all")
     ] = "",
+    runtime_key: Annotated[
+        str, typer.Option(help="The Secret that opens runtimes, as NAMESPACE/NAME.")
+    ] = "sandkeeper-system/sandkeeper-runtime-key",
     bind: Annotated[str, typer.Option(help="Where traffic arrives.")] = ":8080",
     health_probe_bind_address: Annotated[
         str, typer.Option(help="Where /healthz and /readyz listen.")
@@ -80,6 +83,7 @@ def gateway(
         max_held=max_held_requests,
         max_open=max_open_requests,
         namespaces=_namespaces(watch_namespaces),
+        runtime_key=_secret(runtime_key),
         address=_address(bind, "--bind"),
         health_address=_address(health_probe_bind_address, "--health-probe-bind-address"),
         metrics_address=_address(metrics_bind_address, "--metrics-bind-address"),
@@ -130,6 +134,12 @@ def _namespaces(text: str) -> list[str]:
     if not all(re.fullmatch(_LABEL, name) for name in names):
         raise typer.BadParameter("write names such as a,b", param_hint="--watch-namespaces")
     return names
+
+
+def _secret(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(f"(?P<namespace>{_LABEL})/(?P<name>{_LABEL})", text)):
+        raise typer.BadParameter("write NAMESPACE/NAME", param_hint="--runtime-key")
+    return found["namespace"], found["name"]
 
 
 def _address(text: str, flag: str) -> Address:

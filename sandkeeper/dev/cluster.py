@@ -103,6 +103,8 @@ class Cluster:
         found = {"KUBECONFIG": str(self.kubeconfig), "PATH": os.pathsep.join([tools, *rest])}
         if self.processes.running("gateway"):
             found["SANDKEEPER_GATEWAY"] = self.gateway.url()
+            if self.gateway.token_file.exists():
+                found["SANDKEEPER_TOKEN"] = self.gateway.token_file.read_text()
         elif self.settings and self.settings.real and self.settings.operator:
             found["SANDKEEPER_GATEWAY"] = real.gateway_url(self.folder)
         return found
@@ -154,11 +156,16 @@ class Cluster:
             self.operator.start()
             if settings.gateway:
                 say("Starting the gateway")
-                self.gateway.define()
+                # Any user of this machine can reach loopback, and a runtime is our user's shell.
+                self.gateway.define(auth="token" if settings.runtime else "none")
+                if settings.runtime:
+                    self.gateway.issue_token()
                 self.processes.start("gateway", wait=False)
         say(f"Starting the scheduler, the controller manager and {settings.nodes} simulated nodes")
         control_plane.start_controllers(self.layout, self.processes)
-        simulator.start(self.layout, self.processes, settings.nodes)
+        if settings.runtime:
+            say("Commands in sandboxes will run on this machine as you, with no isolation")
+        simulator.start(self.layout, self.processes, settings.nodes, runtime=settings.runtime)
         self._wait_usable(settings)
 
     def _wait_usable(self, settings: Settings) -> None:

@@ -3,12 +3,7 @@
 import copy
 import os
 import subprocess
-import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import orjson
@@ -32,7 +27,7 @@ from sandkeeper.policies.times import parse_time
 CLAIM = "SandboxClaim"
 _TTL_SECONDS = 8
 _EXTENSION = "4s"
-_PORT = 8888  # where the gateway sends a request that names no port
+_COMMAND = 'echo "Hello from $HOSTNAME: 6 x 7 = $((6 * 7))"'
 
 console = Console(highlight=False, soft_wrap=True)
 
@@ -41,7 +36,7 @@ def run(*, real: bool) -> None:
     nodes = "real kubelets" if real else "simulated: no container runs, so cold starts look quick"
     console.print("[bold]Sandkeeper demo[/], on a real Kubernetes control plane.")
     console.print(f"The nodes are {nodes}.\n")
-    settings = Settings(nodes=2 if real else 3, audit=False, real=real, gateway=True)
+    settings = Settings(nodes=2 if real else 3, audit=False, real=real, gateway=True, runtime=True)
     with temporary_cluster(settings) as cluster:
         tour = Tour(cluster)
         tour.fill_pool()
@@ -129,7 +124,9 @@ class Tour:
     def pause_and_wake(self, *, real: bool) -> None:
         sandbox = self._examples["Sandbox"]
         seconds = sandbox["spec"]["activityRules"][0]["config"]["secondsSinceActive"]
-        _heading(f'Leave "{name(sandbox)}" idle for {seconds} s, then call it through the gateway')
+        _heading(
+            f'Leave "{name(sandbox)}" idle for {seconds} s, then run a command through the gateway'
+        )
         with _waiting("it to be paused"):
             paused = self._api.wait(
                 "Sandbox", name(sandbox), lambda s: View(s).is_true("Suspended")
@@ -138,42 +135,21 @@ class Tour:
         _line(
             f"[yellow]paused[/]    idle since {since}  [dim]its pod is gone; volumes would stay[/]"
         )
-        # With no `with` block, Ctrl-C does not wait for a request that the gateway still holds.
-        asked = ThreadPoolExecutor().submit(self._request, name(sandbox))
-        with nullcontext() if real else self._stand_in(name(sandbox)):
-            answer, seconds = asked.result()
-        note = "the request woke it" + ("" if real else "; the demo plays the pod's server")
+        _line(f"[dim]{escape(_COMMAND)}[/]")
+        answer, seconds = self._run(name(sandbox))
+        note = "the command woke it" + ("" if real else ", and ran on this machine")
         _line(f'[green]answered[/]  "{escape(answer)}" in {seconds:.1f} s  [dim]{note}[/]')
 
-    def _request(self, sandbox: str) -> tuple[str, float]:
+    def _run(self, sandbox: str) -> tuple[str, float]:
+        env, began = self._cluster.env(), time.perf_counter()
         headers = {"X-Sandbox-ID": sandbox, "X-Sandbox-Namespace": str(self._api.namespace)}
-        url, began = self._cluster.env()["SANDKEEPER_GATEWAY"], time.perf_counter()
-        reply = urllib3.request("GET", url, headers=headers, retries=False)
-        answer = reply.data.decode().strip()
+        if token := env.get("SANDKEEPER_TOKEN"):
+            headers["Authorization"] = f"Bearer {token}"
+        url, asked = f"{env['SANDKEEPER_GATEWAY']}/execute", {"command": _COMMAND}
+        reply = urllib3.request("POST", url, json=asked, headers=headers, retries=False)
         if reply.status != 200:
-            raise DevError(f"the gateway answered {reply.status}: {answer}")
-        return answer, time.perf_counter() - began
-
-    @contextmanager
-    def _stand_in(self, sandbox: str) -> Iterator[None]:
-        """Answer at the address of the Sandbox's next pod, since a simulated pod runs nothing."""
-        pod = self._api.wait("Pod", sandbox, lambda pod: dig(pod, "status", "podIP"))
-
-        class Page(BaseHTTPRequestHandler):
-            def do_GET(self) -> None:
-                self.send_response(200)
-                self.end_headers()
-                self.wfile.write(f"Hello from {sandbox}".encode())
-
-            def log_message(self, *_: Any) -> None:
-                pass
-
-        with ThreadingHTTPServer((pod["status"]["podIP"], _PORT), Page) as server:
-            threading.Thread(target=server.serve_forever, daemon=True).start()
-            try:
-                yield
-            finally:
-                server.shutdown()
+            raise DevError(f"the gateway answered {reply.status}: {reply.data.decode()}")
+        return reply.json()["stdout"].strip(), time.perf_counter() - began
 
     def _claim(self, called: str, **spec: Any) -> Obj:
         claim: Obj = copy.deepcopy(self._examples[CLAIM])

@@ -1,12 +1,19 @@
 """Runs the gateway as a local process, with the chart's arguments and rights."""
 
 from functools import cached_property
+from pathlib import Path
 
 from sandkeeper.dev import binaries
 from sandkeeper.dev.api import Api
 from sandkeeper.dev.layout import Layout
 from sandkeeper.dev.loopback import free_port
-from sandkeeper.dev.operator import SANDKEEPER, SUPPORT_KINDS, TOKEN_SECONDS, render_chart
+from sandkeeper.dev.operator import (
+    NAMESPACE,
+    SANDKEEPER,
+    SUPPORT_KINDS,
+    TOKEN_SECONDS,
+    render_chart,
+)
 from sandkeeper.dev.processes import Processes, Program
 from sandkeeper.policies.objects import Obj, dig, name, namespace
 
@@ -32,14 +39,16 @@ class Gateway:
         bind = next(flag for flag in self._processes.program(replica).argv if _BIND in flag)
         return f"http://{bind.removeprefix(_BIND)}"
 
-    def define(self, replica: str = "gateway", server: str | None = None) -> None:
+    def define(
+        self, replica: str = "gateway", server: str | None = None, auth: str = "none"
+    ) -> None:
         """Define a replica for `Processes.start`. `server` may be a proxy for the API server."""
         arguments, token = self._installed
         path = self._layout.state / f"{replica}.kubeconfig"
         self._layout.write_kubeconfig(path, server or self._api.access.server, {"token": token})
         traffic, health, metrics = (f"127.0.0.1:{free_port()}" for _ in range(3))
         local = [
-            "--auth=none",
+            f"--auth={auth}",
             f"{_BIND}{traffic}",
             f"--health-probe-bind-address={health}",
             f"--metrics-bind-address={metrics}",
@@ -51,6 +60,26 @@ class Gateway:
         argv = [*SANDKEEPER, *arguments, *local]
         program = Program(argv, None, f"http://{health}/readyz", f"http://{metrics}/metrics")
         self._processes.define(replica, program)
+
+    @property
+    def token_file(self) -> Path:
+        return self._layout.state / "gateway-user.token"
+
+    def issue_token(self) -> None:
+        """Write a token that opens every sandbox to `token_file`."""
+        api, account = self._api.within(NAMESPACE), {"name": "sandkeeper-developer"}
+        api.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
+        binding = {
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": account,
+            "roleRef": {"kind": "ClusterRole", "name": "sandkeeper-gateway-user"},
+            "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, **account}],
+        }
+        api.apply(binding)
+        path = api.path("ServiceAccount", account["name"], "token")
+        issued = api.request("POST", path, {"spec": {"expirationSeconds": TOKEN_SECONDS}})
+        self.token_file.write_text(issued["status"]["token"])
 
     @cached_property
     def _installed(self) -> tuple[list[str], str]:

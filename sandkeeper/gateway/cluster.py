@@ -15,7 +15,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import Key
 from sandkeeper.kube.store import Store, without_bookkeeping
 from sandkeeper.kube.watch import Watch
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, runtime
 from sandkeeper.policies.gateway import routing, tokens
 from sandkeeper.policies.gateway.requests import Target
 from sandkeeper.policies.kinds import Pod, Sandbox, View
@@ -147,7 +147,7 @@ def trim_pod(pod: Obj) -> Obj:
     status, ready = pod.get("status", {}), View(pod).ready
     return {
         "metadata": without_bookkeeping(pod)["metadata"] | {"annotations": {}},
-        "spec": {"hostNetwork": pod["spec"].get("hostNetwork")},
+        "spec": {"hostNetwork": pod["spec"].get("hostNetwork")} | runtime.marks_of(pod["spec"]),
         "status": {
             "phase": status.get("phase"),
             "podIPs": status.get("podIPs"),

@@ -10,6 +10,7 @@ from importlib.resources import files
 from sandkeeper.gateway.settings import Settings, host_and_port
 from sandkeeper.policies.gateway import links
 from sandkeeper.policies.gateway.refusal import GRPC_STATUSES
+from sandkeeper.runtime.contract import SECRET_HEADER
 
 SOCKET = "decisions.sock"
 _MOST_CONNECTIONS = 32768  # of each worker
@@ -35,7 +36,9 @@ QUESTION = {
 # For HTTP and for gRPC, each of which has its own prefix for these directives.
 _TO_PODS = (
     "set_header Host $pod_host",
-    'set_header Authorization ""',
+    # Both are empty, and so removed, except for a runtime's port.
+    "set_header Authorization $runtime_user",
+    f"set_header {SECRET_HEADER} $runtime_secret",
     "set_header Cookie $other_cookies",
     "set_header Origin $origin_header",
     "set_header X-Forwarded-For $client_address",

@@ -24,9 +24,10 @@ from sandkeeper.gateway.peers import Peers
 from sandkeeper.gateway.relays import Relays
 from sandkeeper.gateway.reviews import Reviews
 from sandkeeper.gateway.routes import Route
+from sandkeeper.gateway.runtime_key import RuntimeKey
 from sandkeeper.gateway.settings import Settings, host_and_port
 from sandkeeper.kube.resource import Key
-from sandkeeper.policies.gateway import access, links, tokens
+from sandkeeper.policies.gateway import access, links, runtimes, tokens
 from sandkeeper.policies.gateway.refusal import GRPC_STATUSES, Refusal
 from sandkeeper.policies.gateway.requests import Request, Target, hold_seconds, read_target
 from sandkeeper.policies.objects import dig
@@ -48,6 +49,7 @@ class Decisions:
     holding: Holding
     activity: Activity
     relays: Relays
+    runtime_key: RuntimeKey
     allowance: CacheAllowance = field(default_factory=CacheAllowance)
 
     async def answer(self, asked: web.BaseRequest) -> web.Response:
@@ -61,9 +63,9 @@ class Decisions:
                 return _to_cookie(request, scope) if wait else web.Response(status=204)
             target = replace(target, uid=target.uid or (scope.uid if scope else None))
             if wait:
-                return await self._wait(asked.headers, request, target, admit, arrived)
+                return await self._wait(asked.headers, request, target, scope, admit, arrived)
             if route := self.holding.at_once(target):
-                reply = self._pass_on(request, target, route)
+                reply = self._pass_on(request, target, scope, route)
                 if self.allowance.take(route.sandbox_uid, request, time.monotonic()):
                     reply.headers["X-Accel-Expires"] = "1"  # until the end of the next second
                 return reply
@@ -73,7 +75,13 @@ class Decisions:
         return web.Response(status=204)
 
     async def _wait(
-        self, told: Mapping[str, str], request: Request, target: Target, admit: _Admit, since: float
+        self,
+        told: Mapping[str, str],
+        request: Request,
+        target: Target,
+        scope: tokens.Scope | None,
+        admit: _Admit,
+        since: float,
     ) -> web.Response:
         timeouts = told.get("X-Timeout", ""), told.get("X-Grpc-Timeout", "")
         spent = float(told["X-Spent"]) + time.monotonic() - since
@@ -84,7 +92,11 @@ class Decisions:
         if told.get("X-Stream") and told.get("X-Grpc"):
             still_admit = await self._for_command(request, target, told["X-Client"]) or admit
         route = await self.holding.wait(target, seconds, admit)
-        reply = self._pass_on(request, target, route)
+        if running := route.endpoint.runtime_at(target.port):
+            await self.runtime_key.learn(running, route.sandbox_uid)
+            if not route.is_current:  # its pod went while the key was read
+                route = await self.holding.wait(target, _SHORTEST_HOLD_SECONDS, admit)
+        reply = self._pass_on(request, target, scope, route)
         lasts = partial(_while_admitted, still_admit) if told.get("X-Stream") else None
         uploader = None
         if (port := told.get("X-Upload-Port")) and time.monotonic() > since + _LONG_HOLD_SECONDS:
@@ -144,7 +156,17 @@ class Decisions:
             raise access.unauthenticated()
         return scope
 
-    def _pass_on(self, request: Request, target: Target, route: Route) -> web.Response:
+    def _pass_on(
+        self, request: Request, target: Target, scope: tokens.Scope | None, route: Route
+    ) -> web.Response:
+        for_runtime = {}
+        if running := route.endpoint.runtime_at(target.port):
+            if refusal := runtimes.scope_refusal(scope, target.port):
+                raise refusal
+            for_runtime = {
+                "X-Secret": self.runtime_key.secret(running, route.sandbox_uid),
+                "X-User": runtimes.named_user(request.authorization),
+            }
         self.activity.passed_on(route, target.port)
         address = host_and_port((route.endpoint.ip, target.port))
         headers = {
@@ -154,7 +176,7 @@ class Decisions:
             "X-Sandbox": route.sandbox_uid,
             "X-Route": route.file.name,
         }
-        return web.Response(status=204, headers=headers)
+        return web.Response(status=204, headers=headers | for_runtime)
 
 
 def _is_kubernetes_token(credential: access.Credential) -> bool:

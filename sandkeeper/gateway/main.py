@@ -23,6 +23,7 @@ from sandkeeper.gateway.peers import Peers
 from sandkeeper.gateway.relays import Relays
 from sandkeeper.gateway.reviews import Reviews
 from sandkeeper.gateway.routes import Routes
+from sandkeeper.gateway.runtime_key import RuntimeKey
 from sandkeeper.gateway.settings import Settings
 from sandkeeper.kube.client import Client
 
@@ -54,7 +55,8 @@ async def _run(settings: Settings, folder: Path, stopping: asyncio.Event) -> int
         nginx = Nginx(settings, folder, activity.used)
         peers, reviews = Peers(client, settings.peers), Reviews(client)
         cluster.watches += peers.watches
-        decisions = Decisions(settings, cluster, peers, reviews, holding, activity, Relays(folder))
+        relays, key = Relays(folder), RuntimeKey(client, settings.runtime_key)
+        decisions = Decisions(settings, cluster, peers, reviews, holding, activity, relays, key)
         linking = Linking(settings, cluster, reviews)
 
         def answer(asked: web.BaseRequest) -> Awaitable[web.Response]:

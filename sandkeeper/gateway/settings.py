@@ -18,6 +18,7 @@ class Settings:
     max_held: int
     max_open: int  # of one namespace
     namespaces: list[str]  # empty: all
+    runtime_key: tuple[str, str]  # the Secret's namespace and name
     address: Address
     health_address: Address
     metrics_address: Address

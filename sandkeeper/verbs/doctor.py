@@ -9,7 +9,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.policies.objects import Obj
 from sandkeeper.takeover.checks import Finding
 from sandkeeper.verbs import releases, text
-from sandkeeper.verbs.checks import gateway, install, move, restore, workloads
+from sandkeeper.verbs.checks import gateway, install, move, restore, runtimes, workloads
 from sandkeeper.verbs.cluster import ODD_FIELD, Cluster, Failure
 
 _MOST_SUBJECTS = 5
@@ -41,6 +41,7 @@ def gather(cluster: Cluster, *, everywhere: bool) -> Obj:
             "Claims": partial(workloads.claims, everywhere=everywhere),
             "Restored claims": partial(restore.parted_claims, everywhere=everywhere),
             "Activity probes": partial(workloads.probes, everywhere=everywhere),
+            "The runtime's image": partial(runtimes.image, everywhere=everywhere),
             **_gateway_checks(cluster, everywhere),
         }
     results = [_run(cluster, title, check) for title, check in checks.items()]

@@ -31,7 +31,7 @@ def test_the_demo_shows_each_feature_and_cleans_up(tmp_path, processes_in):
         "paused",
         "answered",
     ]
-    assert '"Hello from sleepy"' in shown
+    assert '"Hello from sleepy: 6 x 7 = 42"' in shown
     assert processes_in(tmp_path) == []
     assert list(tmp_path.iterdir()) == []
 

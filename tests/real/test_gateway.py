@@ -1,4 +1,4 @@
-"""The gateway as Helm installs it, between agent-sandbox's SDK and examples/runtime."""
+"""The gateway as Helm installs it, between agent-sandbox's SDK and the runtime."""
 
 import hashlib
 import itertools
@@ -38,14 +38,14 @@ def runtime(**fields):
         "command": None,
         "volumeMounts": [{"name": "data", "mountPath": "/workspace"}],
     }
-    pod = pod_template(container, image=images.RUNTIME)
-    return {"podTemplate": pod, "volumeClaimTemplates": [builders.volume()], **fields}
+    pod = pod_template(container, image=images.PYTHON)
+    volumes, own = [builders.volume()], {"directory": "/workspace"}
+    return {"podTemplate": pod, "volumeClaimTemplates": volumes, "runtime": own, **fields}
 
 
 @pytest.fixture(scope="module")
 def api(site):
     site.first_install(4)
-    images.load_runtime(site.cluster.folder)
     inside = site.namespace("in-use")
     pausing = runtime(activityProbe={"heartbeat": {}}, activityRules=[rule()])
     for pool, fields in {"steady": runtime(), "pausing": pausing}.items():
@@ -124,7 +124,7 @@ def test_the_sdk_runs_commands_and_moves_files(api, sdk, sandbox, way):
     content, path = random.Random(way).randbytes(5 << 20), "a folder/50% é:1.bin"
 
     sandbox.files.write(path, content)
-    done = sandbox.commands.run(f"hostname; sha256sum <'{path}'; cp '{path}' copy; exit 3")
+    done = sandbox.commands.run(f"uname -n; sha256sum <'{path}'; cp '{path}' copy; exit 3")
 
     assert done.stdout.split() == [sandbox.sandbox_id, hashlib.sha256(content).hexdigest(), "-"]
     assert done.exit_code == 3
@@ -146,7 +146,8 @@ def streaming(sandbox, url, tmp_path_factory):
         sandbox.files.write("app.tar", archive)
     started = sandbox.commands.run("tar xf app.tar && { python3 app/streaming.py >log 2>&1 & }")
     assert started.exit_code == 0, started.stderr
-    wait_for(lambda: ":9091" in sandbox.commands.run("netstat -ltn").stdout, "streaming.py")
+    listening = f":{9091:X} "
+    wait_for(lambda: listening in sandbox.commands.run("cat /proc/net/tcp*").stdout, "streaming.py")
     return sandbox
 
 

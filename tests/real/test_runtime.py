@@ -103,7 +103,9 @@ def waiting(site, api):
         return claimed.name, seen.states(claimed.name)
 
     with ThreadPoolExecutor() as threads:
-        yield {each.__name__: threads.submit(each) for each in (leave_a_command, use_by_port_forward)}
+        yield {
+            each.__name__: threads.submit(each) for each in (leave_a_command, use_by_port_forward)
+        }
 
 
 @pytest.fixture(scope="module", params=IMAGES)
@@ -133,7 +135,10 @@ def test_the_directory_is_writable_and_shows_what_the_image_has_there(claimed):
 
 
 def test_a_timeout_ends_a_child_that_made_its_own_session(claimed):
-    setsid = {"busybox": "setsid", "python": "python -c 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"}
+    setsid = {
+        "busybox": "setsid",
+        "python": "python -c 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'",
+    }
     daemon = f"({setsid[claimed.image]} sh -c 'echo $$ > /small/pid; exec sleep 600' &)"
 
     done = claimed.agent.run(f"{daemon}; sleep 600", command_timeout=3)
@@ -241,7 +246,9 @@ def readme(site):
     default.create(builders.template("python", **values["pools"]["python"]["template"]))
     default.create(builders.pool("python", template="python", replicas=1))
     text = (paths.CHART.parent / "README.md").read_text()
-    yield next(code for code in re.findall(r"```python\n(.*?)```", text, re.S) if "k8s_agent" in code)
+    yield next(
+        code for code in re.findall(r"```python\n(.*?)```", text, re.S) if "k8s_agent" in code
+    )
     for kind in ("SandboxWarmPool", "SandboxTemplate"):
         default.delete(kind, "python")
 

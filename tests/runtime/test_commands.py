@@ -116,7 +116,7 @@ def test_a_reader_that_stops_reading_holds_the_command_only_for_a_while(monkeypa
     async def stall():
         ours, theirs = os.pipe()
         output = Output({ours: "stdout"}, lambda: None)
-        with output.reader() as reader, open(theirs, "wb") as pipe:
+        with output.reader() as reader, os.fdopen(theirs, "wb") as pipe:
             await asyncio.to_thread(pipe.write, bytes(8 * MIB))
             return await reader.take()
 

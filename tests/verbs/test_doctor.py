@@ -332,3 +332,17 @@ def test_the_pool_the_claim_and_doctor_name_a_missing_default_storage_class(api,
         assert cause in finding["problem"]
         assert "storageClassName" in finding["fix"]
     api.wait_ready("SandboxClaim", "claim")
+
+
+def test_it_names_a_namespace_that_cannot_pull_the_runtime(api, admin):
+    pod = builders.pod_template(annotations=builders.steer("Manual"))
+    api.create(builders.sandbox(podTemplate=pod, runtime={}))
+    installer = api.wait("Pod", "sandbox")["spec"]["initContainers"][0]
+    waiting = {"state": {"waiting": {"reason": "ImagePullBackOff"}}, "ready": False, "imageID": ""}
+    status = {"name": installer["name"], "image": installer["image"], "restartCount": 0} | waiting
+    api.set_status("Pod", "sandbox", {"initContainerStatuses": [status]})
+
+    report = admin.json("doctor", "-n", api.namespace)
+
+    assert results(report, "warning", "blocker") == {"The runtime's image": "warning"}
+    assert f"cannot pull {installer['image']}" in json.dumps(report)

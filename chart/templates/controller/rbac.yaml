@@ -88,6 +88,14 @@
   resources: [configmaps]
   resourceNames: [{{ include "sandkeeper.config.name" . }}]
   verbs: [get]
+# The controller makes the runtimes' key, so that no render or uninstall can replace it.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "sandkeeper.runtime.secret" . }}]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
 {{- end }}
 
 {{- define "sandkeeper.controller.leaseRules" }}

@@ -38,6 +38,7 @@ spec:
             - --bind=127.0.0.1:8080
             {{- end }}
             {{- end }}
+            - --runtime-key={{ $.Release.Namespace }}/{{ include "sandkeeper.runtime.secret" $ }}
             - --wake-timeout-seconds={{ int $values.wakeTimeoutSeconds }}
             - --shutdown-delay-seconds={{ $leaveSeconds }}
             - --drain-seconds={{ int $values.drainSeconds }}

@@ -27,6 +27,13 @@
   verbs: [create]
 {{- end }}
 
+{{- define "sandkeeper.gateway.runtimeRules" }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "sandkeeper.runtime.secret" . }}]
+  verbs: [get]
+{{- end }}
+
 {{- define "sandkeeper.gateway.peerRules" }}
 - apiGroups: [""]
   resources: [pods, namespaces]
@@ -37,6 +44,7 @@
 {{- $own := merge (dict "root" $ "accountNamespace" .namespace) . }}
 {{- include "sandkeeper.serviceAccount" $own }}
 {{- include "sandkeeper.grantWhereWatched" (merge (dict "rules" (include "sandkeeper.gateway.sandboxRules" $)) $own) }}
+{{- include "sandkeeper.grant" (merge (dict "name" (print .name "-runtime") "namespace" $.Release.Namespace "rules" (include "sandkeeper.gateway.runtimeRules" $)) $own) }}
 {{- if eq $.Values.gateway.auth "token" }}
 {{- include "sandkeeper.grant" (merge (dict "name" (print .name "-cluster") "cluster" true "rules" (include "sandkeeper.gateway.reviewRules" $)) $own) }}
 {{- end }}

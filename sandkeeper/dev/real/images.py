@@ -23,7 +23,7 @@ BASE_RELEASE = "bookworm"
 BASE_PACKAGES = ("python3", "python3-pip", "python3-venv", "libstdc++6")
 PYTHON_PACKAGES = (
     *("python3", "python-is-python3", "base-files", "bash", "coreutils", "dash"),
-    *("findutils", "grep", "gzip", "sed", "tar"),
+    *("findutils", "grep", "gzip", "libstdc++6", "sed", "tar"),
 )
 # Packages are only unpacked, so nothing has made these.
 PYTHON_FILES = {

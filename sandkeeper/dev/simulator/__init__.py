@@ -9,10 +9,11 @@ from sandkeeper.dev.simulator.nodes import node_names
 from sandkeeper.policies.objects import dig, name
 
 
-def start(layout: Layout, processes: Processes, nodes: int) -> None:
+def start(layout: Layout, processes: Processes, nodes: int, *, runtime: bool = False) -> None:
+    folder = [str(layout.state / "sandboxes")] if runtime else []
     kubeconfig = str(layout.state / "kubelets.kubeconfig")
     processes.define(
-        "kubelets", Program([sys.executable, "-P", "-m", __name__, kubeconfig, str(nodes)])
+        "kubelets", Program([sys.executable, "-P", "-m", __name__, kubeconfig, str(nodes), *folder])
     )
     processes.start("kubelets")
 

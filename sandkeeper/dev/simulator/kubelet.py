@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from sandkeeper.dev.simulator import pods
 from sandkeeper.dev.simulator.client import Client
+from sandkeeper.dev.simulator.runtimes import Runtimes
 from sandkeeper.policies.objects import Obj, dig, name, namespace, uid
 
 
@@ -23,8 +24,8 @@ class _Tracked:
 
 
 class Kubelets:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, runtimes: Runtimes | None = None) -> None:
+        self._client, self._runtimes = client, runtimes
         self._tracked: dict[str, _Tracked] = {}
         self._ips: set[str] = set()
         self._tasks = asyncio.TaskGroup()
@@ -61,6 +62,8 @@ class Kubelets:
     def _forget(self, pod: Obj) -> None:
         if tracked := self._tracked.pop(uid(pod), None):
             self._ips.discard(tracked.ip)
+            if self._runtimes:
+                self._runtimes.stop(pod)
             if tracked.task:
                 tracked.task.cancel()
 
@@ -90,7 +93,10 @@ class Kubelets:
         if wanted not in pods.BEHAVIORS:
             tracked.acted = wanted
         elif wanted != tracked.acted:
-            patch = pods.status_patch(pod, wanted, dig(pod, "status", "podIP") or tracked.ip)
+            ip, acting = dig(pod, "status", "podIP") or tracked.ip, wanted
+            if self._runtimes and wanted == "Ready" and not await self._runtimes.start(pod, ip):
+                acting = "Failed"
+            patch = pods.status_patch(pod, acting, ip)
             # Write only if the pod is unchanged. After a conflict, the watch delivers the newer pod
             # and this method runs again.
             patch["metadata"] = {"resourceVersion": pod["metadata"]["resourceVersion"]}

@@ -4,9 +4,10 @@ import asyncio
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from sandkeeper.policies import runtime
 from sandkeeper.policies.objects import Obj, dig
@@ -20,7 +21,7 @@ _libc = ctypes.CDLL(None)
 class Runtimes:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._processes: dict[str, asyncio.subprocess.Process] = {}
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     async def start(self, pod: Obj, ip: str) -> bool:
         """Return once the pod's runtime listens, if it has one. Return False if it has exited."""
@@ -28,8 +29,8 @@ class Runtimes:
         if not runtime.running_in(pod["spec"]):
             return True
         if uid not in self._processes:
-            self._processes[uid] = await self._spawn(pod, ip)
-        while self._processes[uid].returncode is None:
+            self._processes[uid] = self._spawn(pod, ip)
+        while self._processes[uid].poll() is None:
             with suppress(OSError):
                 (await asyncio.open_connection(ip, contract.PORT))[1].close()
                 return True
@@ -38,22 +39,25 @@ class Runtimes:
 
     def stop(self, pod: Obj) -> None:
         if process := self._processes.pop(pod["metadata"]["uid"], None):
-            with suppress(ProcessLookupError):
-                process.terminate()
+            process.terminate()
+            asyncio.get_running_loop().run_in_executor(None, process.wait)
 
-    async def _spawn(self, pod: Obj, ip: str) -> asyncio.subprocess.Process:
+    def _spawn(self, pod: Obj, ip: str) -> subprocess.Popen[bytes]:
         """The template's own `command` is for its image, and is not run here."""
         main = next(c for c in pod["spec"]["containers"] if runtime.running_in({"containers": [c]}))
         state = self._folder / pod["metadata"]["uid"]
         state.mkdir(parents=True, exist_ok=True)
         volume = _volume_under_directory(pod, main)
         own = {each["name"]: each["value"] for each in main.get("env", ()) if "value" in each}
-        return await asyncio.create_subprocess_exec(
+        words = [
             *(sys.executable, "-I", "-m", "sandkeeper.runtime"),
             *(word for word in main["command"] if word.startswith(_TAKEN_FROM_POD)),
             f"--directory={self._folder / volume if volume else state / 'directory'}",
             *(f"--state-folder={state}", f"--env-file={state / 'env'}"),
             *(f"--address={ip}", "--no-port-forward"),
+        ]
+        return subprocess.Popen(
+            words,
             env=own | {"PATH": os.environ["PATH"], "HOSTNAME": pod["metadata"]["name"]},
             # `dev down` kills our process group. The runtime has to live long enough to end its
             # commands, and it holds our lock meanwhile, so that `dev down` waits for that.
@@ -66,8 +70,7 @@ class Runtimes:
 def _volume_under_directory(pod: Obj, main: Obj) -> str | None:
     """A folder's name, if the directory is on a PVC, and so outlasts the pod."""
     flag = next(word for word in main["command"] if word.startswith("--directory="))
-    directory = PurePosixPath(flag.partition("=")[2])
-    over = {m["name"] for m in main["volumeMounts"] if directory.is_relative_to(m["mountPath"])}
-    volumes = (each for each in pod["spec"]["volumes"] if each["name"] in over)
-    claim = next(filter(None, (dig(v, "persistentVolumeClaim", "claimName") for v in volumes)), None)
+    over = dig(runtime.mount_over(main, flag.partition("=")[2]), "name")
+    volume = next((each for each in pod["spec"]["volumes"] if each["name"] == over), None)
+    claim = dig(volume, "persistentVolumeClaim", "claimName")
     return claim and f"{pod['metadata']['namespace']}_{claim}"
