@@ -28,7 +28,7 @@ def template(**fields):
 
 def pod_spec(container=None, given=None, **pod):
     made = builders.sandbox(
-        podTemplate=builders.pod_template(container, **pod), runtime=given or {}
+        podTemplate=builders.pod_template(container=container, **pod), runtime=given or {}
     )
     return new_pod(viewed(Sandbox, made), None, Installation("ours", KEY))["spec"]
 

@@ -256,7 +256,7 @@ def readme(site):
 def test_the_readmes_example_runs_unchanged(site, readme):
     done = Tool(sys.executable, env=site.cluster.env())("-c", readme)
 
-    assert done.stdout == "Hello, Ada\n"
+    assert done.stdout.strip() == "Hello, Ada"
 
 
 def test_the_readmes_example_runs_with_the_async_sdk(site, readme, monkeypatch):

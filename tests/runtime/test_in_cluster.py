@@ -12,11 +12,12 @@ from sandkeeper.dev.simulator.pods import any_ip
 from sandkeeper.dev.simulator.runtimes import Runtimes
 from sandkeeper.policies import runtime
 from sandkeeper.runtime import contract
-from tests.gateway.support import PORT, Server, Team, account_token, bearer, running_gateway, to
+from tests.gateway.support import Server, Team, account_token, bearer, running_gateway, to
 from tests.runtime.support import e2b_client
 from tests.support import builders, workloads
 
 pytestmark = pytest.mark.xdist_group("runtime-in-cluster")
+PORT = 3000  # of a server of the sandbox's own
 KEY = "sandkeeper-runtime-key"
 ECHO = "/execute", "POST", json.dumps({"command": "echo ran"})
 
@@ -45,7 +46,7 @@ def test_the_gateway_adds_the_secret_only_for_a_credential_as_strong_as_a_shell(
         running_gateway(cluster, "tokens", "--auth=token") as gateway,
         Server() as other,
         served(api, tmp_path) as ip,
-        Server(ip) as own,
+        Server(ip, PORT),
     ):
         team = Team(api, other)
         credentials = {
@@ -60,11 +61,10 @@ def test_the_gateway_adds_the_secret_only_for_a_credential_as_strong_as_a_shell(
             for kind, token in credentials.items()
         }
         forged = bearer(credentials["kubernetes"]) | {contract.SECRET_HEADER: "forged"}
-        gateway.ask(to(api, "box", Port=PORT) | forged, "/own")
-        seen = own.wait_for_request("/own")
+        seen = gateway.ask(to(api, "box", Port=PORT) | forged).json["headers"]
 
     assert list(statuses.values()) == [200, 200, 403, 403, 403]
-    assert contract.SECRET_HEADER not in seen.headers
+    assert not {"authorization", contract.SECRET_HEADER.lower()} & set(map(str.lower, seen))
 
 
 def test_a_named_user_reaches_the_runtime_through_the_gateway(cluster, api, tmp_path):
@@ -82,8 +82,8 @@ def test_a_lost_key_is_named_and_new_pods_get_another(cluster, api, tmp_path):
         with served(api, tmp_path, "new"), running_gateway(cluster, "later") as gateway:
             old, new = (gateway.ask(to(api, name), *ECHO) for name in ("old", "new"))
 
-    assert (old.status, KEY in old.json()["detail"]) == (502, True)
-    assert new.json()["stdout"] == "ran\n"
+    assert (old.status, KEY in old.json["detail"]) == (502, True)
+    assert new.json["stdout"] == "ran\n"
 
 
 def test_a_pool_meets_restricted_and_a_plain_claim_needs_no_exec(new_namespace, audit, settle):
@@ -94,7 +94,7 @@ def test_a_pool_meets_restricted_and_a_plain_claim_needs_no_exec(new_namespace, 
         "runAsNonRoot": True,
         "seccompProfile": {"type": "RuntimeDefault"},
     }
-    pod = builders.pod_template({"securityContext": security})
+    pod = builders.pod_template(container={"securityContext": security})
     api.warm_pool(replicas=1, podTemplate=pod, runtime={})
     settle()
     audit.mark()
@@ -135,7 +135,9 @@ def test_a_claim_with_a_variable_that_is_too_large_is_refused(api):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_the_webhook_names_the_field(api, given, container, pod, complaint):
-    made = builders.sandbox(podTemplate=builders.pod_template(container, **pod), runtime=given)
+    made = builders.sandbox(
+        podTemplate=builders.pod_template(container=container, **pod), runtime=given
+    )
 
     with pytest.raises(ApiError, match=complaint) as refused:
         api.create(made)
