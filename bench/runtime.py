@@ -134,6 +134,7 @@ async def _in_one_sandbox(place: Rig, nodes: Cluster, local: Cluster) -> list[Ro
         True: Row(f"runtime: a {size} MiB upload, {against}", "MiB/s", 1, at_least=True),
         False: Row("the same, a download", "MiB/s", 1, at_least=True),
     }
+    disk = Row("the same, a command's own write to that volume", "MiB/s", None)
     output = Row(f"runtime: {printed} MiB of a command's output, streamed whole", "MiB/s", None)
     growth = Row("the same three, growth of the runtime's peak memory", "MiB", 8, every_round=True)
 
@@ -160,9 +161,12 @@ async def _in_one_sandbox(place: Rig, nodes: Cluster, local: Cluster) -> list[Ro
                 own_rate = await asyncio.to_thread(_nginx_rate, local, size, upload)
                 row.baseline.append(min(500, own_rate / 2))
             await call(caller.run, "rm large")
+            write = f"dd if=/dev/zero of=large bs={MIB} count={size}"
+            disk.values.append(size / await call(caller.run, write))
+            await call(caller.run, "rm large")
             output.values.append(printed / await call(caller.stream_output, printed * MIB))
             growth.values.append(await memory("VmHWM") - before)
-    return [latency, *transfers.values(), output, growth, idle, cpu]
+    return [latency, *transfers.values(), disk, output, growth, idle, cpu]
 
 
 def _nginx_rate(cluster: Cluster, size: int, upload: bool) -> float:

@@ -3,6 +3,7 @@
 import base64
 import ctypes
 import json
+import os
 import struct
 import time
 from collections.abc import Iterable
@@ -37,10 +38,10 @@ class Caller:
 
     def upload(self, size: int) -> float:
         """As a form, which is how both SDKs send a file unless told otherwise."""
-        sent = time.perf_counter()
-        head = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="large"\r\n\r\n'
-        pieces = [head, *[bytes(range(256)) * (MIB // 256)] * (size // MIB), b"\r\n--edge--\r\n"]
-        kind = "multipart/form-data; boundary=edge"
+        sent, edge = time.perf_counter(), os.urandom(16).hex().encode()
+        head = b'--%s\r\nContent-Disposition: form-data; name="file"; filename="large"\r\n\r\n'
+        pieces = [head % edge, *[os.urandom(MIB)] * (size // MIB), b"\r\n--%s--\r\n" % edge]
+        kind = f"multipart/form-data; boundary={edge.decode()}"
         self._send("/files", contract.PORT, kind, pieces, sum(map(len, pieces))).read()
         return time.perf_counter() - sent
 

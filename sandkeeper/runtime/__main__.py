@@ -9,7 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sandkeeper.runtime import family, server, settings, variables
+from sandkeeper.runtime import family, linux, server, settings, variables
 from sandkeeper.runtime.core import Core
 
 _ENDING = signal.SIGTERM, signal.SIGINT, signal.SIGQUIT
@@ -29,6 +29,7 @@ def main() -> int:
         sys.exit(
             f"runtime.directory: uid {os.getuid()} cannot use {given.directory}: {problem}; {fix}"
         )
+    linux.reuse_freed_memory()
     # The first port opens last, since the pod is Ready once that one does.
     listeners = {port: _listen(given.address, port) for port in reversed(given.all_ports)}
     return asyncio.run(_run(given, listeners))

@@ -5,11 +5,19 @@ import os
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_CHILD_SUBREAPER = 36
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def adopt_orphans() -> None:
     """Keep every descendant below this process, as a container's first process does anyway."""
     _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+def reuse_freed_memory() -> None:
+    """glibc would return each 256 KiB read to the kernel, and fault it in again for the next."""
+    if mallopt := getattr(_libc, "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 4 << 20)
 
 
 def use_files_as(uid: int, gid: int) -> bool:

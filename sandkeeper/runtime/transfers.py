@@ -18,7 +18,8 @@ from sandkeeper.runtime.core import Core
 from sandkeeper.runtime.errors import invalid
 from sandkeeper.runtime.users import User, acting_as
 
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 512 * 1024
+_HELD_BYTES = 2 * _BATCH_BYTES
 _SMALL_BYTES = 64 * 1024
 _LISTED_AT_ONCE = 500
 _MAX_FIELDS = 10_000
@@ -33,6 +34,7 @@ class _Writer:
         self._upload = files.Upload(path, metadata)
         self._pieces: list[bytes] = []
         self._size = 0
+        self._writing: asyncio.Task[None] | None = None
 
     async def add(self, piece: bytes) -> None:
         self._pieces.append(piece)
@@ -41,11 +43,26 @@ class _Writer:
             await self.flush(is_last=False)
 
     async def flush(self, *, is_last: bool) -> None:
-        await acting_as(self._user, self._upload.write, self._pieces, is_last)
-        self._pieces, self._size = [], 0
+        """The next batch arrives while this one is written."""
+        if self._writing:
+            await self._writing
+        write = acting_as(self._user, self._upload.write, self._pieces, is_last)
+        self._writing, self._pieces, self._size = asyncio.create_task(write), [], 0
+        if is_last:
+            await self._writing
 
     def discard(self) -> None:
-        self._upload.discard()
+        """Remove what has not become the file, once no thread writes to it."""
+
+        def finish(written: asyncio.Task[None]) -> None:
+            if not written.cancelled():
+                written.exception()  # the caller has it, or has gone
+            self._upload.discard()
+
+        if self._writing and self._writing.done():
+            finish(self._writing)
+        elif self._writing:
+            self._writing.add_done_callback(finish)
 
 
 async def receive_body(
@@ -53,7 +70,7 @@ async def receive_body(
 ) -> None:
     writer = _Writer(path, user, metadata)
     try:
-        with core.budget.holding(bodies.expected_size(request, _BATCH_BYTES)):
+        with core.budget.holding(bodies.expected_size(request, _HELD_BYTES)):
             while piece := await request.content.readany():
                 await writer.add(piece)
             await writer.flush(is_last=True)
@@ -77,7 +94,7 @@ async def receive_form(
         parser = multipart.PushMultipartParser(
             options["boundary"], max_header_size=16 * 1024, max_segment_count=_MAX_FIELDS
         )
-        with core.budget.holding(bodies.expected_size(request, _BATCH_BYTES)):
+        with core.budget.holding(bodies.expected_size(request, _HELD_BYTES)):
             while not parser.closed:
                 for event in parser.parse(await request.content.readany()):
                     if isinstance(event, multipart.MultipartSegment):
