@@ -25,6 +25,11 @@ image: {{ list $reference $image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
+{{/* The image that a sandbox's runtime is copied from. */}}
+{{- define "sandkeeper.runtime.image" }}
+{{- (.Values.runtime).image | default (include "sandkeeper.image" (dict "root" . "value" "image") | fromYaml).image }}
+{{- end }}
+
 {{/* A security context as JSON, without its IDs where the cluster assigns them. Takes root and context. */}}
 {{- define "sandkeeper.securityContext" }}
 {{- $context := .context | default dict }}

@@ -7,12 +7,14 @@ from sandkeeper.policies.admission.pods import containers
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
 from sandkeeper.policies.kinds import Blueprint
 from sandkeeper.policies.objects import Obj, dig, listed
+from sandkeeper.policies.resources import amount
 from sandkeeper.policies.violation import Violation
 from sandkeeper.runtime import contract
 
 _RUNTIME, _POD = "spec.runtime", "spec.podTemplate.spec"
 # A volume over one of these would hide the kernel's files, or be filled with half of the image.
 _UNFIT = ("/proc", "/sys", "/dev", contract.COPY)
+_LEAST_MEMORY = 64 << 20
 
 
 def fits_pod(request: Request[Blueprint]) -> Findings:
@@ -42,6 +44,9 @@ def _container(container: Obj, field: str) -> Findings:
     if container.get("args") and not container.get("command"):
         problem = "is for the image's own entrypoint, which does not run under spec.runtime"
         yield Violation(f"{field}.args", problem, "put that entrypoint in command")
+    if 0 < (amount(dig(container, "resources", "limits", "memory")) or 0) < _LEAST_MEMORY:
+        problem = "leaves commands next to nothing, since the runtime takes about 30Mi"
+        yield Caution(f"{field}.resources.limits.memory", problem, "set it to 128Mi or more")
     for mounted in listed(container, "volumeMounts"):
         if PurePosixPath(str(mounted.get("mountPath"))).is_relative_to(contract.COPY):
             problem = f"mounts a volume in {contract.COPY}, where the runtime is"

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from sandkeeper.api_resources import SECRETS
 from sandkeeper.kube.client import Client
@@ -20,19 +21,24 @@ class RuntimeKey:
         self._client, self._where = client, where
         self._keys: list[bytes] = []  # an earlier one still opens the pods of its time
         self._reading, self._read_at = asyncio.Lock(), -float("inf")
+        self._was_answered = False
 
     def secret(self, running: runtime.Running, sandbox_uid: str) -> str:
         """Raise Refusal unless a key that has been read opens this runtime."""
         if found := self._find(running, sandbox_uid):
             return found
-        raise runtimes.other_key("/".join(self._where))
+        if self._was_answered:
+            raise runtimes.other_key("/".join(self._where))
+        problem = f"The gateway cannot read Secret {'/'.join(self._where)}; try again."
+        raise Refusal("ClusterUnavailable", problem)
 
     async def learn(self, running: runtime.Running, sandbox_uid: str) -> None:
         if self._find(running, sandbox_uid):
             return
         asked_at = time.monotonic()
         async with self._reading:
-            if self._read_at < asked_at and not self._find(running, sandbox_uid):
+            is_known = self._was_answered and self._read_at >= asked_at
+            if not is_known and not self._find(running, sandbox_uid):
                 await asyncio.sleep(max(0, self._read_at + _GAP_SECONDS - time.monotonic()))
                 await self._read()
 
@@ -42,14 +48,11 @@ class RuntimeKey:
         )
 
     async def _read(self) -> None:
-        self._read_at = time.monotonic()
-        try:
-            async with asyncio.timeout(_READ_SECONDS):
-                key = runtime.key_of(await self._client.request("GET", SECRETS.path(*self._where)))
-        except NotFound:
-            return
-        except (ApiError, TimeoutError):
-            problem = f"The gateway cannot read Secret {'/'.join(self._where)}; try again."
-            raise Refusal("ClusterUnavailable", problem) from None
+        self._read_at, self._was_answered, key = time.monotonic(), False, None
+        with suppress(ApiError, TimeoutError):
+            with suppress(NotFound):
+                asking = self._client.request("GET", SECRETS.path(*self._where))
+                key = runtime.key_of(await asyncio.wait_for(asking, _READ_SECONDS))
+            self._was_answered = True
         if key and key not in self._keys:
             self._keys.insert(0, key)

@@ -44,7 +44,7 @@ def test_the_controller_runs_with_what_the_values_say(changed):
 def test_by_default_no_flag_hides_a_key_of_the_config_map():
     names = [flag.partition("=")[0] for flag in flags({})]
 
-    assert names == ["--namespace", "--leader-election-namespace"]
+    assert names == ["--namespace", "--leader-election-namespace", "--runtime-image"]
     assert not of_kind(render(), "ConfigMap")
 
 
@@ -98,3 +98,23 @@ def test_config_becomes_text_in_the_config_map_and_restarts_the_controller():
 )
 def test_a_setting_that_would_not_apply_is_refused(controller, named):
     assert named in refusal({"controller": controller})
+
+
+@pytest.mark.parametrize(("given", "wanted"), [("", "ours:2"), ("public:2", "public:2")])
+def test_runtimes_come_from_the_operators_image_or_its_copy_which_is_pre_pulled(given, wanted):
+    pod = {"spec": {"containers": [{"name": "main", "image": "theirs"}]}}
+    values = {
+        "image": {"repository": "ours", "tag": "2"},
+        "runtime": {"image": given},
+        "prePuller": {"enabled": True},
+        "pools": {"a": {"template": {"runtime": {}, "podTemplate": pod}}},
+    }
+
+    (puller,) = of_kind(objects := render(values), "DaemonSet")
+
+    assert f"--runtime-image={wanted}" in flags(values)
+    assert [c["image"] for c in puller["spec"]["template"]["spec"]["containers"]] == [
+        wanted,
+        "theirs",
+    ]
+    assert of_kind(objects, "SandboxTemplate")[0]["spec"]["runtime"] == {}

@@ -79,7 +79,8 @@ def test_it_runs_where_the_sdks_look_and_default_network_policies_admit_it(home)
     service = one(objects, "Service", "sandbox-router-svc")
     pod = one(objects, "Deployment", GATEWAY)["spec"]["template"]
     (port,) = service["spec"]["ports"]
-    assert {obj["metadata"].get("namespace") for obj in its_own(objects)} == {home, None}
+    own = [obj for obj in its_own(objects) if obj["metadata"]["name"] != f"{GATEWAY}-runtime"]
+    assert {obj["metadata"].get("namespace") for obj in own} == {home, None}
     assert service["spec"]["selector"].items() <= labels(pod).items()
     assert port["port"] == 8080
     assert {"name": port["targetPort"], "containerPort": 8080} in (
@@ -126,10 +127,14 @@ def test_its_rights_follow_the_auth_and_the_watched_namespaces():
     to_route |= {(None, "sandboxes", verb) for verb in ("get", "list", "watch", "patch")}
     to_check_links = {(None, "secrets", verb) for verb in ("get", "list", "watch", "create")}
     to_review = {(None, "tokenreviews", "create"), (None, "subjectaccessreviews", "create")}
+    to_open_runtimes = {(NAMESPACE, "secrets", "get")}
 
-    assert held("none") == to_route
-    assert held("token") == to_route | to_review | to_check_links
-    assert {where for where, *_ in held("token", watchNamespaces=["a"]) - to_review} == {"a"}
+    assert held("none") == to_route | to_open_runtimes
+    assert held("token") == to_route | to_open_runtimes | to_review | to_check_links
+    watched = held("token", watchNamespaces=["a"]) - to_review - to_open_runtimes
+    assert {where for where, *_ in watched} == {"a"}
+    (rule,) = one(render(gateway()), "Role", f"{GATEWAY}-runtime")["rules"]
+    assert rule["resourceNames"] == ["sandkeeper-runtime-key"]
     rules = one(render(gateway()), "ClusterRole", GATEWAY)["rules"]
     reading, creating = (rule for rule in rules if rule["resources"] == ["secrets"])
     assert (reading["resourceNames"], creating["verbs"]) == (["sandkeeper-gateway-key"], ["create"])

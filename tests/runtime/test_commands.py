@@ -13,6 +13,7 @@ import pytest
 
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.policies.claims.files import env_file
+from sandkeeper.policies.kinds import Claim, Template
 from sandkeeper.runtime.output import Output
 from tests.runtime.support import MIB, SHOWN, e2b_client, is_root, running, state
 from tests.support import builders
@@ -215,7 +216,7 @@ def test_each_command_gets_the_variables_that_the_claim_has_now(runtime):
 
     for name, value in (("TOKEN", odd), ("TOKEN", "second"), ("OTHER", "")):
         claim = builders.claim(env=[{"name": name, "value": value}])
-        runtime.env_file.write_bytes(env_file(claim, template))
+        runtime.env_file.write_bytes(env_file(Claim(claim), Template(template)))
         seen.append(runtime.agent.run(show).stdout)
 
     assert seen == [odd, "second", "absent"]

@@ -33,7 +33,11 @@ Pending.
 {{- end }}
 {{- $id := toJson $where | sha256sum | trunc 8 }}
 {{- $group := get $groups $id | default (set $where "images" dict) }}
-{{- range concat ($spec.initContainers | default list) $spec.containers }}
+{{- $containers := concat ($spec.initContainers | default list) $spec.containers }}
+{{- if and $.Values.operator.enabled (kindIs "map" $pool.template.runtime) }}
+{{- $containers = append $containers (dict "image" (include "sandkeeper.runtime.image" $)) }}
+{{- end }}
+{{- range $containers }}
 {{- /* Where pools differ, the most eager policy wins. With none, the image's tag decides. */}}
 {{- $eagerness := dict "Never" 1 "IfNotPresent" 2 "" 3 "Always" 4 }}
 {{- $policy := .imagePullPolicy | default "" }}

@@ -28,7 +28,6 @@ controller's own default adds no flag: it would hide the same key in controller.
 {{- $values := .Values.controller }}
 {{- $config := include "sandkeeper.controller.config" . | fromJson }}
 {{- $flags := list }}
-{{- $image := (include "sandkeeper.image" (dict "root" . "value" "image") | fromYaml).image }}
 {{- /* Each row has a flag, the value that sets it, the flag's text, and the controller's default. */}}
 {{- range list
   (list "namespace" "the release's namespace" .Release.Namespace "")
@@ -37,7 +36,7 @@ controller's own default adds no flag: it would hide the same key in controller.
   (list "watch-namespaces" "operator.watchNamespaces" (join "," .Values.operator.watchNamespaces) "")
   (list "cluster-domain" "controller.clusterDomain" $values.clusterDomain "cluster.local")
   (list "router-namespace" "controller.routerNamespace" $values.routerNamespace "agent-sandbox-system")
-  (list "runtime-image" "runtime.image" ((.Values.runtime).image | default $image) "")
+  (list "runtime-image" "runtime.image" (include "sandkeeper.runtime.image" .) "")
   (list "max-requests-in-flight" "controller.maxRequestsInFlight" (toJson $values.maxRequestsInFlight) "32")
   (list "probe-concurrency" "controller.probeConcurrency" (toJson $values.probeConcurrency) "256")
   (list "log-level" "controller.logLevel" $values.logLevel "info")
