@@ -32,7 +32,7 @@ pytestmark = pytest.mark.real
 
 IMAGES = {"busybox": images.BUSYBOX, "python": images.PYTHON}
 PORTS = contract.PORT, contract.CODE_PORT, contract.AGENT_SANDBOX_PORT
-SILENCE = IDLE + 14
+SILENCE = IDLE + 6
 
 
 def template(name, image=images.BUSYBOX, **fields):
