@@ -144,6 +144,7 @@ async def _in_one_sandbox(place: Rig, nodes: Cluster, local: Cluster) -> list[Ro
             return await asyncio.wrap_future(inside.submit(work, *arguments))
 
         await call(caller.run, "true")
+        await asyncio.sleep(_SETTLE_SECONDS)
         before, used = await memory("VmRSS"), await cpu_ms()
         await asyncio.sleep(quiet)
         idle.values.append(await memory("VmRSS"))
@@ -155,14 +156,15 @@ async def _in_one_sandbox(place: Rig, nodes: Cluster, local: Cluster) -> list[Ro
                 await bare_exec("true")
                 execs.append(time.perf_counter() - sent)
             latency.add_latencies(50, ours, execs)
+            # This goes first, since a virtual machine is slow to touch memory for the first time.
+            write = f"dd if=/dev/zero of=large bs={MIB} count={size}"
+            disk.values.append(size / await call(caller.run, write))
+            await call(caller.run, "rm large")
             for upload, row in transfers.items():
                 seconds = await call(caller.upload if upload else caller.download, size * MIB)
                 row.values.append(size / seconds)
                 own_rate = await asyncio.to_thread(_nginx_rate, local, size, upload)
                 row.baseline.append(min(500, own_rate / 2))
-            await call(caller.run, "rm large")
-            write = f"dd if=/dev/zero of=large bs={MIB} count={size}"
-            disk.values.append(size / await call(caller.run, write))
             await call(caller.run, "rm large")
             output.values.append(printed / await call(caller.stream_output, printed * MIB))
             growth.values.append(await memory("VmHWM") - before)

@@ -1,8 +1,8 @@
 """The images on the nodes, all made on this machine, so that no registry is needed."""
 
-import os
 import shutil
 import ssl
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -61,9 +61,17 @@ def build_python() -> str:
         for path, text in PYTHON_FILES.items():
             (root / path).parent.mkdir(parents=True, exist_ok=True)
             (root / path).write_text(text)
-        for path in ("home/user", "home/user/.profile"):
-            os.chown(root / path, 1000, 1000)
-        return _from_files(root, "--cmd=python3", onto=_debian(PYTHON_PACKAGES))
+        # A folder's files would all become root's, and an archive's keep their owners.
+        with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
+            with tarfile.open(archive.name, "w") as packing:
+                packing.add(root, ".", filter=_owned_by_its_user)
+            return _from_files(Path(archive.name), "--cmd=python3", onto=_debian(PYTHON_PACKAGES))
+
+
+def _owned_by_its_user(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    owner = 1000 if entry.name.startswith("./home/user") else 0
+    entry.uid, entry.gid, entry.uname, entry.gname, entry.mtime = owner, owner, "", "", 0
+    return entry
 
 
 def build_operator() -> str:
