@@ -146,7 +146,9 @@ class Tour:
         if token := env.get("SANDKEEPER_TOKEN"):
             headers["Authorization"] = f"Bearer {token}"
         url, asked = f"{env['SANDKEEPER_GATEWAY']}/execute", {"command": _COMMAND}
-        reply = urllib3.request("POST", url, json=asked, headers=headers, retries=False)
+        reply = urllib3.request(
+            "POST", url, json=asked, headers=headers, retries=False, timeout=120
+        )
         if reply.status != 200:
             raise DevError(f"the gateway answered {reply.status}: {reply.data.decode()}")
         return reply.json()["stdout"].strip(), time.perf_counter() - began
