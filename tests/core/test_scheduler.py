@@ -6,7 +6,6 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
-from sandkeeper.kube.scheduler import Lane, Priority, Scheduler
 
 from sandkeeper.controller import scheduler as module
 from sandkeeper.controller.scheduler import Lane, Priority, Scheduler

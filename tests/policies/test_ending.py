@@ -1,7 +1,6 @@
 """What a deadline reads and writes, and the times shown for idle rules."""
 
 import pytest
-from sandkeeper.policies.lifetime.overdue import final_deadline
 
 from sandkeeper.policies import keys
 from sandkeeper.policies.kinds import Pod, view
