@@ -104,7 +104,7 @@ def test_the_built_in_roles_gain_these_rights_only_on_request(api):
         apply({"userRoles": {"aggregate": True}})
         editing = TENANT | AUTHOR | RESTORE | BACKEND | viewing
         wait_for(lambda: ours(edit) == editing, "edit to gain the rights")
-        assert ours(view) == viewing
+        wait_for(lambda: ours(view) == viewing, "view to gain the rights")
     finally:
         apply({})
-    wait_for(lambda: not ours(edit), "edit to lose the rights")
+    wait_for(lambda: not ours(edit) | ours(view), "both to lose the rights")
