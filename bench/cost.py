@@ -22,9 +22,11 @@ Figures = dict[tuple[str, str, float | None], float]  # by a row's name, its uni
 async def _in_turns(run: Run, measure: Callable[[], Awaitable[Figures]]) -> list[Row]:
     found: defaultdict[tuple[str, str, float | None], tuple[list[float], list[float]]]
     found = defaultdict(lambda: ([], []))
-    with earlier.checked_out(run.against) as earlier_code:
+    with earlier.checked_out(run) as earlier_code:
+        sides = [(1, earlier_code), (0, {})]
         for _ in range(run.rounds):
-            for side, env in ((1, earlier_code), (0, {})):
+            sides.reverse()  # a cluster slows as it ages, so neither side is always the later
+            for side, env in sides:
                 await restart_controller(run, env=env)
                 for row, value in (await measure()).items():
                     found[row][side].append(value)

@@ -52,7 +52,7 @@ async def _writes(product: Product) -> list[Row]:
     lone = Row(f"{subject}, against {run.against}", "requests", 1)
     together = Row(f"the same, for each of {many} at once", "requests", 15)
     await product.rig.patch(POOLS, "bench", {"spec": {"replicas": many}})
-    with earlier.checked_out(run.against) as earlier_code:
+    with earlier.checked_out(run) as earlier_code:
         await restart_controller(run, env=earlier_code)
         lone.baseline = await _writes_for_each(product, 1, many)
     await restart_controller(run, "--disable-sandbox-events")
