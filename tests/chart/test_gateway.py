@@ -9,7 +9,7 @@ from sandkeeper.dev.waiting import wait_for
 from sandkeeper.paths import CHART
 from sandkeeper.policies import keys
 from sandkeeper.policies.gateway import tokens
-from sandkeeper.policies.kinds import Template
+from sandkeeper.policies.kinds import Template, View
 from sandkeeper.policies.objects import annotations, labels, name, namespace, uid
 from sandkeeper.policies.pools import network_policy, reachability
 from tests.chart.rendering import (
@@ -95,7 +95,7 @@ def test_it_runs_where_the_sdks_look_and_default_network_policies_admit_it(home)
 
     def shut_out(pod_labels):
         source = reachability.Source(home, {"kubernetes.io/metadata.name": home}, pod_labels)
-        return bool(reachability.shutting_out(source, template, [default]))
+        return bool(reachability.shutting_out(source, Template(template), [View(default)]))
 
     assert not shut_out(labels(pod))
     assert shut_out(service["spec"]["selector"])
