@@ -103,17 +103,21 @@ def _locate(core: Core, path: str, *, to_write: bool = False) -> Path:
     if first in ("", ".", "..", "~", *_RELATIVE_NAMES) or not os.path.isdir(f"/{first}"):
         return here
     there, directory = Path("/", path), Path(core.directory)
+    in_project = os.path.lexists(directory / first)
     if there.is_relative_to(directory):
         if not os.path.lexists(directory / directory.relative_to("/")):
             return there
         if not to_write and os.path.lexists(here) != os.path.lexists(there):
             return here if os.path.lexists(here) else there
-    elif "/" not in path or os.path.lexists(directory / first):
+    elif "/" not in path:
         return here
-    elif not to_write:
+    elif to_write:
+        if not os.access(there.parent if in_project else f"/{first}", os.W_OK):
+            return here
+    elif not os.path.lexists(there):
+        return here
+    elif not in_project:
         return there
-    elif not os.access(f"/{first}", os.W_OK):
-        return here
     raise invalid(
         f"path: {quoted(path)} may mean {quoted(str(there))} or {quoted(str(here))}, since the SDK "
         'drops a leading slash; start it with "/" or "./", and pass allow_unsafe_paths=True'

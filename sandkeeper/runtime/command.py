@@ -164,6 +164,8 @@ def _for_this_image(words: list[str], path: str) -> list[str]:
         program = shutil.which("bash", path=path) or shutil.which("sh", path=path) or "/bin/sh"
     # Debian's and Alpine's /etc/profile replace PATH, which would hide an image's own tools.
     own = ":".join(folder for folder in path.split(":") if folder not in _USUAL_FOLDERS)
+    if own and sorted(arguments) == ["-i", "-l"]:
+        arguments = ["-l", "-c", f"exec {shlex.quote(program)} -i"]
     if own and len(arguments) == 3 and arguments[:2] == ["-l", "-c"]:
         arguments[2] = f"PATH={shlex.quote(own)}:$PATH; {arguments[2]}"
     return [program, *arguments]

@@ -47,7 +47,12 @@ async def _execute(core: Core, request: web.BaseRequest) -> web.StreamResponse:
 async def _create(core: Core, request: web.BaseRequest) -> web.StreamResponse:
     asked = await bodies.read_json(request, core.budget)
     directory = str(core.locate(optional(asked, "cwd", str) or ""))
-    context = await _started(core, core.kernels.add(_language(asked), directory))
+    context = core.kernels.add(_language(asked), directory)
+    try:
+        await context.start()
+    except BaseException:  # also if the caller goes, since nobody else knows of this context
+        core.kernels.remove(context)
+        raise
     return web.json_response(kernels.described(context))
 
 

@@ -57,7 +57,7 @@ async def _upload(core: Core, request: web.BaseRequest) -> web.StreamResponse:
 def _path(core: Core, asked: Json, user: users.User | None, name: str = "path") -> Path:
     # An empty path would name the whole directory, which a slip must not remove or move.
     if not (path := required(asked, name, str)):
-        raise invalid(f'{name} is empty; write "." for the directory in which commands start')
+        raise invalid(f"{name} is empty; name a file or a directory")
     return core.locate(path, user)
 
 
@@ -104,7 +104,10 @@ async def _move(core: Core, request: web.BaseRequest, asked: Json) -> Json:
 
 async def _remove(core: Core, request: web.BaseRequest, asked: Json) -> Json:
     user = connect.user(request)
-    await acting_as(user, files.remove, _path(core, asked, user))
+    path = _path(core, asked, user)
+    if asked["path"].rstrip("/").rpartition("/")[2] in ("", ".", ".."):
+        raise invalid('path: "/", "." and ".." are never removed; name the directory itself')
+    await acting_as(user, files.remove, path)
     return {}
 
 

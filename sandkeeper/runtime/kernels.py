@@ -22,7 +22,7 @@ BRIDGE = Path(__file__).parent / "bridge" / "kernel.py"
 _END = b"\0"  # of the bridge's reply; JSON cannot have one
 _MAX_CONTEXTS = 32
 _INSTALL = "install Python and `pip install ipykernel` in the image, with matplotlib for plots"
-_DIED = "The kernel has ended, perhaps for lack of memory. The next call starts a new one."
+_DIED = "The kernel was stopped or has died, perhaps for lack of memory. Its state is gone."
 
 
 class Context:
@@ -87,6 +87,7 @@ class Context:
             return self._bridge
         self.stop()
         self._attachment.close()
+        self._kernels.find(self.id)  # it may have been removed while this call waited its turn
         bridge = self._bridge = self._kernels.start_bridge(self, self._folder)
         self._reader = self._attachment.enter_context(bridge.output.reader())
         self._is_answering, complaint = True, b""

@@ -14,8 +14,9 @@ _KEPT_BYTES = 128 * 1024
 _KEPT_CHUNKS = 512
 _READ_BYTES = 64 * 1024
 _STALL_SECONDS = 30
-# A process that the command leaves behind may hold its pipes. This is its time to finish a line.
-_LINGER_SECONDS = 0.1
+# A process that the command leaves behind, such as a `tee`, may hold its pipes. It has this long to
+# finish, and may print this much.
+_LINGER_SECONDS, _LINGER_BYTES = 1, 1 << 20
 
 
 class Reader:
@@ -73,6 +74,7 @@ class Output:
         self._attached: list[Reader] = []
         self._stall: asyncio.TimerHandle | None = None
         self._is_paused = self._has_ended = False
+        self._last_bytes: int | None = None  # how many more are read, once the command has exited
         self.never_drops = False
         for descriptor in streams:
             os.set_blocking(descriptor, False)
@@ -97,12 +99,13 @@ class Output:
         """The command has exited. What others print later is discarded, so that they run on."""
         self._drain()
         if self._streams:
+            self._last_bytes = _LINGER_BYTES
+            self._regulate()
             self._loop.call_later(_LINGER_SECONDS, self._end)
         else:
             self._end()
 
     def _end(self) -> None:
-        self._drain()
         self._has_ended = True
         for reader in self._attached:
             reader.end()
@@ -121,20 +124,24 @@ class Output:
             return 0
         except OSError:  # how a terminal says that it has closed
             data = b""
-        if not data:
+        if data:
+            self._on_data()
+            for reader in () if self._has_ended else self._attached or [self._unread]:
+                reader.add(self._streams[descriptor], data)
+            self._regulate()
+        else:
             self._loop.remove_reader(descriptor)
             del self._streams[descriptor]
             os.close(descriptor)
-            return 0
-        self._on_data()
-        if not self._has_ended:
-            for reader in self._attached or [self._unread]:
-                reader.add(self._streams[descriptor], data)
-            self._regulate()
+        if self._last_bytes is not None:
+            self._last_bytes -= len(data)
+            if self._last_bytes <= 0 or not self._streams:
+                self._end()
         return len(data)
 
     def _regulate(self) -> None:
-        waits = not self._has_ended and any(r.is_full and not r.is_away for r in self._attached)
+        runs = not self._has_ended and self._last_bytes is None
+        waits = runs and any(r.is_full and not r.is_away for r in self._attached)
         if waits == self._is_paused:
             return
         self._is_paused = waits

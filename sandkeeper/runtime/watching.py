@@ -43,6 +43,8 @@ class Watcher:
         os.close(self._inotify)
 
     async def changed(self) -> bool:
+        if not self._folders:
+            return True
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(self._inotify, readable.set)
         try:
@@ -52,6 +54,8 @@ class Watcher:
 
     def take(self) -> Iterator[tuple[str, Path]]:
         """The kind and the path of each change since the last call."""
+        if not self._folders:
+            raise Failure("not_found", f"{quoted(str(self.root))} was removed; watch it again")
         try:
             data, at = os.read(self._inotify, 256 * 1024), 0
         except BlockingIOError:
@@ -74,6 +78,8 @@ class Watcher:
         yield kind, path
         if was_upload and mask == _MOVED_TO:
             yield "WRITE", path
+        if kind == "RENAME" and mask & _IS_FOLDER:
+            self._folders = {n: f for n, f in self._folders.items() if not f.is_relative_to(path)}
         if kind == "CREATE" and mask & _IS_FOLDER and self._recursive:
             # What was made in the new folder before we watched it has caused no event.
             with suppress(FileNotFoundError, NotADirectoryError):

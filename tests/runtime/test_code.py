@@ -1,11 +1,16 @@
 """`run_code`, with the kernel of the Python that runs the tests."""
 
 import base64
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import e2b
 import pytest
 
-from tests.runtime.support import running
+from sandkeeper.dev.waiting import wait_for
+from tests.runtime.support import SHOWN, running, state
 
 pytestmark = [pytest.mark.xdist_group("runtime"), pytest.mark.slow]
 
@@ -74,3 +79,36 @@ def test_an_image_with_no_kernel_is_told_what_to_install(tmp_path, path, languag
         )
 
     assert (reply.status_code, advice in reply.json()["message"]) == (400, True)
+
+
+def test_code_waits_for_a_slow_reader_which_gets_everything(fresh):
+    code = "import os; open('pid', 'w').write(str(os.getpid()))\n"
+    code += "for i in range(6000): print(i, 'x' * 9000, flush=True)"
+    pieces = []
+
+    def read(message):
+        if not pieces:
+            wait_for(lambda: state(fresh.pid_in("pid")) == "T", "the kernel to be held")
+        pieces.append(message.line)
+
+    fresh.e2b.run_code(code, on_stdout=read)
+
+    assert [line.split()[0] for line in "".join(pieces).splitlines()] == [*map(str, range(6000))]
+    assert fresh.e2b.run_code("i").text == "5999"
+
+
+def test_a_call_that_waits_does_not_bring_a_removed_context_back(fresh):
+    context = fresh.e2b.create_code_context()
+    code = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
+    with ThreadPoolExecutor() as threads:
+        running_call = threads.submit(fresh.e2b.run_code, code, context=context)
+        fresh.pid_in("pid")
+        body = json.dumps({"code": "1", "context_id": context.id})
+        with closing(HTTPConnection("127.0.0.1", fresh.port)) as waiting:
+            waiting.request("POST", "/execute", body, SHOWN)
+            assert fresh.e2b.list_code_contexts() == [context]
+
+            fresh.e2b.remove_code_context(context)
+
+            assert waiting.getresponse().status == 404
+        assert running_call.result().error.name == "DeadKernelError"

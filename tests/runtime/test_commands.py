@@ -268,3 +268,25 @@ def test_commands_can_save_their_work_when_the_pod_ends(fresh):
 
     assert fresh.process.wait() == 0
     assert (fresh.folder / "saved").read_text() == "saved\n"
+
+
+def test_output_that_passes_through_a_process_of_its_own_comes_whole(runtime):
+    script = "exec > >(sleep 0.2; cat); echo late"
+
+    assert runtime.agent.run(script).stdout == "late\n"
+
+
+def test_a_process_that_is_left_behind_and_prints_without_end_holds_nothing_up(fresh):
+    before = fresh.peak_memory()
+
+    assert fresh.agent.run("yes &").exit_code == 0
+    assert fresh.peak_memory() - before < 12 * MIB
+
+
+def test_a_terminal_has_the_images_path(runtime):
+    terminal = runtime.e2b.pty.create(e2b.PtySize(rows=24, cols=80))
+
+    runtime.e2b.pty.send_stdin(terminal.pid, b"command -v pytest > found; exit\n")
+
+    assert finished(terminal).exit_code == 0
+    assert runtime.e2b.files.read("found").endswith("/pytest\n")

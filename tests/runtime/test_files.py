@@ -173,3 +173,38 @@ def test_a_form_with_no_end_leaves_the_old_file(runtime):
 
     assert (reply.status_code, "cut off" in reply.json()["message"]) == (400, True)
     assert runtime.e2b.files.read("whole") == "old"
+
+
+def test_a_path_that_makes_sense_in_the_project_and_at_the_root_is_refused(fresh, tmp_path):
+    (tmp_path / "file").write_text("old")
+    fresh.agent.run(f"mkdir -p .{tmp_path}")
+
+    for call in (lambda path: fresh.agent.files.write(path, "new"), fresh.agent.files.read):
+        with pytest.raises(SandboxRequestError) as refused:
+            call(f"{tmp_path}/file")
+        assert "may mean" in refused.value.response.json()["message"]
+
+    fresh.agent.files.write(f"{tmp_path}/only-here/file", "text")
+    assert fresh.agent.run(f"cat .{tmp_path}/only-here/file").stdout == "text"
+    assert fresh.agent.files.read(f"{tmp_path}/only-here/file") == b"text"
+
+
+@pytest.mark.parametrize("path", [".", "./", "dots/inner/..", "dots/."])
+def test_a_dot_is_never_removed(runtime, path):
+    runtime.e2b.files.write("dots/inner/file", "text")
+
+    with pytest.raises(e2b.InvalidArgumentException, match="never removed"):
+        runtime.e2b.files.remove(path)
+
+    assert runtime.e2b.files.read("dots/inner/file") == "text"
+
+
+def test_a_watcher_follows_only_what_is_still_in_its_folder(fresh):
+    fresh.e2b.files.make_dir("watched/a/b")
+    watcher = fresh.e2b.files.watch_dir("watched", recursive=True)
+
+    fresh.agent.run("mv watched/a out; touch out/b/file; rmdir watched; mkdir watched")
+
+    assert [(each.name, each.type.value) for each in watcher.get_new_events()] == [("a", "rename")]
+    with pytest.raises(e2b.SandboxException, match="was removed"):
+        watcher.get_new_events()

@@ -8,8 +8,10 @@ the code. If it cannot start, it prints why.
 from __future__ import annotations
 
 import json
+import os
 import queue
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -18,6 +20,9 @@ from pathlib import Path
 from typing import Any, Iterator  # noqa: UP035
 
 _START_SECONDS = 120
+# A kernel cannot be made to wait for its reader, so it is stopped once it is this far ahead.
+_AHEAD_SECONDS = 0.2
+_DISCARDED_AT_ONCE = 10_000
 _LONGEST_SOCKET_FOLDER = 95
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FORMATS = {
@@ -58,11 +63,40 @@ class Bridge:
         )
         self._kernel.start_kernel(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         self._client = self._kernel.client()
+        self._client.context.rcvhwm = 0  # or ZeroMQ would drop what we are late for
+        self._is_behind = self._is_held = False
+        signal.signal(signal.SIGALRM, self._hold)
         self._client.start_channels(stdin=False, hb=False)
         self._client.wait_for_ready(timeout=_START_SECONDS)
 
     def abandon(self, *_: object) -> None:
         self._is_abandoned = True
+
+    def _hold(self, *_: object) -> None:
+        self._is_held = True
+        self._signal(signal.SIGSTOP)
+
+    def _set_behind(self, is_behind: bool) -> None:
+        if is_behind != self._is_behind:
+            self._is_behind = is_behind
+            signal.setitimer(signal.ITIMER_REAL, _AHEAD_SECONDS if is_behind else 0)
+        if self._is_held and not is_behind:
+            self._is_held = False
+            self._signal(signal.SIGCONT)
+
+    def _signal(self, number: int) -> None:
+        child: Any = self._kernel.provisioner
+        if child.process and child.process.poll() is None:
+            os.kill(child.process.pid, number)
+
+    def next_request(self) -> bytes:
+        """What a thread prints between two requests has no reader, and must not pile up."""
+        while not select.select([sys.stdin], [], [], 1)[0]:
+            for _ in range(_DISCARDED_AT_ONCE):
+                if not self._client.iopub_channel.msg_ready():
+                    break
+                self._client.get_iopub_msg()
+        return sys.stdin.buffer.readline()
 
     def answer(self, code: str, variables: dict[str, str]) -> Iterator[dict[str, Any]]:
         self._is_abandoned = False  # the signal for the last request may have come late
@@ -83,8 +117,10 @@ class Bridge:
         sent = self._client.execute(code, silent=silent, allow_stdin=False, stop_on_error=False)
         has_begun = False  # a kernel ignores an interrupt until then
         while True:
+            self._set_behind(self._client.iopub_channel.msg_ready())
             try:
                 message = self._client.get_iopub_msg(timeout=0.2)
+                self._set_behind(True)
             except queue.Empty:
                 if not self._kernel.is_alive():
                     sys.exit(1)
@@ -97,6 +133,7 @@ class Bridge:
                     break
                 has_begun = has_begun or message["msg_type"] == "execute_input"
                 yield message
+        self._set_behind(False)
         while self._client.shell_channel.msg_ready():
             self._client.get_shell_msg()
 
@@ -153,7 +190,7 @@ def main(language: str, folder: str, advice: str) -> None:
         return _say(str(error))
     signal.signal(signal.SIGINT, bridge.abandon)
     _say("\0")
-    for line in sys.stdin.buffer:
+    while line := bridge.next_request():
         for event in bridge.answer(**json.loads(line)):
             _say(json.dumps(event) + "\n")
         _say("\0")
