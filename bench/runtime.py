@@ -6,23 +6,19 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import replace
 from typing import TypeVar
 
 from bench import gateway_peers
 from bench.claims import claim_names
 from bench.product import Product, fresh_name, pod_template
-from bench.rig import IN_FLIGHT, Rig, Run, rig
+from bench.real_nodes import on_real_nodes
+from bench.rig import Rig, Run, rig
 from bench.rows import Row
 from bench.runtime_client import MIB, Caller, enter_network_of
 from sandkeeper.api_resources import CLAIMS, PODS, POOLS, SANDBOXES, SERVICES, TEMPLATES
 from sandkeeper.controller import shell
-from sandkeeper.dev import real
-from sandkeeper.dev.cluster import Cluster, Settings, temporary_cluster
-from sandkeeper.dev.progress import say
+from sandkeeper.dev.cluster import Cluster
 from sandkeeper.dev.real import images, release
-from sandkeeper.kube.client import Client
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig
 
@@ -43,18 +39,12 @@ def _spec(kind: str) -> Obj:
 
 
 async def runtime(run: Run) -> list[Row]:
-    if reason := real.unavailable():
-        say(f"Skipping the scenario runtime, since real nodes cannot run here: {reason}")
-        return []
-    with ExitStack() as stack:
-        nodes = temporary_cluster(Settings(nodes=2, real=True))
-        cluster = await asyncio.to_thread(stack.enter_context, nodes)
-        async with (
-            Client(str(cluster.kubeconfig), max_in_flight=IN_FLIGHT) as client,
-            rig(replace(run, client=client, cluster=None), clear=False) as place,
-        ):
+    async def measure(there: Run, nodes: Cluster) -> list[Row]:
+        async with rig(there, clear=False) as place:
             rows = await _starts(place) + await _claims(place)
-            return await _in_one_sandbox(place, cluster, run.local) + rows
+            return await _in_one_sandbox(place, nodes, run.local) + rows
+
+    return await on_real_nodes(run, "runtime", measure)
 
 
 async def _starts(place: Rig) -> list[Row]:

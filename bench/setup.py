@@ -3,20 +3,15 @@
 import asyncio
 import time
 from collections import defaultdict
-from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 from bench.claims import Claim, at_once, claim_names
 from bench.product import Product, pod_template
-from bench.rig import IN_FLIGHT, Rig, Run, rig
+from bench.real_nodes import on_real_nodes
+from bench.rig import Rig, Run, rig
 from bench.rows import Row, percentile
 from sandkeeper.api_resources import CLAIMS, PODS, POOLS, SECRETS, TEMPLATES
 from sandkeeper.controller import shell
-from sandkeeper.dev import real
-from sandkeeper.dev.cluster import Settings, temporary_cluster
-from sandkeeper.dev.progress import say
-from sandkeeper.kube.client import Client
 from sandkeeper.policies import keys
 from sandkeeper.policies.objects import Obj, dig
 
@@ -37,14 +32,7 @@ _CLAIMS: dict[str, Obj] = {
 
 
 async def setup(run: Run) -> list[Row]:
-    if reason := real.unavailable():
-        say(f"Skipping the scenario setup, since real nodes cannot run here: {reason}")
-        return []
-    with ExitStack() as stack:
-        nodes = temporary_cluster(Settings(nodes=2, real=True))
-        cluster = await asyncio.to_thread(stack.enter_context, nodes)
-        async with Client(str(cluster.kubeconfig), max_in_flight=IN_FLIGHT) as client:
-            return await measure(replace(run, client=client, cluster=None))
+    return await on_real_nodes(run, "setup", lambda there, _: measure(there))
 
 
 async def measure(run: Run) -> list[Row]:
