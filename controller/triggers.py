@@ -181,13 +181,14 @@ async def start(c: CachedCluster, r: Reconcilers) -> None:
             (c.queues.claims if is_claim else c.queues.sandboxes).forget(old.key)
             c.queues.deadlines.forget(claim_key(old) if is_claim else old.key)
 
-    heard: dict[Store[Any], list[Listener[Any]]] = {store: [] for store in _table(c, r)}
+    table = _table(c, r)
+    heard: dict[Store[Any], list[Listener[Any]]] = {store: [] for store in table}
     heard[c.claims] += [drop_timers, r.binder.claim_changed, r.metrics.endings.claim_changed]
     heard[c.sandboxes] += [drop_timers, r.pools.sandbox_changed, *r.metrics.of_sandboxes]
     heard[c.pods].append(r.metrics.meter.pod_changed)
     for store in (c.pools, c.claims, c.sandboxes, c.volumes, c.pods, c.services):
         heard[store].append(r.orphans.changed)
-    for store, rows in _table(c, r).items():
+    for store, rows in table.items():
         heard[store] += [partial(_fire, *row) for row in rows]
         store.listeners += heard[store]
     c.scheduler.start()

@@ -1,14 +1,13 @@
 """`runtime`: what the field means, and the secret that opens one sandbox's runtime."""
 
-import base64
 import hmac
 import itertools
-import secrets
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from sandkeeper.policies import signing_keys
 from sandkeeper.policies.kinds import Blueprint
-from sandkeeper.policies.objects import Obj, dig, listed
+from sandkeeper.policies.objects import Obj, listed
 from sandkeeper.runtime import contract
 
 DEFAULT_DIRECTORY = "/home/user"
@@ -17,8 +16,7 @@ INSTALLER, SEEDER = "sandkeeper-runtime", "sandkeeper-directory"
 # Running pods have these, so a newer gateway must go on reading them.
 HASH_FLAG, NO_AGENT_SANDBOX_FLAG = "--secret-hash=", "--agent-sandbox-port=0"
 _LOADER = contract.launcher(contract.COPY, "")[0]
-_KEY_FIELD, _KEY_BYTES = "key", 32
-WEAK_KEY = f'needs {_KEY_BYTES} bytes or more in "{_KEY_FIELD}"; restore it from a backup'
+WEAK_KEY = f"{signing_keys.TOO_WEAK}; restore it from a backup"
 
 
 class Wish(NamedTuple):
@@ -83,14 +81,3 @@ def running_in(pod_spec: Obj) -> Running | None:
 def secret(key: bytes, sandbox_uid: str) -> str:
     """A member keeps its UID when it is claimed, so a claim has nothing to hand over."""
     return hmac.new(key, f"sandkeeper/runtime/{sandbox_uid}".encode(), "sha256").hexdigest()
-
-
-def new_key_secret(namespace: str, name: str) -> Obj:
-    key = base64.b64encode(secrets.token_urlsafe(_KEY_BYTES).encode()).decode()
-    metadata = {"name": name, "namespace": namespace}
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {_KEY_FIELD: key}}
-
-
-def key_of(stored: Obj | None) -> bytes | None:
-    key = base64.b64decode(dig(stored, "data", _KEY_FIELD, default=""))
-    return key if len(key) >= _KEY_BYTES else None

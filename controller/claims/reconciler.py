@@ -96,7 +96,8 @@ class ClaimReconciler:
         if sandbox is None:
             if binding.was_bound(claim, cluster.sandboxes.get(status.recorded_key(claim))):
                 return claim, None  # its user could mistake a new, empty Sandbox for the lost one
-            claim, wanted = claim, sandbox = await self._binder.bind(claim)
+            claim, sandbox = await self._binder.bind(claim)
+            wanted = sandbox
         elif fault := inputs.unapplied_metadata(claim):
             if not claim.is_reconciled:  # once for each edit of the spec
                 cluster.events.record(claim, "MetadataTooLarge", fault, warning=True)

@@ -57,7 +57,7 @@ class EndingReconciler:
             ]
             return [claim_key(obj)] if own else theirs
         claim = cluster.claim_of(obj)
-        timed = ending.has_deadlines(obj, any_policy=bool(cluster.sandbox_policies.all()))
+        timed = cluster.is_timed(obj)
         if not (timed or cluster.stopped.get(obj) or (claim and ending.has_deadlines(claim))):
             return []
         if claim and claim.sandbox_name in (None, obj.name):

@@ -2,7 +2,7 @@
 
 from sandkeeper import api_resources as api
 from sandkeeper.controller.cluster import CachedCluster
-from sandkeeper.policies import instances, runtime
+from sandkeeper.policies import instances, runtime, signing_keys
 from sandkeeper.policies.conditions import Refusal
 from sandkeeper.policies.sandboxes.runtime_pod import Installation
 
@@ -15,8 +15,8 @@ async def installation(cluster: CachedCluster) -> Installation:
     where = settings.namespace, instances.runtime_key(settings.instance)
     # If two pods race to create it, the loser's conflict has its reconcile run again.
     stored = await cluster.fetch(api.SECRETS, where) or await cluster.client.request(
-        "POST", api.SECRETS.path(settings.namespace), runtime.new_key_secret(*where)
+        "POST", api.SECRETS.path(settings.namespace), signing_keys.new_secret(*where)
     )
-    if key := runtime.key_of(stored):
+    if key := signing_keys.key_of(stored):
         return Installation(settings.runtime_image, key)
     raise Refusal.error(f"spec.runtime: Secret {'/'.join(where)} {runtime.WEAK_KEY}")

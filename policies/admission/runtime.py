@@ -7,6 +7,7 @@ from sandkeeper.policies.admission.pods import containers
 from sandkeeper.policies.admission.request import Caution, Findings, Request, show
 from sandkeeper.policies.kinds import Blueprint
 from sandkeeper.policies.objects import Obj, dig, listed
+from sandkeeper.policies.pools.isolation import uses_host_network
 from sandkeeper.policies.resources import amount
 from sandkeeper.policies.violation import Violation
 from sandkeeper.runtime import contract
@@ -21,7 +22,7 @@ def fits_pod(request: Request[Blueprint]) -> Findings:
     wish, pod = runtime.wish(request.obj), request.obj.pod_spec
     if wish is None or not (listing := listed(pod, "containers")):
         return
-    if pod.get("hostNetwork") is True:
+    if uses_host_network(request.obj):
         problem = "would put a shell on the node's own ports, since the pod has hostNetwork: true"
         yield Violation(_RUNTIME, problem, "remove one of the two")
     taken = [each.get("name") for each in (*containers(pod), *listed(pod, "volumes"))]

@@ -6,15 +6,14 @@ Each namespace has its own key, so whoever may read one key can sign for that na
 import base64
 import hmac
 import json
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sandkeeper.policies import signing_keys
 from sandkeeper.policies.objects import Obj, dig
 
-KEY_SECRET, KEY_FIELD = "sandkeeper-gateway-key", "key"
-MIN_KEY_BYTES = 32
-WEAK_KEY = f'needs {MIN_KEY_BYTES} bytes or more in "{KEY_FIELD}"; delete it to get a new one'
+KEY_SECRET = "sandkeeper-gateway-key"
+WEAK_KEY = f"{signing_keys.TOO_WEAK}; delete it to get a new one"
 _VERSION = "v1."
 _CONTEXT = "agent-sandbox/scoped-token/v1."
 _LONGEST = 2048
@@ -32,15 +31,7 @@ class Scope:
 
 
 def new_key_secret(namespace: str) -> Obj:
-    key = base64.b64encode(secrets.token_urlsafe(MIN_KEY_BYTES).encode()).decode()
-    metadata = {"name": KEY_SECRET, "namespace": namespace}
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {KEY_FIELD: key}}
-
-
-def key_of(secret: Obj | None) -> bytes | None:
-    """The signing key in a Secret, unless it is missing or too short to be safe."""
-    key = base64.b64decode(dig(secret, "data", KEY_FIELD, default=""))
-    return key if len(key) >= MIN_KEY_BYTES else None
+    return signing_keys.new_secret(namespace, KEY_SECRET)
 
 
 def is_scoped(token: str) -> bool:

@@ -79,8 +79,8 @@ def deadlines(subject: Subject, now: float) -> Iterator[tuple[Deadline, Timed]]:
         idle = deadline.cause == "Idle"
         if sandbox and not deadline.audit and (not idle or deadline is subject.timeline.due(now)):
             yield _extended(deadline, subject, now), sandbox
-    for deadline in claim_deadlines(claim, sandbox, now) if claim else ():
-        if claim:
+    if claim:
+        for deadline in claim_deadlines(claim, sandbox, now):
             yield _extended(deadline, subject, now), claim
 
 

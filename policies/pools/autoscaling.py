@@ -33,7 +33,7 @@ class Demand:
         # After a restart, the stored size holds for one more delay, unless it was just the minimum.
         stored = pool.status.get("desiredReplicas", 0)
         scheduled = dig(pool, "status", "currentWindow", "replicas", default=0)
-        if stored > max(pool.spec.get("replicas", 1), scheduled):
+        if stored > max(pool.replicas, scheduled):
             self._peaks.append((now, stored))
 
     def record(self, pool: Pool, now: float) -> None:
@@ -48,7 +48,7 @@ class Demand:
 
     def size(self, pool: Pool, now: float) -> tuple[int, float | None]:
         """The size to aim at, and when it may next shrink."""
-        minimum, settings = pool.spec.get("replicas", 1), pool.spec["autoscaling"]
+        minimum, settings = pool.replicas, pool.spec["autoscaling"]
         delay = max(1, settings.get("scaleDownDelaySeconds", DEFAULT_DELAY))
         while self._peaks and self._peaks[0][0] + delay <= now:
             self._peaks.popleft()

@@ -94,7 +94,7 @@ def capacity(windows: list[Obj], now: float) -> Capacity:
 
 def minimum(pool: Pool, asked: Capacity | None) -> int:
     scheduled = asked.current.replicas if asked and asked.current else 0
-    return max(pool.spec.get("replicas", 1), scheduled)
+    return max(pool.replicas, scheduled)
 
 
 def next_opening(window: Obj, after: float) -> Opening | None:

@@ -14,10 +14,13 @@ _STABLE_SECONDS = 600
 class Backoff(NamedTuple):
     """A Sandbox's recent failures. The default is that of a Sandbox which has had none."""
 
-    delay: int = 0
     not_before: float = 0  # when the next pod may be created
     running_since: float | None = None
     failures: int = 0
+
+    @property
+    def delay(self) -> int:
+        return int(backoff(self.failures, _FIRST_DELAY, _LONGEST_DELAY)) if self.failures else 0
 
 
 def should_recreate(sandbox: Sandbox, pod: Pod | None) -> bool:
@@ -27,8 +30,8 @@ def should_recreate(sandbox: Sandbox, pod: Pod | None) -> bool:
 
 def after_failure(last: Backoff, now: float) -> Backoff:
     """The back-off once a failed pod has been deleted: 5 s, doubling up to 5 min."""
-    delay = int(backoff(last.failures + 1, _FIRST_DELAY, _LONGEST_DELAY))
-    return Backoff(delay, now + delay, failures=last.failures + 1)
+    failed = Backoff(failures=last.failures + 1)
+    return failed._replace(not_before=now + failed.delay)
 
 
 def observed(backoff: Backoff, sandbox: Sandbox, pod: Pod | None, now: float) -> Backoff:
@@ -40,7 +43,7 @@ def observed(backoff: Backoff, sandbox: Sandbox, pod: Pod | None, now: float) ->
     since = backoff.running_since
     stable = since is not None and now - since >= _STABLE_SECONDS
     succeeded = pod and not pod.is_terminating and pods.outcome(pod) == "Succeeded"
-    if not backoff.delay or stable or succeeded or sandbox.is_suspended or not sandbox.recreates:
+    if not backoff.failures or stable or succeeded or sandbox.is_suspended or not sandbox.recreates:
         return Backoff()
     if pod and pod.phase == "Running" and not pod.is_terminating:
         return backoff._replace(running_since=now if since is None else since)

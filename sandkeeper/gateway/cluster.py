@@ -15,7 +15,7 @@ from sandkeeper.kube.errors import ApiError
 from sandkeeper.kube.resource import Key
 from sandkeeper.kube.store import Store, without_bookkeeping
 from sandkeeper.kube.watch import Watch
-from sandkeeper.policies import keys, runtime
+from sandkeeper.policies import keys, runtime, signing_keys
 from sandkeeper.policies.gateway import routing, tokens
 from sandkeeper.policies.gateway.requests import Target
 from sandkeeper.policies.kinds import Pod, Sandbox, View
@@ -79,7 +79,7 @@ class CachedCluster:
         return next(map(namespace, self._pods_by_ip[ip]), "")
 
     def signing_key(self, of_namespace: str) -> bytes | None:
-        return tokens.key_of(self._secrets.get((of_namespace, tokens.KEY_SECRET)))
+        return signing_keys.key_of(self._secrets.get((of_namespace, tokens.KEY_SECRET)))
 
     async def refresh(self, key: Key) -> None:
         """Read a Sandbox from the API server, unless that is slow or too many callers ask."""
@@ -106,7 +106,7 @@ class CachedCluster:
         """The key that is stored now, which the first link creates. Raises ApiError."""
         stored = await self._secrets.read((of_namespace, tokens.KEY_SECRET))
         secret = stored or await self._secrets.create(tokens.new_key_secret(of_namespace))
-        return tokens.key_of(secret)
+        return signing_keys.key_of(secret)
 
     async def _read(self, store: Store[Any], key: Key) -> None:
         if self._serves(key):

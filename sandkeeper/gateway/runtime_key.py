@@ -8,7 +8,7 @@ from sandkeeper.api_resources import SECRETS
 from sandkeeper.kube.client import Client
 from sandkeeper.kube.errors import ApiError, NotFound
 from sandkeeper.kube.resource import Key
-from sandkeeper.policies import runtime
+from sandkeeper.policies import runtime, signing_keys
 from sandkeeper.policies.gateway import runtimes
 from sandkeeper.policies.gateway.refusal import Refusal
 
@@ -52,7 +52,7 @@ class RuntimeKey:
         with suppress(ApiError, TimeoutError):
             with suppress(NotFound):
                 asking = self._client.request("GET", SECRETS.path(*self._where))
-                key = runtime.key_of(await asyncio.wait_for(asking, _READ_SECONDS))
+                key = signing_keys.key_of(await asyncio.wait_for(asking, _READ_SECONDS))
             self._was_answered = True
         if key and key not in self._keys:
             self._keys.insert(0, key)

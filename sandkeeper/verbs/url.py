@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import urllib3
 
 from sandkeeper.kube.errors import ApiError
+from sandkeeper.policies import signing_keys
 from sandkeeper.policies.gateway import links, tokens
 from sandkeeper.policies.objects import Obj, dig, name, uid
 from sandkeeper.verbs import target, text
@@ -71,7 +72,7 @@ def _key(cluster: Cluster) -> bytes | None:
     """The namespace's signing key, which the first link creates. None if the user may not."""
     with cluster.if_allowed("the key"):
         secret = cluster.find("Secret", tokens.KEY_SECRET) or _create_key(cluster)
-        if key := tokens.key_of(secret):
+        if key := signing_keys.key_of(secret):
             return key
         raise Failure(f"{_the_key(cluster)} {tokens.WEAK_KEY}")
     return None

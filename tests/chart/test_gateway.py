@@ -7,7 +7,7 @@ import pytest
 from sandkeeper.dev.api import ApiError
 from sandkeeper.dev.waiting import wait_for
 from sandkeeper.paths import CHART
-from sandkeeper.policies import keys
+from sandkeeper.policies import keys, signing_keys
 from sandkeeper.policies.gateway import tokens
 from sandkeeper.policies.kinds import Template, View
 from sandkeeper.policies.objects import annotations, labels, name, namespace, uid
@@ -299,4 +299,4 @@ def test_the_api_server_lets_it_create_no_secret_but_a_signing_key(cluster, api)
 
     wait_for(lambda: refused(key | {"metadata": {"name": "another"}}), "the policy to apply")
     assert refused(key | token)
-    assert tokens.key_of(itself.create(key))
+    assert signing_keys.key_of(itself.create(key))

@@ -19,6 +19,7 @@ from aiohttp import web
 
 from sandkeeper.dev.simulator.pods import any_ip
 from sandkeeper.dev.waiting import wait_for
+from sandkeeper.policies import signing_keys
 from sandkeeper.policies.gateway import links, tokens
 from sandkeeper.policies.objects import uid
 from tests.support import workloads
@@ -178,7 +179,7 @@ class Team:
     def new_key(self):
         self.key = secrets.token_bytes(32)
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": tokens.KEY_SECRET}}
-        self.api.apply(secret | {"data": {tokens.KEY_FIELD: base64.b64encode(self.key).decode()}})
+        self.api.apply(secret | {"data": {signing_keys.FIELD: base64.b64encode(self.key).decode()}})
 
     def token(self, name="sandbox", seconds=600, key=None, **more):
         scope = tokens.Scope(self.api.namespace, name, int(time.time()) + seconds, **more)

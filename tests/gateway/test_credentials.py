@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from sandkeeper.policies import signing_keys
 from sandkeeper.policies.gateway import access, links, tokens
 from sandkeeper.policies.gateway.refusal import Refusal
 from sandkeeper.policies.gateway.requests import Request, Target
@@ -71,7 +72,7 @@ def test_no_edit_of_a_token_is_accepted():
 def test_a_short_key_is_no_key(size, usable):
     secret = {"data": {"key": base64.b64encode(b"k" * size).decode()}}
 
-    assert bool(tokens.key_of(secret)) is usable
+    assert bool(signing_keys.key_of(secret)) is usable
 
 
 @pytest.mark.parametrize(

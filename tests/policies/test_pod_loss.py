@@ -48,7 +48,7 @@ def test_the_delay_doubles_from_five_seconds_to_five_minutes():
     ],
 )
 def test_when_failures_are_forgotten(its_sandbox, seen, forgotten):
-    backoff = Backoff(delay=40, failures=4)
+    backoff = Backoff(failures=4)
     for now, its_pod in seen.items():
         backoff = observed(backoff, view(its_sandbox), its_pod, now)
 

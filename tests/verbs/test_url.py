@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from sandkeeper.policies import signing_keys
 from sandkeeper.policies.gateway import links, tokens
 from sandkeeper.policies.objects import name, uid
 from tests.gateway.support import DOMAIN, Server, account_token, bearer, running_gateway, start
@@ -15,7 +16,7 @@ GATEWAY = "--gateway-url=https://sandboxes.test:8443/"
 
 def scope_of(api, link):
     token, _ = links.read_link(link.strip())
-    key = tokens.key_of(api.get("Secret", tokens.KEY_SECRET))
+    key = signing_keys.key_of(api.get("Secret", tokens.KEY_SECRET))
     return tokens.verify(token, lambda _: key, time.time())
 
 
